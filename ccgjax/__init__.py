@@ -1,0 +1,52 @@
+"""Online continual learning as pure JAX functions."""
+
+from ccgjax import bayes, checkpoint, data, memory, metrics, nets
+from ccgjax.base import Batch, Info, InputError, Learner, make_batch
+from ccgjax.embedding import Embedding
+from ccgjax.evaluation import evaluate, predict
+from ccgjax.learners.agem import agem
+from ccgjax.learners.bof import bof, bof_uncertainty
+from ccgjax.learners.deepccg import deepccg
+from ccgjax.learners.entropy_ss import entropy_ss
+from ccgjax.learners.er import er
+from ccgjax.learners.ewc import ewc
+from ccgjax.learners.grow import grow
+from ccgjax.learners.gss import gss
+from ccgjax.learners.packnet import packnet
+from ccgjax.learners.sgd import sgd
+from ccgjax.learners.standard_head import deepccg_standard_head
+from ccgjax.loop import NonFiniteError, Progress, train
+from ccgjax.together import train_together
+
+__all__ = [
+    "Batch",
+    "Embedding",
+    "Info",
+    "InputError",
+    "Learner",
+    "NonFiniteError",
+    "Progress",
+    "agem",
+    "bayes",
+    "bof",
+    "bof_uncertainty",
+    "checkpoint",
+    "data",
+    "deepccg",
+    "deepccg_standard_head",
+    "entropy_ss",
+    "er",
+    "evaluate",
+    "ewc",
+    "grow",
+    "gss",
+    "make_batch",
+    "memory",
+    "metrics",
+    "nets",
+    "packnet",
+    "predict",
+    "sgd",
+    "train",
+    "train_together",
+]

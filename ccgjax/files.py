@@ -1,0 +1,84 @@
+"""Reading files with clear errors, and writing them so that a crash leaves the old ones whole."""
+
+import codecs
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ccgjax.base import InputError
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file that replaces `path` only once it is complete and on disk.
+
+    Writers of one path must take turns. They share the partial file's name, so that a killed
+    writer's leftovers do not pile up.
+    """
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_text(path: Path) -> str:
+    """A file that a person saved: UTF-8 or UTF-16, or failing those, Windows-1252."""
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    raw = path.read_bytes()
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        with contextlib.suppress(UnicodeDecodeError):
+            if "\0" not in (text := raw.decode(encoding)):
+                return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise InputError(f"{path} is not text; save it as UTF-8")
+
+
+def read_json(path: Path, *required: str) -> dict[str, Any]:
+    """One of our own files, which has the required keys."""
+    with damaged(path):
+        stored = json.loads(path.read_bytes())
+        return stored | {key: stored[key] for key in required}
+
+
+@contextlib.contextmanager
+def damaged(path: Path) -> Iterator[None]:
+    """Blames the file for any surprise in its contents."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+
+
+def require_format(path: Path, found: Any, newest: int) -> None:
+    """Refuses a file that a later ccgjax wrote."""
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise InputError(
+            f"{path} has format {found!r}, but this ccgjax reads up to format {newest}; upgrade it"
+        )
+
+
+def cache_dir() -> Path:
+    """Where decoded data and compiled programs are kept. It is safe to delete."""
+    if folder := os.environ.get("CCGJAX_CACHE_DIR"):
+        return Path(folder).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ccgjax"

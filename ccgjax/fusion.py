@@ -1,0 +1,20 @@
+"""A hint to XLA's CPU compiler. It never changes a result beyond rounding."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+
+def unfused(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a CPU store f's result. Fused into its users, it is recomputed for each element."""
+    compiled = jax.jit(f)
+
+    def call(*args: Any) -> Any:
+        if jax.default_backend() != "cpu":
+            return f(*args)
+        with set_xla_metadata(inlineable="false"):
+            return compiled(*args)
+
+    return call
