@@ -1,0 +1,103 @@
+"""A Dirichlet belief about a leaf's class probabilities.
+
+If an example of class y came to the leaf with posterior probability w, the exact posterior is
+
+    (1 − w) Dir(α) + w Dir(α + 1_y).
+
+The two updates here project that back onto one Dirichlet. Both solve for the change in α: once
+|α| is large, float32 cannot tell the new α from the old in the equations as printed.
+
+α is (classes, leaves). `hit` marks class y, and `known` the classes that have occurred; both are
+(classes, 1). The other classes take no part, and keep their values.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+FLOOR = 1e-6
+_NEWTON_STEPS = 12
+_LIFT = 6  # the asymptotic series below are accurate from here up
+
+
+def mean(alpha: Array, known: Array) -> Array:
+    """The predictive probabilities α / |α|."""
+    alpha = jnp.where(known, alpha, 0)
+    return alpha / _sum(alpha)
+
+
+def fade(alpha: Array, known: Array, share: Array) -> Array:
+    """Forgets this share of the counts, sparing tiny ones so that no class becomes impossible."""
+    return alpha - share * known * alpha * alpha / (alpha + 0.1)
+
+
+def match_moments(alpha: Array, known: Array, hit: Array, w: Array) -> Array:
+    """The Dirichlet with the mixture's mean and summed variance, in closed form."""
+    a = jnp.where(known, alpha, 0)
+    total, others = _sum(a), jnp.where(hit, 0, a)
+    rest = _sum(others)
+    # |α|² − Σα², without cancelling: at most one class holds over two thirds of the total.
+    most = a > total * (2 / 3)
+    spread = _sum(a * jnp.where(most, _sum(jnp.where(most, 0, a)), total - a))
+    spread_after = (spread + 2 * rest) / (total + 2)
+    surprise = (1 - w) * (rest**2 + _sum(others**2)) / total**2
+
+    variance = (1 - w) * spread * (total + 1) / total**2 + w * (spread_after + surprise)
+    growth = w * (spread_after - total * surprise) / jnp.maximum(variance, 1e-30)
+    share = w * (total + growth) / (total + 1)
+    change = a * (growth - share) / total + hit * share
+    return jnp.where(known, jnp.maximum(a + change, FLOOR), alpha)
+
+
+def match_log_moments(alpha: Array, known: Array, hit: Array, w: Array) -> Array:
+    """Eq. 20: the Dirichlet with the mixture's E[log π], by Newton–Raphson on the change δ.
+
+    ψ(α + δ) − ψ(α) − (ψ(|α + δ|) − ψ(|α|)) = w (1_y / α − 1 / |α|)
+    """
+    total = _sum(jnp.where(known, alpha, 0))
+    target = w * (hit / alpha - 1 / total)
+
+    def newton(_: Array, delta: Array) -> Array:
+        growth, new = _sum(delta), alpha + delta
+        residual = _digamma_rise(alpha, delta) - _digamma_rise(total, growth) - target
+        # The Jacobian is a diagonal less a constant, which Sherman–Morrison inverts.
+        (inverse, gap), (_, total_gap) = _inverse_trigamma(new), _inverse_trigamma(total + growth)
+        pivot = jnp.maximum(_sum(jnp.where(known, gap, 0)) - total_gap, FLOOR)
+        step = -inverse * (residual + _sum(jnp.where(known, residual * inverse, 0)) / pivot)
+        # Near zero ψ is −1/α, so falling steps are taken in 1/α, which also keeps α positive.
+        step = jnp.where(step < 0, step / (1 - step / new), step)
+        return jnp.where(known, delta + step, 0)
+
+    # From the old α, Newton only doubles a tiny α at each step, so start from the inverse digamma.
+    start = _inverse_digamma(jax.scipy.special.digamma(alpha) + w * hit / alpha) - alpha
+    start = jnp.where(hit & (alpha < 1), start, w * hit) * (w > 0)
+    delta = jax.lax.fori_loop(0, _NEWTON_STEPS, newton, start)
+    return jnp.where(known, jnp.maximum(alpha + delta, FLOOR), alpha)
+
+
+def _sum(a: Array) -> Array:
+    return a.sum(0)
+
+
+def _digamma_rise(x: Array, delta: Array) -> Array:
+    """ψ(x + δ) − ψ(x), to a small relative error however small δ is."""
+    new = x + delta
+    lifted = sum(1 / (x + i) / (new + i) for i in range(_LIFT))
+    a, b = 1 / (x + _LIFT), 1 / (new + _LIFT)
+    series = a * b * (1 / 2 + (a + b) * (1 / 12 - (a * a + b * b) / 120))
+    return delta * (lifted + series) + jnp.log1p(delta * a)
+
+
+def _inverse_trigamma(x: Array) -> tuple[Array, Array]:
+    """1 / ψ′(x), and x less that. The second tends to 1/2, so it has a formula of its own."""
+    a = 1 / (x + _LIFT)
+    # ψ′(x) − 1/x, by the recurrence and the asymptotic series.
+    lifted = sum(1 / ((x + i) ** 2 * (x + i + 1)) for i in range(_LIFT))
+    excess = lifted + a * a * (1 / 2 + a * (1 / 6 - a * a / 30))
+    inverse = x / (1 + x * excess)
+    return inverse, inverse * x * excess
+
+
+def _inverse_digamma(value: Array) -> Array:
+    """Roughly: ψ(x) is near −1/x − γ for small x, and near log(x − 1/2) for large."""
+    return jnp.where(value < -2.22, -1 / (value + jnp.euler_gamma), jnp.exp(value) + 0.5)

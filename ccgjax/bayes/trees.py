@@ -1,0 +1,154 @@
+"""One Bayesian tree, and its exact update on one example: the plain statement of the method.
+
+Equations are those of Rota Bulò and Kontschieder, "Online Learning with Bayesian Classification
+Trees" (2016). A tree is balanced, and stored level by level. A level of width w is followed by
+all its left children, then all its right ones, so node n has children n + w and n + 2w.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ccgjax.base import HIGHEST
+from ccgjax.bayes import dirichlet, splits
+from ccgjax.bayes.splits import Splits
+from ccgjax.fusion import unfused
+
+
+class Tree(NamedTuple):
+    """The posterior over one tree.
+
+    Attributes:
+        splits: a Gaussian for each of the 2^depth − 1 nodes.
+        alpha: a Dirichlet for each leaf, (classes, 2^depth).
+        features: which coordinates each node reads, (d, nodes). None if it reads them all.
+    """
+
+    splits: Splits
+    alpha: Array
+    features: Array | None = None
+
+
+class Example(NamedTuple):
+    """One visit to a tree.
+
+    Attributes:
+        xi: the input, with a bias coordinate.
+        y: its class.
+        known: marks the classes so far, y among them.
+        active: if False, the tree predicts but does not change.
+    """
+
+    xi: Array
+    y: Array
+    known: Array
+    active: Array | bool = True
+
+
+class Rule(NamedTuple):
+    """How a tree learns: the leaves' projection, and the share of evidence that a visit erases."""
+
+    match: Callable[[Array, Array, Array, Array], Array] = dirichlet.match_moments
+    forgetting: float = 0.0
+
+
+def node_inputs(tree: Tree, xi: Array) -> Array:
+    """ξ as each node sees it: (..., d, nodes), or (..., d, 1) if all see the same."""
+    if tree.features is None:
+        return xi[..., None]
+    return xi.at[..., tree.features].get(mode="promise_in_bounds")
+
+
+@unfused
+def sides(z: Array) -> list[tuple[Array, Array]]:
+    """P(left) = Φ(z) and P(right), for each level. The smaller is accurate however small."""
+    tail = 0.5 * jax.lax.erfc(jnp.abs(z) * 0.5**0.5)
+    left, right = jnp.where(z >= 0, 1 - tail, tail), jnp.where(z >= 0, tail, 1 - tail)
+    levels = [slice(2**i - 1, 2 ** (i + 1) - 1) for i in range(len(z).bit_length())]
+    return [(left[level], right[level]) for level in levels]
+
+
+def descend(chances: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Down the tree: ρ, the probability of reaching each node, and each leaf."""
+    reach = [jnp.ones(1)]
+    for left, right in chances:
+        reach.append(jnp.concatenate([reach[-1] * left, reach[-1] * right]))
+    return jnp.concatenate(reach[:-1]), reach[-1]
+
+
+def ascend(chances: list[tuple[Array, Array]], u: Array) -> tuple[Array, Array]:
+    """Up from the leaves' likelihoods u: the label's probability, and each u(left) − u(right)."""
+    contrasts = []
+    for left, right in reversed(chances):
+        u_left, u_right = jnp.split(u, 2)
+        contrasts.insert(0, u_left - u_right)
+        u = left * u_left + right * u_right
+    return u[0], jnp.concatenate(contrasts)
+
+
+def route(
+    z: Array, alpha: Array, example: Example, rule: Rule
+) -> tuple[Array, Array, Array, Array]:
+    """Both traversals, given the margins. Returns κ, c, the new leaves and the prediction."""
+    known, hit = example.known[:, None], jnp.arange(len(alpha))[:, None] == example.y
+    chances = sides(z)
+    reach, leaf_reach = descend(chances)
+    total = jnp.where(known, alpha, 0).sum(0)
+    u = alpha[example.y] / total
+    p, contrast = ascend(chances, u)
+    prediction = jnp.matmul(alpha, leaf_reach / total, precision=HIGHEST) * example.known
+
+    reach, leaf_reach = reach * example.active, leaf_reach * example.active
+    kappa = reach * jax.scipy.stats.norm.pdf(z) * contrast / p
+    c = splits.shrinkage(kappa, z, rule.forgetting * reach)
+    if rule.forgetting:
+        alpha = dirichlet.fade(alpha, known, rule.forgetting * leaf_reach)
+    return kappa, c, rule.match(alpha, known, hit, jnp.minimum(leaf_reach * u / p, 1)), prediction
+
+
+def learn(tree: Tree, example: Example, rule: Rule) -> tuple[Tree, Array]:
+    """The tree after one example, and its prediction for that example beforehand."""
+    z, e = splits.margin(tree.splits, node_inputs(tree, example.xi))
+    kappa, c, alpha, prediction = route(z, tree.alpha, example, rule)
+    return Tree(splits.update(tree.splits, e, kappa, c), alpha, tree.features), prediction
+
+
+def learn_each(tree: Tree, examples: Example, count: Array, rule: Rule) -> tuple[Tree, Array]:
+    """Learns the first `count` of a stack of examples, one by one."""
+
+    def step(i: Array, carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
+        tree, prediction = learn(carry[0], jax.tree.map(lambda a: a[i], examples), rule)
+        return tree, carry[1].at[i].set(prediction)
+
+    return jax.lax.fori_loop(0, count, step, (tree, jnp.zeros(examples.known.shape)))
+
+
+def predict(tree: Tree, xi: Array, known: Array) -> Array:
+    """Eq. 13, the posterior predictive, for rows of inputs."""
+    mean, root = tree.splits
+    rows, seen = ("rd", xi) if tree.features is None else ("rdn", node_inputs(tree, xi))
+    if tree.splits.diagonal:
+        variance = jnp.einsum(f"{rows},dn->rn", seen * seen, root * root, precision=HIGHEST)
+    else:
+        variance = jnp.square(jnp.einsum(f"{rows},den->ren", seen, root, precision=HIGHEST)).sum(1)
+    z = jnp.einsum(f"{rows},dn->rn", seen, mean, precision=HIGHEST)
+    z *= jax.lax.rsqrt(jnp.maximum(variance, 1e-30))
+    reach = jax.vmap(lambda z: descend(sides(z))[1])(z)
+    return jnp.matmul(reach, dirichlet.mean(tree.alpha, known[:, None]).T, precision=HIGHEST)
+
+
+def predict_path(tree: Tree, xi: Array, known: Array) -> Array:
+    """For each row, the one leaf that the mean hyperplanes lead to. It needs no covariance."""
+    count = tree.splits.mean.shape[1]
+
+    def walk(xi: Array) -> Array:
+        node = jnp.int32(0)
+        for level in range(count.bit_length()):
+            seen = xi if tree.features is None else xi[tree.features[:, node]]
+            node += jnp.where((tree.splits.mean[:, node] * seen).sum() >= 0, 1, 2) << level
+        return node - count
+
+    return dirichlet.mean(tree.alpha[:, jax.vmap(walk)(xi)], known[:, None]).T

@@ -1,0 +1,116 @@
+"""DeepCCG's selection: keep the examples whose mean is nearest the mean of all candidates.
+
+Once the candidates are centred, Eq. 4 and Eq. 5 depend on them only through their Gram matrix,
+so the cost of the search does not grow with the embedding's size.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ccgjax.base import HIGHEST, Batch, Key
+from ccgjax.memory.store import vacancies
+
+_dot = partial(jnp.matmul, precision=HIGHEST)
+
+
+class Search(NamedTuple):
+    """How to search for the best subset. `Search(restarts=1, swaps=0)` is the paper's lasso.
+
+    Attributes:
+        restarts: random starts of the lasso. Eq. 4 picks among their results.
+        steps: gradient steps on Eq. 5, the paper's B. With 0 the starts are random subsets.
+        rate: their step size, for candidates scaled to unit variance.
+        penalty: Eq. 5's λ.
+        swaps: at most this many exchanges of a kept for a dropped example, after each lasso.
+    """
+
+    restarts: int = 8
+    steps: int = 30
+    rate: float = 10.0
+    penalty: float = 1e-4
+    swaps: int = 4
+
+
+def centred_gram(z: Array, valid: Array) -> Array:
+    """Inner products of the valid rows about their mean, scaled to unit variance."""
+    count = jnp.maximum(valid.sum(), 1)
+    z = jnp.where(valid[:, None], z, 0)
+    z = jnp.where(valid[:, None], z - z.sum(0) / count, 0)
+    gram = _dot(z, z.T)
+    return gram / jnp.maximum(jnp.trace(gram) / count, 1e-30)
+
+
+def mean_error(weights: Array, gram: Array) -> Array:
+    """Eq. 4: the squared distance from the candidates' mean to their weighted mean."""
+    weights = weights.astype(gram.dtype)
+    return _dot(weights, _dot(gram, weights)) / jnp.maximum(weights.sum(), 1e-6) ** 2
+
+
+def lasso_loss(beta: Array, gram: Array, penalty: float) -> Array:
+    """Eq. 5, for β between 0 and 1."""
+    return mean_error(beta, gram) + penalty * beta.sum()
+
+
+def lasso(beta: Array, gram: Array, valid: Array, search: Search) -> Array:
+    """Projected gradient descent on Eq. 5. (Algorithm 2 prints the sign of ascent.)"""
+
+    def step(_: int, beta: Array) -> Array:
+        beta -= search.rate * jax.grad(lasso_loss)(beta, gram, search.penalty)
+        return jnp.clip(beta, 0, 1) * valid
+
+    return jax.lax.fori_loop(0, search.steps, step, beta * valid)
+
+
+def best_swap(kept: Array, gram: Array, valid: Array) -> Array:
+    """Makes the one exchange that lowers Eq. 4 most, if any does."""
+    pull, own = 2 * _dot(gram, kept.astype(gram.dtype)), jnp.diagonal(gram)
+    change = (own - pull)[:, None] + (own + pull) - 2 * gram  # row leaves, column enters
+    change = jnp.where(kept[:, None] & valid & ~kept, change, 0)
+    leaves, enters = jnp.divmod(change.argmin(), len(kept))
+    index = jnp.arange(len(kept))
+    return kept ^ (((index == leaves) | (index == enters)) & (change.min() < 0))
+
+
+def choose(key: Key, z: Array, valid: Array, size: int, search: Search) -> Array:
+    """Marks `size` of the valid rows of z, or all of them if there are no more than that."""
+    gram = centred_gram(z, valid)
+
+    def attempt(start: Array) -> Array:
+        beta = jnp.where(valid, lasso(start, gram, valid, search), -1)
+        kept = jnp.zeros_like(valid).at[jax.lax.top_k(beta, size)[1]].set(True) & valid
+        return jax.lax.fori_loop(0, search.swaps, lambda _, k: best_swap(k, gram, valid), kept)
+
+    subsets = jax.vmap(attempt)(jax.random.uniform(key, (search.restarts, len(z))))
+    return subsets[jax.vmap(mean_error, (0, None))(subsets, gram).argmin()]
+
+
+def match_means(
+    key: Key,
+    memory: Batch,
+    stored_z: Array,
+    batch: Batch,
+    z: Array,
+    per_class: int,
+    search: Search = Search(),  # noqa: B008 (immutable)
+) -> Array:
+    """A slot for each row of the batch, or -1. Class c owns the c-th run of `per_class` slots.
+
+    `stored_z` embeds the memory, and need only be right for the batch's classes.
+    """
+
+    def place(label: Array) -> Array:
+        owned = label * per_class + jnp.arange(per_class)
+        valid = jnp.concatenate([memory.mask[owned], batch.mask & (batch.y == label)])
+        candidates = jnp.concatenate([stored_z[owned], z])
+        kept = choose(jax.random.fold_in(key, label), candidates, valid, per_class, search)
+        places = vacancies(kept[:per_class], kept[per_class:])
+        return jnp.where(places < 0, -1, owned[places])
+
+    # A batch holds no more classes than it has rows. The -1 that fills the list matches no row.
+    most = min(len(batch.y), len(memory.y) // per_class + 1)
+    labels = jnp.unique(jnp.where(batch.mask, batch.y, -1), size=most, fill_value=-1)
+    return jax.vmap(place)(labels).max(0)

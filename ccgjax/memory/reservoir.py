@@ -1,0 +1,25 @@
+"""Reservoir sampling: every example so far is equally likely to be in memory."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ccgjax.base import Key
+
+
+def reservoir(key: Key, size: int, count: Array, mask: Array) -> Array:
+    """A slot for each row, or -1, as if the rows arrived one by one.
+
+    Args:
+        key: a random key.
+        size: the memory's number of slots.
+        count: how many examples came before this batch.
+        mask: the batch's real rows.
+    """
+    earlier = count + jnp.cumsum(mask) - 1
+    drawn = jax.random.randint(key, mask.shape, 0, earlier + 1)
+    slots = jnp.where(earlier < size, earlier, drawn)
+    slots = jnp.where(mask & (slots < size), slots, -1)
+    # A scatter with repeated indices has no defined order, so settle clashes here.
+    overwritten = jnp.triu(slots[:, None] == slots, k=1).any(1)
+    return jnp.where(overwritten, -1, slots)
