@@ -1,0 +1,19 @@
+"""An embedding for vectors."""
+
+from collections.abc import Sequence
+
+from flax import linen as nn
+from jax import Array
+
+
+class MLP(nn.Module):
+    """ReLU layers of the given widths, on flattened inputs. The last width is the embedding's."""
+
+    widths: Sequence[int] = (128, 128)
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = x.reshape(len(x), -1)
+        for width in self.widths:
+            x = nn.relu(nn.Dense(width)(x))
+        return x

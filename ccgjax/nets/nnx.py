@@ -1,0 +1,41 @@
+"""Flax NNX modules as embeddings."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+
+from ccgjax.base import Key, PyTree
+from ccgjax.embedding import Embedding, module_inputs, require_mask
+
+
+def from_nnx(build: Callable[[Any], Any]) -> Embedding:
+    """Adapts an NNX module, given a function that builds it from an `nnx.Rngs`.
+
+    >>> from flax import nnx
+    >>> net = from_nnx(lambda rngs: nnx.Linear(4, 8, rngs=rngs))
+    """
+    from flax import nnx  # imported late, as it is slow
+
+    def variables(module: Any) -> tuple[PyTree, PyTree]:
+        _, params, _, stats = nnx.split(module, nnx.Param, nnx.RngState, ...)
+        return nnx.to_pure_dict(params), nnx.to_pure_dict(stats)
+
+    def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
+        module = build(nnx.Rngs(key))
+        require_mask(module, has_batch_statistics=bool(nnx.state(module, nnx.BatchStat)))
+        return variables(module)
+
+    def apply(
+        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Array, PyTree]:
+        # Building anew seeds dropout from this step's key; jit drops the unused initial weights.
+        module = build(nnx.Rngs(key))
+        nnx.update(module, params, stats)
+        module.train() if train else module.eval()
+        x, extras = module_inputs(module, x, mask, train)
+        z = module(x, **extras).reshape(len(x), -1)
+        return z, variables(module)[1] if train else stats
+
+    return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))
