@@ -1,0 +1,256 @@
+"""The Bayesian online forest: Rota Bulò and Kontschieder (2016)."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import entr
+from jax.tree_util import Partial
+
+from ccgjax.base import (
+    Batch,
+    Info,
+    InputError,
+    Key,
+    Learner,
+    blank_padding,
+    label_losses,
+    log_softmax_among,
+    require_at_least,
+    require_one_of,
+)
+from ccgjax.bayes import dirichlet, forest, scaling
+from ccgjax.bayes.forest import Forest, Form
+from ccgjax.bayes.trees import Example, Rule
+
+LEAVES = {"closed-form": dirichlet.match_moments, "newton": dirichlet.match_log_moments}
+# The powers among which calibration chooses.
+POWERS = np.geomspace(2**-0.5, 4, 11, dtype=np.float32)
+
+
+class BOFState(NamedTuple):
+    forests: tuple[Forest, ...]  # one a depth
+    mean_probability: Array  # given by each forest to the labels, before learning them
+    power_losses: Array  # (forests, POWERS): recent log loss with predictions raised to each
+    scaler: scaling.Scaler
+    seen: Array
+    examples: Array  # how many so far
+    key: Key  # for bagging
+
+    @property
+    def cumulative_loss(self) -> Array:
+        """The supplement's model-selection loss (section C.3), for each depth."""
+        return -jnp.log(self.mean_probability)
+
+
+class Uncertainty(NamedTuple):
+    """In nats: the prediction's entropy, and the part of it that is disagreement between trees."""
+
+    entropy: Array
+    disagreement: Array
+
+
+def bof(
+    *,
+    num_classes: int,
+    trees: int = 16,
+    depth: int | Sequence[int] = (5, 8),
+    features: int | Literal["auto", "all"] = "auto",
+    covariance: Literal["full", "diagonal"] = "full",
+    projection: int | None = None,
+    bagging: bool = False,
+    leaves: Literal["closed-form", "newton"] = "closed-form",
+    prior: float = 0.001,
+    forgetting: float = 0.0,
+    prediction: Literal["posterior", "path"] = "posterior",
+    calibrate: bool = False,
+    max_bytes: int | None = None,
+) -> Learner[BOFState]:
+    """Oblique trees with a Gaussian over each split and a Dirichlet at each leaf.
+
+    It takes raw columns, with NaN for a missing value, and stores no examples. How the rows are
+    cut into batches does not matter, but batches of a few hundred are fastest.
+
+    Args:
+        num_classes: how many classes there is room for. Spare room changes nothing.
+        trees: how many trees.
+        depth: their depth. Several depths train side by side, and the one with the least
+            `state.cumulative_loss` predicts.
+        features: how many inputs each node reads, drawn at random (BOF-S). "auto" is at most
+            512 with a diagonal covariance. With a full one it keeps a tree's size about the same:
+            at most 32 at depth 8, and twice as many for each two levels fewer.
+        covariance: "diagonal" costs d a node and not d² (with `features`, BOF-SD).
+        projection: each tree first projects the inputs on this many random directions.
+        bagging: each tree learns each row a Poisson(1) number of times.
+        leaves: "newton" is the paper's Eq. 20. "closed-form" matches the mean and variance.
+        prior: each class's α in an empty leaf.
+        forgetting: for drifting streams, the share of old evidence that each example erases.
+        prediction: "posterior" is Eq. 13. "path" follows one path down each tree, and is faster.
+        calibrate: raises the probabilities to the power that did best on recent examples,
+            before it learnt them. This changes no label.
+        max_bytes: refuses a larger state. By default, a quarter of the device's memory.
+    """
+    depths = tuple(depth) if isinstance(depth, Sequence | np.ndarray) else (depth,)
+    _check_options(num_classes, trees, depths, features, projection, prior, forgetting)
+    require_one_of("covariance", covariance, ["full", "diagonal"])
+    require_one_of("leaves", leaves, LEAVES)
+    require_one_of("prediction", prediction, ["posterior", "path"])
+    rule, diagonal = Rule(LEAVES[leaves], forgetting), covariance == "diagonal"
+
+    def subset(depth: int, width: int) -> int | None:
+        usual = 512 if diagonal else max(int(2 ** (9 - depth / 2)), 16)
+        most = {"all": width, "auto": usual}[features] if isinstance(features, str) else features
+        return most if most < width else None
+
+    def init(key: Key, batch: Batch) -> BOFState:
+        inputs = math.prod(batch.x.shape[1:])
+        if projection is not None and projection > inputs:
+            raise InputError(f"projection is {projection}, but the data has only {inputs} features")
+        forms = [
+            Form(
+                trees,
+                d,
+                inputs,
+                num_classes + 1,
+                subset(d, projection or inputs),
+                projection,
+                diagonal,
+            )
+            for d in depths
+        ]
+        _require_room(forms, max_bytes)
+        key, *keys = jax.random.split(key, 1 + len(forms))
+        return BOFState(
+            forests=tuple(
+                forest.plant(k, form, prior) for k, form in zip(keys, forms, strict=True)
+            ),
+            mean_probability=jnp.ones(len(forms)),
+            power_losses=jnp.zeros((len(forms), len(POWERS))),
+            scaler=scaling.fresh(inputs),
+            seen=jnp.zeros(num_classes, bool),
+            examples=jnp.int32(0),
+            key=jax.random.key_data(key),
+        )
+
+    def update(key: Key, state: BOFState, batch: Batch) -> tuple[BOFState, Info]:
+        order = jnp.argsort(~batch.mask, stable=True)  # real rows first, so loops can stop early
+        x, y, mask = (a[order] for a in blank_padding((batch.x, batch.y, batch.mask), batch.mask))
+        scaler, x = scaling.observe(state.scaler, _flat(x), mask, forgetting)
+        numbers, count = state.examples + jnp.arange(len(y)), state.examples + mask.sum()
+        seen = state.seen | (
+            jnp.cumsum(mask[:, None] & (y[:, None] == jnp.arange(num_classes)), 0) > 0
+        )
+        rows = Example(x, y + 1, _with_reserve(seen), mask)
+        bag_key = jax.random.wrap_key_data(state.key)
+        repeats = forest.draw_repeats(bag_key, numbers, trees) if bagging else None
+        forests, before = zip(
+            *(forest.learn(f, rows, rule, repeats) for f in state.forests), strict=True
+        )
+
+        # losses[forest, power, row], from what each forest predicted before learning the row.
+        logits = jnp.log(jnp.where(mask[:, None] & seen, jnp.stack(before)[..., 1:], 1))
+        log_probs = log_softmax_among(logits[:, None] * POWERS[:, None, None], seen, None)
+        losses = jnp.vectorize(lambda a: label_losses(a, y, mask), signature="(r,c)->(r)")(
+            log_probs
+        )
+        plain = losses[:, np.searchsorted(POWERS, 0.999)]
+        gain = (mask * (jnp.exp(-plain) - state.mean_probability[:, None])).sum(1)
+        # Later rows count for much more, as the forest that they met is nearer today's.
+        weights = mask * ((numbers + 1) / jnp.maximum(count, 1)) ** 4
+        kept = (state.examples / jnp.maximum(count, 1)) ** 4
+        loss = plain[state.mean_probability.argmax()].sum() / jnp.maximum(mask.sum(), 1)
+        return BOFState(
+            forests=tuple(forests),
+            mean_probability=state.mean_probability + gain / jnp.maximum(count, 1),
+            power_losses=kept * state.power_losses + (weights * losses).sum(-1),
+            scaler=scaler,
+            seen=seen[-1],
+            examples=count,
+            key=state.key,
+        ), Info(loss)
+
+    def predict(state: BOFState, x: Array, task: Any, allowed: Array | None) -> Array:
+        logits = jnp.log(_tree_predictions(state, x, prediction).mean(0))
+        if calibrate:
+            logits *= jnp.asarray(POWERS)[
+                state.power_losses[state.mean_probability.argmax()].argmin()
+            ]
+        return log_softmax_among(logits, state.seen, allowed)
+
+    return Learner(init, update, lambda state: Partial(predict, state))
+
+
+@jax.jit
+def bof_uncertainty(state: BOFState, x: Array) -> Uncertainty:
+    """How unsure the forest's posterior predictive is about each row, before any calibration."""
+    each = _tree_predictions(state, x, "posterior")
+    each = jnp.exp(log_softmax_among(jnp.log(each), state.seen, None))
+    entropy = entr(each.mean(0)).sum(-1)
+    return Uncertainty(entropy, jnp.maximum(entropy - entr(each).sum(-1).mean(0), 0))
+
+
+def _tree_predictions(state: BOFState, x: Array, how: Literal["posterior", "path"]) -> Array:
+    """Those of the best depth, (trees, rows, classes). They lack the reserve's share."""
+    x, known = scaling.standardise(state.scaler, _flat(x)), _with_reserve(state.seen)
+    branches = [lambda f=f: forest.predict_each(f, x, known, how)[..., 1:] for f in state.forests]
+    return jax.lax.switch(state.mean_probability.argmax(), branches)
+
+
+def _with_reserve(seen: Array) -> Array:
+    """Class 0 of the trees stands for those yet to come. Without it, one class teaches nothing."""
+    return jnp.concatenate([jnp.ones((*seen.shape[:-1], 1), bool), seen], -1)
+
+
+def _flat(x: Array) -> Array:
+    return x.reshape(len(x), -1).astype(jnp.float32)
+
+
+def _check_options(
+    num_classes: int,
+    trees: int,
+    depths: tuple[Any, ...],
+    features: int | str,
+    projection: int | None,
+    prior: float,
+    forgetting: float,
+) -> None:
+    require_at_least(1, num_classes=num_classes, trees=trees)
+    for depth in depths or [depths]:
+        require_at_least(1, depth=depth)
+    if isinstance(features, str):
+        require_one_of("features", features, ["auto", "all"])
+    else:
+        require_at_least(1, features=features)
+    if projection is not None:
+        require_at_least(1, projection=projection)
+    if not dirichlet.FLOOR <= prior < math.inf:
+        raise InputError(f"prior must be at least {dirichlet.FLOOR}, not {prior!r}")
+    if not 0 <= forgetting < 1:
+        raise InputError(f"forgetting must be at least 0 and below 1, not {forgetting!r}")
+
+
+def _require_room(forms: list[Form], limit: int | None) -> None:
+    # Training holds up to four copies: the state passed in, the new one and the work between.
+    size, limit = sum(form.nbytes for form in forms), limit or _device_bytes() // 4
+    if size > limit:
+        form = max(forms, key=lambda form: form.nbytes)
+        ways = ["fewer trees", "less depth (each level doubles it)"]
+        ways.append(f"fewer features a node than {form.node_size - 1}, or a projection")
+        ways += [] if form.diagonal else ["a diagonal covariance"]
+        raise InputError(
+            f"this forest needs {size / 1e6:,.1f} MB, over the limit of {limit / 1e6:,.1f} MB "
+            f"(max_bytes). It shrinks with {'; '.join(ways)}"
+        )
+
+
+def _device_bytes() -> int:
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return 8 * 2**30

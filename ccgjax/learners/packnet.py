@@ -1,0 +1,135 @@
+"""PackNet: Mallya and Lazebnik, "Adding Multiple Tasks to a Single Network" (2018), in one pass."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from ccgjax.base import Batch, Info, InputError, Key, Learner, Predictor, PyTree, task_of
+from ccgjax.learners.classifier import Classifier, Model, mean_weights
+
+# Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
+NOT_BEGUN, FREE = 2**31 - 2, 2**31 - 1
+
+
+class PackNetState(NamedTuple):
+    model: Model  # with one copy of the network's statistics for each task
+    owner: PyTree  # for each weight of the network, the turn that it belongs to
+    turn: Array  # for each task
+    pruned: Array  # whether the latest task has given back the weights that it does not keep
+
+
+def packnet(
+    net: Any,
+    optimiser: optax.GradientTransformation,
+    *,
+    num_classes: int,
+    num_tasks: int,
+    share: float = 0.1,
+) -> Learner[PackNetState]:
+    """Gives each task weights of its own, so that later tasks cannot change its outputs.
+
+    A task trains all the free weights for the first half of its examples. It then keeps the
+    largest `share` of them in each layer, rounded up, frees the rest, and trains on. Biases and
+    normalisation parameters belong to the first task. A task that comes back learns nothing.
+
+    Batches need `task` and `progress`. The other arguments are those of `sgd`.
+    """
+    if not 0 < share <= 1:
+        raise InputError(f"share must be above 0 and at most 1, not {share!r}")
+    classifier = Classifier(net, optimiser, num_classes, num_tasks)
+
+    def init(key: Key, batch: Batch) -> PackNetState:
+        task_of(batch, "packnet")  # both refuse a stream that lacks what they read
+        _past_half(batch)
+        model = classifier.init(key, batch)
+        stats = jax.tree.map(lambda a: jnp.repeat(a[None], num_tasks, 0), model.stats)
+        owner = jax.tree.map(lambda w: jnp.full(w.shape, FREE, jnp.int32), model.params["net"])
+        turn = jnp.full(num_tasks, NOT_BEGUN, jnp.int32)
+        return PackNetState(model._replace(stats=stats), owner, turn, jnp.bool_(True))
+
+    def update(key: Key, state: PackNetState, batch: Batch) -> tuple[PackNetState, Info]:
+        task = task_of(batch, "packnet")
+        new = batch.mask.any() & (state.turn[task] == NOT_BEGUN)
+        # A task that was cut short is pruned when the next one begins.
+        due = ~state.pruned & (new | (_past_half(batch) & (state.turn[task] == _latest(state))))
+        state = jax.lax.cond(due, lambda s: prune(s, share), lambda s: s, state)
+        state = jax.lax.cond(new, lambda s: begin(s, task), lambda s: s, state)
+
+        rows, old = batch._replace(mask=batch.mask & (batch.task == task)), state.model
+        model, loss = classifier.step(key, view(state, task), rows, mean_weights(rows.mask))
+
+        # Masking the step, not the gradient, stops momentum and weight decay too.
+        live = state.turn[task] == _latest(state)
+        own_head = live & (jnp.arange(num_tasks) == task)
+        own = {"weights": own_head[:, None, None], "bias": own_head[:, None]}
+        own["net"] = jax.tree.map(lambda owner: live & (owner == state.turn[task]), state.owner)
+        params = jax.tree.map(jnp.where, own, model.params, old.params)
+        stats = jax.tree.map(
+            lambda a, new: a.at[task].set(jnp.where(live, new, a[task])), old.stats, model.stats
+        )
+        return state._replace(model=model._replace(params=params, stats=stats)), Info(loss)
+
+    def predict(state: PackNetState, x: Array, task: Array | None, allowed: Array | None) -> Array:
+        if task is None:
+            raise InputError("packnet needs task labels to predict")
+
+        def one_task(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            waiting, log_probs = carry
+            chosen = jnp.asarray(task)[waiting.argmax()]
+            found, rows = classifier.predict(view(state, chosen), x, task, allowed), task == chosen
+            return waiting & ~rows, jnp.where(rows[:, None], found, log_probs)
+
+        start = jnp.ones(len(x), bool), jnp.zeros((len(x), num_classes))
+        return jax.lax.while_loop(lambda carry: carry[0].any(), one_task, start)[1]
+
+    def predictor(state: PackNetState) -> Predictor:
+        return Partial(predict, state)
+
+    return Learner(init, update, predictor)
+
+
+def view(state: PackNetState, task: Array) -> Model:
+    """The model as one task sees it: the weights of later tasks are zero."""
+    params = state.model.params
+    net = jax.tree.map(
+        lambda w, owner: jnp.where(owner <= state.turn[task], w, 0), params["net"], state.owner
+    )
+    stats = jax.tree.map(lambda a: a[task], state.model.stats)
+    return state.model._replace(params=params | {"net": net}, stats=stats)
+
+
+def begin(state: PackNetState, task: Array) -> PackNetState:
+    """Lends a new task every free weight."""
+    turn = _latest(state) + 1
+    owner = jax.tree.map(lambda owner: jnp.where(owner == FREE, turn, owner), state.owner)
+    return state._replace(owner=owner, turn=state.turn.at[task].set(turn), pruned=jnp.bool_(False))
+
+
+def prune(state: PackNetState, share: float) -> PackNetState:
+    """Frees and zeroes all but the largest of the weights that the latest task holds."""
+
+    def release(w: Array, owner: Array) -> Array:
+        held = (owner == _latest(state)).ravel()
+        place = jnp.argsort(jnp.argsort(jnp.where(held, -jnp.abs(w).ravel(), 1)))
+        freed = held & (place >= share * held.sum()) & (w.ndim > 1)
+        return jnp.where(freed.reshape(w.shape), FREE, owner)
+
+    params = state.model.params
+    owner = jax.tree.map(release, params["net"], state.owner)
+    net = jax.tree.map(lambda w, owner: jnp.where(owner == FREE, 0, w), params["net"], owner)
+    model = state.model._replace(params=params | {"net": net})
+    return state._replace(model=model, owner=owner, pruned=jnp.bool_(True))
+
+
+def _latest(state: PackNetState) -> Array:
+    return (state.turn != NOT_BEGUN).sum(dtype=jnp.int32) - 1
+
+
+def _past_half(batch: Batch) -> Array:
+    if batch.progress is None:
+        raise InputError("packnet must know how far through its task each batch is (`progress`)")
+    return batch.mask.any() & (jnp.asarray(batch.progress)[batch.mask.argmax()] >= 0.5)

@@ -1,0 +1,151 @@
+"""The contract that every learner keeps, as a test that you can run on your own."""
+
+import itertools
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ccgjax import checkpoint
+from ccgjax.base import Batch, Info, InputError, Learner, PyTree, pad_rows
+from ccgjax.evaluation import call_predictor
+from ccgjax.feed import as_batch
+from ccgjax.loop import Progress, train
+
+__all__ = ["check_learner"]
+
+
+def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int = 8) -> None:
+    """Trains on the first few batches, and raises an AssertionError that names any broken promise.
+
+    - The state keeps its shapes and types, so nothing compiles twice.
+    - Padding has no effect, whatever it holds.
+    - Probabilities sum to 1, before any learning too. They are zero for classes that are not
+      allowed, no unseen class beats a seen one, and no row affects another.
+    - Earlier states stay readable, and unchanged by learning or predicting.
+    - A run resumed from a checkpoint equals an unbroken one.
+    - Seeds can run together under `vmap`.
+    """
+    chosen = [as_batch(item) for item in itertools.islice(batches, steps)]
+    if len(chosen) < 2:
+        raise InputError("check_learner needs at least two batches")
+    # Two spare rows, so that every batch has some padding.
+    chosen = [pad_rows(batch, max(len(b.y) for b in chosen) + 2) for batch in chosen]
+    key = jax.random.key(0)
+    first = jax.jit(learner.init)(key, chosen[0])
+    before = _to_host(first)
+
+    _check_types(learner, first, chosen[0])
+    chunks = list(train(learner, key, first, chosen, chunk_size=1))
+    states = [first, *(chunk.state for chunk in chunks)]
+    _check_padding(learner, states, chosen)
+    for step in (0, 1, len(chosen)):
+        _check_predictions(learner, states[step], chosen[:step], chosen[-1])
+    _require(_agree(_to_host(first), before), "learning or predicting changed an earlier state")
+    _check_resume(learner, states, chosen)
+    _check_vmap(learner, chunks, chosen)
+
+
+def _check_types(learner: Learner[Any], state: PyTree, batch: Batch) -> None:
+    def types(state: PyTree) -> dict[str, Any]:
+        leaves = jax.tree.leaves_with_path(state)
+        return {jax.tree_util.keystr(p): (a.shape, a.dtype, a.weak_type) for p, a in leaves}
+
+    after, info = jax.eval_shape(learner.update, jax.random.key(0), state, batch)
+    old, new = types(state), types(after)
+    for name in old | new:
+        _require(
+            old.get(name) == new.get(name),
+            f"an update turns state{name} from (shape, type, weakly typed) {old.get(name)} to "
+            f"{new.get(name)}, so it would compile again",
+        )
+    _require(info.loss.shape == (), "the loss must be one number")
+
+    def check_predictor(state: PyTree) -> None:
+        opaque = any(map(callable, jax.tree.leaves(learner.predictor(state))))
+        _require(not opaque, "predictor must return a jax.tree_util.Partial, to pass through jit")
+
+    jax.eval_shape(check_predictor, state)
+
+
+def _check_padding(learner: Learner[Any], states: list[PyTree], batches: list[Batch]) -> None:
+    def with_junk(batch: Batch) -> Batch:
+        def fill(column: Any) -> Any:
+            column = column.copy()
+            column[~batch.mask] = {"f": np.nan, "u": 255, "b": True}.get(column.dtype.kind, 1)
+            return column
+
+        return jax.tree.map(fill, batch)._replace(mask=batch.mask)
+
+    key, junk = jax.random.key(0), [with_junk(batch) for batch in batches]
+    try:
+        *_, last = train(learner, key, jax.jit(learner.init)(key, junk[0]), junk)
+    except FloatingPointError as error:
+        raise AssertionError(f"NaN in the padding was not ignored: {error}") from error
+    _require(_agree(last.state, states[-1]), "the contents of the padding changed what was learnt")
+
+
+def _check_predictions(
+    learner: Learner[Any], state: PyTree, learnt: list[Batch], batch: Batch
+) -> None:
+    predictor = jax.jit(learner.predictor)(state)
+
+    def probabilities(rows: Batch) -> np.ndarray:
+        return np.exp(call_predictor(predictor, rows.x, rows.task, rows.allowed))
+
+    real = np.flatnonzero(batch.mask)
+    rows = jax.tree.map(lambda a: a[real], batch)
+    p, when = probabilities(rows), f"after {len(learnt)} steps"
+    _require(np.allclose(p.sum(1), 1, atol=1e-4), f"probabilities do not sum to 1 {when}")
+    allowed = np.ones(p.shape, bool) if rows.allowed is None else rows.allowed
+    _require(not p[~allowed].any(), f"a class that is not allowed has probability {when}")
+    seen = allowed & np.isin(np.arange(p.shape[1]), [y for b in learnt for y in b.y[b.mask]])
+    beaten = np.where(seen, 0, p).max(1) > np.where(seen, p, 0).max(1)
+    _require(not (beaten & seen.any(1)).any(), f"a class never seen beats all seen ones {when}")
+    alone = probabilities(jax.tree.map(lambda a: np.repeat(a[-1:], len(a), 0), rows))
+    _require(np.allclose(alone[0], p[-1], atol=1e-3), "a prediction depends on the other rows")
+
+
+def _check_resume(learner: Learner[Any], states: list[PyTree], batches: list[Batch]) -> None:
+    middle = len(batches) // 2
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint.save(path := Path(folder) / "state.npz", states[middle])
+        state, _ = checkpoint.load(path, states[0])
+    *_, last = train(learner, jax.random.key(0), state, batches, start=middle)
+    _require(_agree(last.state, states[-1]), "a resumed run differs from an unbroken one")
+
+
+def _check_vmap(learner: Learner[Any], chunks: list[Progress[Any]], batches: list[Batch]) -> None:
+    def losses(key: jax.Array, batches: Batch) -> jax.Array:
+        def step(state: PyTree, numbered: tuple[jax.Array, Batch]) -> tuple[PyTree, Info]:
+            return learner.update(jax.random.fold_in(key, numbered[0]), state, numbered[1])
+
+        state = learner.init(key, jax.tree.map(lambda a: a[0], batches))
+        return jax.lax.scan(step, state, (jnp.arange(2), batches))[1].loss
+
+    keys = jax.vmap(jax.random.key)(jnp.array([1, 0]))
+    two_steps = jax.tree.map(lambda *a: np.stack(a), *batches[:2])
+    got = jax.jit(jax.vmap(losses, (0, None)))(keys, two_steps)[1]
+    # Losses, not states: Adam turns the rounding noise in a zero gradient into a full step.
+    want = [chunk.losses[0] for chunk in chunks[:2]]
+    _require(np.allclose(got, want, 1e-2, 1e-3), "under vmap a seed gives other losses")
+
+
+def _to_host(state: PyTree) -> PyTree:
+    return jax.tree.map(lambda a: np.array(checkpoint.plain_array(a)), state)
+
+
+def _agree(first: PyTree, second: PyTree) -> bool:
+    """Bit for bit on a CPU. GPUs may add in any order."""
+    slack = 1e-2 if jax.default_backend() != "cpu" else 0
+    pairs = zip(*(jax.tree.leaves(_to_host(s)) for s in (first, second)), strict=True)
+    return all(np.allclose(a, b, slack, slack / 10) for a, b in pairs)
+
+
+def _require(condition: Any, broken: str) -> None:
+    if not condition:
+        raise AssertionError(broken)
