@@ -1,0 +1,104 @@
+"""A state in one file: a NumPy .npz archive, written atomically, with no pickle."""
+
+import contextlib
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ccgjax.base import InputError, PyTree, State
+from ccgjax.files import atomic_write, require_format
+
+__all__ = ["load", "read_notes", "save"]
+
+FORMAT = 1
+
+
+def save(path: str | os.PathLike[str], state: PyTree, notes: Mapping[str, Any] = {}) -> None:
+    """Writes any pytree of arrays, with notes: plain JSON values, such as the step."""
+    arrays: dict[str, Any] = {
+        name: np.asarray(plain_array(leaf)) for name, leaf in _leaves(state).items()
+    }
+    dtypes = {name: array.dtype.name for name, array in arrays.items()}
+    header = json.dumps({"format": FORMAT, "dtypes": dtypes, "notes": dict(notes)})
+    with atomic_write(Path(path)) as file:
+        np.savez(file, allow_pickle=False, header=np.array(header.encode()), **arrays)
+
+
+def read_notes(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The notes alone."""
+    with _open(Path(path)) as (_, header):
+        return header["notes"]
+
+
+def load(path: str | os.PathLike[str], like: State) -> tuple[State, dict[str, Any]]:
+    """Returns the state and the notes. `like` is any state of the same learner."""
+    with _open(Path(path)) as (archive, header):
+        dtypes = header["dtypes"]
+        # NumPy stores the types that it lacks, such as bfloat16, as plain bytes.
+        arrays = {name: archive[name].view(dtype) for name, dtype in dtypes.items()}
+
+    wanted = _leaves(like)
+    if odd := sorted(wanted.keys() ^ arrays.keys()):
+        side = "lacks" if odd[0] in wanted else "has an extra"
+        raise InputError(f"{path} is from another kind of learner: it {side} {odd[0]}")
+
+    def restore(name: str, leaf: Any) -> Any:
+        array, raw = arrays[name], plain_array(leaf)
+        if (array.dtype, array.shape) != (raw.dtype, raw.shape):
+            raise InputError(
+                f"{path} has {name} as {array.dtype}{list(array.shape)}, "
+                f"but this learner needs {raw.dtype}{list(raw.shape)}"
+            )
+        if not isinstance(leaf, jax.Array):
+            return array if isinstance(leaf, np.ndarray) else type(leaf)(array)
+        value = (
+            jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+            if _is_key(leaf)
+            else array
+        )
+        return jax.device_put(value, leaf.sharding if leaf.committed else None)
+
+    leaves = [restore(name, leaf) for name, leaf in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves), header["notes"]
+
+
+@contextlib.contextmanager
+def _open(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    if not path.is_file():
+        raise InputError(f"there is no checkpoint at {path}")
+    with path.open("rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            header = json.loads(archive["header"].item())
+            require_format(path, header["format"], FORMAT)
+            yield archive, header
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
+            raise InputError(f"{path} is damaged, or is not a checkpoint ({error})") from error
+
+
+def _leaves(state: PyTree) -> dict[str, Any]:
+    name = jax.tree_util.keystr
+    leaves = jax.tree.leaves_with_path(state)
+    named = {f"state/{name(path, simple=True, separator='/')}": leaf for path, leaf in leaves}
+    if len(named) != len(leaves):
+        raise InputError("two arrays of this state have the same path, joined with '/'")
+    return named
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def plain_array(leaf: Any) -> Any:
+    """A leaf as an array that NumPy can hold: a typed random key becomes its integers."""
+    if _is_key(leaf):
+        return jax.random.key_data(leaf)
+    return leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)

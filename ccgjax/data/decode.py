@@ -1,0 +1,75 @@
+"""Decoding a prepared TFDS set once, into uint8 arrays that are cached on disk."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from ccgjax.base import InputError, require_at_least
+from ccgjax.data.cache import Examples, cached
+from ccgjax.data.dataset import Dataset, Split, from_splits
+from ccgjax.data.images import MIXED_SIZE, fit
+
+
+def needs_tensorflow(builder: Any) -> bool:
+    return builder.info.file_format not in tfds.core.FileFormat.with_random_access()
+
+
+def decoded(builder: Any, image_size: int | None) -> Dataset:
+    """The `train` split, and the first labelled one of `test` and `validation`."""
+    keys = _feature_keys(builder.info)
+    image, label = (builder.info.features[key] for key in keys)
+    shape = tuple(image.shape)
+    if image_size is not None:
+        require_at_least(1, image_size=image_size)
+    if image_size or None in shape:
+        shape = (image_size or MIXED_SIZE,) * 2 + (shape[2] or 3,)
+    if "train" not in builder.info.splits:
+        raise InputError(f"{builder.name} has no train split, only {list(builder.info.splits)}")
+
+    splits = []
+    for name in ("train", "test", "validation"):
+        if name in builder.info.splits and len(splits) < 2:
+            records = _cached(builder, name, keys, shape)
+            if (records["y"] >= 0).all():  # TFDS gives a withheld label as -1
+                splits.append(Split.whole(records["x"], np.asarray(records["y"])))
+            elif name == "train":
+                raise InputError(f"some training examples of {builder.name} have no label")
+    return from_splits(splits, label.names)
+
+
+def _feature_keys(info: Any) -> tuple[str, str]:
+    for keys in (info.supervised_keys, ("image", "label")):
+        if keys and len(keys) == 2 and all(isinstance(k, str) and k in info.features for k in keys):
+            image, label = (info.features[key] for key in keys)
+            pixels = getattr(image, "np_dtype", None) == np.uint8 and len(image.shape) == 3
+            if pixels and isinstance(label, tfds.features.ClassLabel):
+                return keys
+    raise InputError(
+        f"{info.name} is not an image-classification set: it needs a uint8 image and one class "
+        f"label, and has {', '.join(info.features.keys())}"
+    )
+
+
+def _cached(builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...]) -> np.ndarray:
+    def decode() -> Examples:
+        pairs = ((fit(row[keys[0]], shape), row[keys[1]]) for row in _examples(builder, split))
+        return Examples(shape, builder.info.splits[split].num_examples, pairs)
+
+    files = Path(builder.data_dir).resolve().iterdir()
+    return cached(f"{builder.name}-{split}", files, shape, decode)
+
+
+def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:
+    try:
+        if needs_tensorflow(builder):
+            yield from tfds.as_numpy(builder.as_dataset(split=split))  # type: ignore[misc]
+        else:
+            source = builder.as_data_source(split=split)
+            for start in range(0, len(source), 256):
+                yield from source.__getitems__(range(start, min(start + 256, len(source))))
+    except Exception as error:  # each record format raises its own kind
+        files = ", ".join(str(f) for f in builder.info.splits[split].filepaths[:3])
+        raise InputError(f"cannot read the {split} split ({files}): {error}") from error
