@@ -1,0 +1,93 @@
+"""The `ccgjax` command."""
+
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ccgjax.base import InputError
+from ccgjax.cli.parser import parse
+from ccgjax.loop import NonFiniteError
+from ccgjax.reports.collect import collect, from_plan
+from ccgjax.reports.formats import markdown
+from ccgjax.reports.layout import arrange
+from ccgjax.reports.report import write_report
+from ccgjax.reports.tables import default_baseline, tables
+from ccgjax.runs import machine
+from ccgjax.runs.machine import Execution
+from ccgjax.runs.results import as_text
+from ccgjax.runs.run import run
+from ccgjax.runs.settings import Settings
+from ccgjax.sweeps.grid import read_sweep
+from ccgjax.sweeps.plan import plan
+from ccgjax.sweeps.sweep import listing, run_sweep, select
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a mistake in the input, 1 for a failure, 130 for Ctrl-C."""
+    hook, sys.unraisablehook = sys.unraisablehook, machine.repeat_lost_interrupt
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            given = parse(argv)
+            return {"run": _run, "sweep": _sweep, "report": _report}[given.pop("command")](given)
+    except InputError as error:
+        _say(f"error: {error}")
+        return 2
+    except NonFiniteError as error:
+        _say(f"error: {error}; the last good checkpoint is kept. A lower --learning-rate may help")
+        return 1
+    except OSError as error:
+        _say(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted; the same command resumes")
+        return 130
+    finally:
+        sys.unraisablehook = hook
+
+
+def _run(given: dict[str, Any]) -> int:
+    out, as_json, execution = given.pop("out"), given.pop("json"), _execution(given)
+    machine.configure(execution)
+    settings = Settings.parse(given)
+    out = out or Path("runs") / settings.name()
+    results = run(settings, out, execution)
+    if as_json:
+        print(json.dumps(results))
+    else:
+        print(f"{as_text(results)}\nResults: {out / 'results.json'}\nPlot: {out / 'accuracy.png'}")
+    return 0
+
+
+def _sweep(given: dict[str, Any]) -> int:
+    execution, sweep = _execution(given), read_sweep(given["file"])
+    rows, out = select(sweep.rows, given["only"]), given["out"] or Path("runs") / sweep.path.stem
+    if given["dry_run"]:
+        print("\n".join(listing(rows, out)))
+        return 0
+    failures = run_sweep(sweep, rows, out, execution, given["workers"], given["slurm"])
+    layout = arrange(list(from_plan(plan(sweep, out), out)))
+    print(markdown(tables(layout, default_baseline(layout, None))[:1]))
+    print(f"For all tables and plots, run: ccgjax report {out}")
+    for failure in failures:
+        _say(failure)
+    return 1 if failures else 0
+
+
+def _report(given: dict[str, Any]) -> int:
+    entries, first = collect(given["folders"]), given["folders"][0]
+    out = given["out"] or (first if first.is_dir() else first.parent) / "report"
+    print(write_report(entries, out, given["baseline"])[given["format"]], end="")
+    _say(f"wrote report.md, report.tex, report.csv and the plots to {out}")
+    return 0
+
+
+def _execution(given: dict[str, Any]) -> Execution:
+    return Execution.parse({name: given.pop(name) for name in Execution.fields() if name in given})
+
+
+def _say(message: str) -> None:
+    print("ccgjax:", " ".join(message.split()), file=sys.stderr)

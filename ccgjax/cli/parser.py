@@ -1,0 +1,106 @@
+"""The command line's grammar."""
+
+import argparse
+import importlib.metadata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ccgjax.base import InputError, require_one_of
+from ccgjax.runs.machine import Execution
+from ccgjax.runs.methods import METHODS
+from ccgjax.runs.options import Options, flag, shown
+from ccgjax.runs.settings import Experiment, method_class
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # Abbreviations would break whenever a new flag made one ambiguous.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def parse(argv: Sequence[str] | None) -> dict[str, Any]:
+    """The arguments by name. Options of a run that are not given stay absent."""
+    parser = _Parser(prog="ccgjax", description="Online continual learning in JAX.")
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("ccgjax"))
+    commands = parser.add_subparsers(title="commands", dest="command", required=True)
+
+    def command(name: str, about: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=about, description=about)
+
+    resumes = "The same command resumes after an interruption."
+    _add_run(command("run", f"Train and evaluate a method. {resumes}"), _methods(argv))
+    _add_sweep(command("sweep", f"Run the grid in a TOML file. {resumes}"))
+    _add_report(command("report", "Make tables and plots from runs and sweeps."))
+
+    parsed, unknown = parser.parse_known_args(argv)
+    if unknown:
+        actions = commands.choices[parsed.command]._actions
+        flags = [name for action in actions for name in action.option_strings]
+        require_one_of("argument", unknown[0].partition("=")[0], flags)
+        raise InputError(f"{unknown[0]} must come after the command")
+    return vars(parsed)
+
+
+def _methods(argv: Sequence[str] | None) -> Mapping[str, type[Options]]:
+    """A user's own method brings its own flags, so it is looked up first."""
+    peek = _Parser(add_help=False)
+    peek.add_argument("--method", default="")
+    name = peek.parse_known_args(argv)[0].method
+    return {name: method_class(name)} if ":" in name else METHODS
+
+
+def _add_run(command: argparse.ArgumentParser, methods: Mapping[str, type[Options]]) -> None:
+    add = command.add_argument
+    add("--out", type=Path, help="the run folder (default: one under runs/)")
+    add("--json", action="store_true", help="print the results as JSON")
+    _add_options(command, "execution", {"": Execution})
+    _add_options(command, "experiment", {"": Experiment})
+    _add_options(command, "method", methods)
+
+
+def _add_sweep(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("file", type=Path, help="the sweep file")
+    add("--out", type=Path, help="the sweep's folder (default: the file's name under runs/)")
+    add("--dry-run", action="store_true", help="list the cells and their status, and run nothing")
+    only = "just the matching cells, as in: --only method=er,sgd seed=0"
+    add("--only", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=only)
+    add("--workers", type=int, default=1, metavar="N", help="local processes (default: 1)")
+    add("--slurm", action="store_true", help="submit the cells to Slurm, and wait for them")
+    _add_options(command, "execution", {"": Execution})
+
+
+def _add_report(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("folders", type=Path, nargs="+", help="run folders and sweep folders")
+    add("--out", type=Path, help="where to write (default: report/ in the first folder)")
+    add("--baseline", metavar="ROW", help="for paired differences (default: er, or the first row)")
+    formats = ["markdown", "latex", "csv"]
+    add("--format", choices=formats, default="markdown", help="which to print; all are written")
+
+
+def _add_options(
+    command: argparse.ArgumentParser, title: str, owners: Mapping[str, type[Options]]
+) -> None:
+    """One flag for each option of the given classes."""
+    group = command.add_argument_group(title)
+    fields = {name: field for cls in owners.values() for name, field in cls.fields().items()}
+    for name, (field, kind) in fields.items():
+        text = field.metadata["help"]
+        if field.default is not None and kind.type is not bool:
+            text += f" (default: {shown(field.default)})"
+        users = [owner for owner, cls in owners.items() if name in cls.fields()]
+        others = [owner for owner in owners if owner not in users]
+        if others:
+            text += f" [not {others[0]}]" if len(others) == 1 else f" [{', '.join(users)}]"
+        words = [{int: "N", float: "X", str: "NAME"}.get(kind.type), *kind.choices]
+        shape: Any = {"metavar": "|".join(filter(None, words)), "nargs": "+" if kind.many else None}
+        if kind.type is bool:
+            on_or_off = argparse.BooleanOptionalAction
+            shape = {"action": "store_true" if field.default is False else on_or_off}
+        text = text.replace("%", "%%")
+        group.add_argument(flag(name), help=text, default=argparse.SUPPRESS, **shape)

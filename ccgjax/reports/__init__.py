@@ -1,0 +1,1 @@
+"""`ccgjax report`: tables and plots from run folders and sweep folders."""

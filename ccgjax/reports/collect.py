@@ -1,0 +1,82 @@
+"""Finding results on disk."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ccgjax.base import InputError
+from ccgjax.files import damaged, read_json, require_format
+from ccgjax.runs.folder import FORMAT
+from ccgjax.runs.results import read_results
+
+
+class Entry(NamedTuple):
+    """One seed of one combination of options.
+
+    Attributes:
+        tuned: the options that are chosen on validation data, with None until they are.
+        run: its object in results.json's `runs`, or None if it has not finished.
+        command: what finishes it, if that is known.
+    """
+
+    settings: Mapping[str, Any]
+    seed: int
+    run: Mapping[str, Any] | None
+    scored_on: str | None = None
+    label: str | None = None
+    tuned: Mapping[str, Any] = {}
+    failed: bool = False
+    command: str | None = None
+
+
+def collect(paths: Sequence[Path]) -> list[Entry]:
+    """Each path is a sweep's folder, a run's folder, or a folder that holds such folders."""
+    entries = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"there is no folder {path}")
+        found = list(_from_file(path) if path.is_file() else _from_folder(path))
+        if not found:
+            raise InputError(f"{path} holds no run and no sweep")
+        entries += found
+    return entries
+
+
+def from_plan(plan: Mapping[str, Any], out: Path) -> Iterator[Entry]:
+    for row in plan["rows"]:
+        for seed, name in zip(row["settings"]["seeds"], row["folders"], strict=True):
+            entry = Entry(row["settings"], seed, None, None, row["label"], row["tuned"])
+            if name and (path := out / name / "results.json").exists():
+                results = read_results(path)
+                yield entry._replace(run=results["runs"][0], scored_on=results["scored_on"])
+            else:
+                failed = bool(name) and (out / name / "failure.json").exists()
+                yield entry._replace(failed=failed, command=plan["command"])
+
+
+def _from_folder(folder: Path) -> Iterator[Entry]:
+    if plans := sorted(folder.glob("plans/*.json")):
+        for path in plans:
+            yield from _from_file(path)
+    elif (folder / "results.json").exists():
+        yield from _from_file(folder / "results.json")
+    elif (record := folder / "run.json").exists():
+        with damaged(record):
+            settings = read_json(record, "settings")["settings"]
+            yield from (Entry(settings, seed, None) for seed in settings["seeds"])
+    else:
+        for inner in sorted(folder.iterdir()):
+            if inner.is_dir() and not inner.is_symlink():
+                yield from _from_folder(inner)
+
+
+def _from_file(path: Path) -> Iterator[Entry]:
+    with damaged(path):
+        if path.parent.name == "plans":
+            plan = read_json(path, "format")
+            require_format(path, plan["format"], FORMAT)
+            yield from from_plan(plan, path.parent.parent)
+        else:
+            results = read_results(path)
+            for run in results["runs"]:
+                yield Entry(results["settings"], run["seed"], run, results["scored_on"])

@@ -1,0 +1,47 @@
+"""Writing a report's files."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ccgjax.base import InputError
+from ccgjax.files import write_text
+from ccgjax.reports import formats
+from ccgjax.reports.collect import Entry
+from ccgjax.reports.layout import arrange
+from ccgjax.reports.plots import plot_curves, plot_matrices
+from ccgjax.reports.tables import default_baseline, record, tables
+
+
+def write_report(entries: Sequence[Entry], out: Path, baseline: str | None) -> dict[str, str]:
+    """Writes the tables in each format, and the plots. Returns each format's text."""
+    layout = arrange(entries)
+    baseline = default_baseline(layout, baseline)
+    shown = tables(layout, baseline)
+    texts = {
+        "markdown": formats.markdown(shown) + _what_is_missing(entries),
+        "latex": formats.latex(shown),
+        "csv": formats.as_csv([record(layout, *cell, baseline) for cell in layout.cells]),
+    }
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file, not a folder")
+    out.mkdir(parents=True, exist_ok=True)
+
+    pictures = ""
+    for number, column in enumerate(layout.columns, 1):
+        if any(layout.runs(row, column) for row in layout.rows):
+            pictures += f"\n## {formats.markdown_text(column)}\n"
+            for kind, plot in [("curves", plot_curves), ("matrices", plot_matrices)]:
+                plot(layout, column, out / f"{kind}-{number}.png")
+                pictures += f"\n![{kind}]({kind}-{number}.png)\n"
+    write_text(out / "report.md", texts["markdown"] + pictures)
+    write_text(out / "report.tex", texts["latex"])
+    write_text(out / "report.csv", texts["csv"])
+    return texts
+
+
+def _what_is_missing(entries: Sequence[Entry]) -> str:
+    commands = dict.fromkeys(entry.command for entry in entries if entry.command)
+    # An indented block, as a path could close a fence.
+    block = re.sub(r"(?m)^", "    ", "\n".join(commands))
+    return f"\nTo run the cells that are missing:\n\n{block}\n" if commands else ""

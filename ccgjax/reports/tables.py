@@ -1,0 +1,120 @@
+"""A report's figures: as tables of text, and as one record of numbers for each row and column."""
+
+import statistics
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from ccgjax.base import require_one_of
+from ccgjax.metrics import standard_error
+from ccgjax.reports.layout import Layout
+from ccgjax.runs.options import described
+
+
+class Table(NamedTuple):
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def default_baseline(layout: Layout, baseline: str | None) -> str:
+    if baseline is None:
+        methods = {
+            row: e.settings["method"] for (row, _), c in layout.cells.items() for e in c.values()
+        }
+        return min(layout.rows, key=lambda row: (row != "er", methods[row] != "er"))
+    require_one_of("baseline", baseline, layout.rows)
+    return baseline
+
+
+def record(layout: Layout, row: str, column: str, baseline: str) -> dict[str, Any]:
+    """Shares lie from 0 to 1, and None means not measured."""
+    entries = list(layout.cells[row, column].values())
+    runs, theirs = layout.runs(row, column), layout.runs(baseline, column)
+    paired = [] if row == baseline else sorted(runs.keys() & theirs.keys())
+    differences = [runs[seed]["accuracy"] - theirs[seed]["accuracy"] for seed in paired]
+
+    def each(key: str) -> list[float]:
+        return [run[key] for run in runs.values() if run.get(key) is not None]
+
+    return {
+        "method": row,
+        "problem": column,
+        "scored_on": next((e.scored_on for e in entries if e.scored_on), None),
+        **_estimate("accuracy", each("accuracy")),
+        "seeds": len(runs),
+        "seeds_failed": sum(entry.failed for entry in entries),
+        "seeds_planned": len(entries),
+        **_estimate("forgetting", each("forgetting")),
+        "forgetting_seeds": len(each("forgetting")),
+        "baseline": baseline,
+        **_estimate("difference", differences),
+        "paired_seeds": len(paired),
+        "seconds": _mean(each("seconds")),
+        "peak_bytes": max(each("peak_bytes"), default=None),
+        "state_bytes": max(each("state_bytes"), default=None),
+        "tuned": described({k: v for k, v in entries[0].tuned.items() if v is not None}),
+    }
+
+
+def tables(layout: Layout, baseline: str) -> list[Table]:
+    """The accuracy table, then each other one that has something to show."""
+    records = {cell: record(layout, *cell, baseline) for cell in layout.cells}
+
+    def table(title: str, note: str, text: Callable[[dict[str, Any]], str]) -> Table:
+        cells = {cell: text(values) for cell, values in records.items()}
+        rows = [[r, *(cells.get((r, c), "") for c in layout.columns)] for r in layout.rows]
+        return Table(title, note, ["method", *layout.columns], [r for r in rows if any(r[1:])])
+
+    spread = "Mean ± standard error, with the number of seeds."
+    every = [
+        table("Average accuracy (%)", spread, accuracy_text),
+        table(
+            f"Accuracy less that of {baseline} (points)",
+            f"Paired by seed. {spread}",
+            lambda r: estimate_text(r, "difference", "paired_seeds", "+"),
+        ),
+        table(
+            "Forgetting (points)",
+            spread,
+            lambda r: estimate_text(r, "forgetting", "forgetting_seeds"),
+        ),
+        table(
+            "Time and memory",
+            "Mean training time with compilation; the process's peak memory; the state's size.",
+            _cost_text,
+        ),
+        table("Options chosen on validation data", "", lambda r: r["tuned"]),
+    ]
+    return [table for table in every if table.rows]
+
+
+def accuracy_text(record: dict[str, Any]) -> str:
+    failed = f"{record['seeds_failed']} failed" if record["seeds_failed"] else ""
+    measured = estimate_text(record, "accuracy", "seeds")
+    return ", ".join(filter(None, [measured, failed])) or "not run"
+
+
+def estimate_text(record: dict[str, Any], name: str, count: str, sign: str = "") -> str:
+    mean, error = record[name], record[f"{name}_standard_error"]
+    if mean is None:
+        return ""
+    spread = "" if error is None else f" ± {100 * error:.2f}"
+    return f"{100 * mean:{sign}.2f}{spread} ({record[count]})"
+
+
+def _cost_text(record: dict[str, Any]) -> str:
+    units = [("seconds", 1, ",.1f", "s"), ("peak_bytes", 1e9, ".2f", "GB")]
+    return "; ".join(
+        f"{record[key] / size:{digits}} {unit}"
+        for key, size, digits, unit in [*units, ("state_bytes", 1e6, ",.1f", "MB")]
+        if record[key] is not None
+    )
+
+
+def _estimate(name: str, values: list[float]) -> dict[str, float | None]:
+    return {name: _mean(values), f"{name}_standard_error": standard_error(values)}
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    return statistics.fmean(values) if (values := list(values)) else None

@@ -1,0 +1,1 @@
+"""Experiments described by settings, and kept in run folders."""

@@ -1,0 +1,88 @@
+"""A run folder: claiming it, and making sure that it holds the same run."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ccgjax.base import InputError
+from ccgjax.data import Dataset
+from ccgjax.files import damaged, read_json, require_format, write_json
+from ccgjax.runs import machine
+from ccgjax.runs.options import flag, shown
+from ccgjax.runs.settings import Settings
+
+FORMAT = 1
+
+
+class Claimed(InputError):
+    """Another process holds the folder."""
+
+
+def is_claimed(folder: Path) -> bool:
+    if not (folder / ".lock").exists():
+        return False
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def checkpoint_path(folder: Path, seed: int) -> Path:
+    return folder / f"checkpoint-{seed}.npz"
+
+
+@contextlib.contextmanager
+def claim(folder: Path, settings: Settings, data: Dataset) -> Iterator[None]:
+    """Holds the folder for this process alone, after starting it or checking it."""
+    record = folder / "run.json"
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a run folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not record.exists():
+        for ours in ("results.json", "accuracy.png", "checkpoint-*.npz"):
+            if found := next(folder.glob(ours), None):
+                raise InputError(f"{found} exists but {record} does not; choose another --out")
+    try:
+        # The system frees this lock when its process dies, so kill -9 leaves nothing stale.
+        lock = FileLock(folder / ".lock").acquire(timeout=0.2)  # outlasts an `is_claimed`
+    except Timeout:
+        raise Claimed(f"another process is running in {folder}") from None
+    with lock:
+        described = {"classes": list(data.classes), "fingerprint": data.fingerprint()}
+        if record.exists():
+            _require_same(record, settings, described)
+        else:
+            fields = {"format": FORMAT, "settings": settings.as_dict(), "data": described}
+            write_json(record, fields | machine.describe())
+        yield
+
+
+def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> None:
+    with damaged(record):
+        stored = read_json(record)
+        require_format(record, stored["format"], FORMAT)
+        # An option added since then has its default.
+        defaults = {
+            name: field.default for part in settings for name, (field, _) in part.fields().items()
+        }
+        old, old_data = json.loads(json.dumps(defaults)) | stored["settings"], stored["data"]
+
+    new = json.loads(json.dumps(settings.as_dict()))
+    if old["method"] != new["method"]:
+        new = {"method": new["method"]}
+    differences = [
+        f"{flag(name)} was {shown(old[name])} and is now {shown(value)}"
+        for name, value in new.items()
+        if old[name] != value
+    ]
+    if not differences and old_data != data:
+        differences = [f"the contents of {settings.experiment.data} have changed"]
+    if differences:
+        raise InputError(
+            f"{record.parent} holds another run: {'; '.join(differences)}. Choose another --out"
+        )

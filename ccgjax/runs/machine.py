@@ -1,0 +1,88 @@
+"""Setting up JAX for a run, and describing what it runs on."""
+
+import _thread
+import dataclasses
+import gc
+import importlib.metadata
+import os
+import platform
+import re
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ccgjax.base import require_at_least
+from ccgjax.devices import cores
+from ccgjax.files import cache_dir
+from ccgjax.runs.options import Options, option
+
+_PACKAGES = ("ccgjax", "jax", "jaxlib", "flax", "optax", "numpy", "tensorflow-datasets")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Execution(Options):
+    """How to run. These change a result only by rounding, so a run may resume with others."""
+
+    seeds_at_once: int | None = option(
+        None, "train this many together, over all devices (default: 1 on a CPU, or 4 a device)"
+    )
+    checkpoint_seconds: float = option(10.0, "the time between checkpoints")
+    deterministic: bool = option(False, "repeat bit for bit on a GPU, more slowly")
+
+    def __post_init__(self) -> None:
+        if self.seeds_at_once is not None:
+            require_at_least(1, **{"--seeds-at-once": self.seeds_at_once})
+
+
+def configure(execution: Execution) -> None:
+    """Process-wide settings, so only for a program's own start, before JAX computes anything."""
+    gc.set_threshold(100_000)  # tracing makes many small objects, and collecting them slows it
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # they only label profiles
+    if execution.deterministic:
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def repeat_lost_interrupt(event: Any) -> None:
+    """Python discards a Ctrl-C that lands in a garbage-collection callback, and JAX has one."""
+    if event.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(event)
+
+
+def peak_bytes() -> int | None:
+    """The most memory that this process has held: on its accelerator, or else on the host."""
+    if peak := (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"):
+        return peak
+    if (status := Path("/proc/self/status")).exists():
+        # Linux's getrusage would count the parent's peak too.
+        found = re.search(r"VmHWM:\s*(\d+)", status.read_text())
+        return 1024 * int(found[1]) if found else None
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None
+
+
+def describe() -> dict[str, Any]:
+    """Versions and hardware."""
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return {
+        "versions": {"python": platform.python_version(), **versions},
+        "hardware": {
+            "system": f"{platform.system()} {platform.machine()}",
+            "processor": model[1] if model else platform.processor(),
+            "cores": len(cores()),
+            "devices": [device.device_kind for device in jax.local_devices()],
+        },
+    }

@@ -1,0 +1,73 @@
+"""The picture in a run folder, in parts that reports use too."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ccgjax import metrics
+from ccgjax.files import atomic_write
+from ccgjax.runs.settings import title
+
+
+def plot_accuracy(results: Mapping[str, Any], path: Path) -> None:
+    """Average accuracy over the stream for each seed, beside the seeds' mean accuracy matrix."""
+    figure = new_figure(f"{title(results['settings'])}: {results['accuracy']:.1%}", (10, 4))
+    (curves, grid), runs = figure.subplots(1, 2), results["runs"]
+    for run in runs:
+        points = averages(run)
+        curves.plot(list(points), list(points.values()), "o-", ms=4, label=f"seed {run['seed']}")
+    label_curves(curves, len(runs[0]["tasks"]))
+    curves.legend(loc="lower left", ncols=1 + len(runs) // 6)
+    figure.colorbar(draw_matrix(grid, runs), label="accuracy (%)")
+    save_figure(figure, path)
+
+
+def new_figure(heading: str, size: tuple[float, float]) -> Any:
+    # Imported late, as it is slow. A bare Figure needs no display and leaves pyplot alone.
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=size, layout="constrained")
+    figure.suptitle(heading, parse_math=False)
+    return figure
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=120)
+
+
+def averages(run: Mapping[str, Any]) -> dict[int, float]:
+    """The average accuracy in percent, by the number of tasks learnt."""
+    means = {len(row): metrics.average_accuracy([row]) for row in run["accuracy_matrix"]}
+    return {tasks: 100 * mean for tasks, mean in means.items() if mean is not None}
+
+
+def label_curves(axes: Any, tasks: int) -> None:
+    axes.set(xlabel="tasks learnt", ylabel="average accuracy on them (%)")
+    axes.set(xlim=(0.5, tasks + 0.5), ylim=(0, 102))
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.grid(alpha=0.3)
+
+
+def draw_matrix(axes: Any, runs: Sequence[Mapping[str, Any]]) -> Any:
+    """The runs' mean accuracy matrix, with a row for each evaluation. Returns the image."""
+    scored = sorted({len(row) for run in runs for row in run["accuracy_matrix"]})
+    cells = np.full((len(runs), len(scored), scored[-1]), np.nan)
+    for run, cell in zip(runs, cells, strict=True):
+        for row in run["accuracy_matrix"]:
+            cell[scored.index(len(row)), : len(row)] = 100 * np.array(row, float)
+    mean = np.ma.masked_invalid(cells).mean(0)
+
+    extent = (0.5, scored[-1] + 0.5, len(scored) - 0.5, -0.5)
+    image = axes.imshow(mean, vmin=0, vmax=100, extent=extent, aspect="auto")
+    axes.set(xlabel="task scored", ylabel="tasks learnt")
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    ticks = range(len(scored))[:: -(-len(scored) // 10)]
+    axes.set_yticks(ticks, [scored[i] for i in ticks])
+    if scored[-1] <= 10:
+        for (i, j), value in np.ma.ndenumerate(mean):
+            colour = "black" if value > 55 else "white"
+            axes.text(j + 1, i, f"{value:.0f}", ha="center", va="center", color=colour)
+    return image

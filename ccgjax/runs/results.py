@@ -1,0 +1,136 @@
+"""What a run has measured so far, and the summary of a finished one."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import jax
+
+from ccgjax import metrics
+from ccgjax.checkpoint import plain_array
+from ccgjax.data import Stream
+from ccgjax.files import damaged, read_json, require_format
+from ccgjax.loop import Progress
+from ccgjax.runs import machine
+from ccgjax.runs.folder import FORMAT
+from ccgjax.runs.settings import Settings, title
+
+
+class Record(NamedTuple):
+    """One seed's measurements. They are saved with its state."""
+
+    steps: int = 0
+    examples: int = 0
+    seconds: float = 0
+    evaluation_seconds: float = 0
+    peak_bytes: int | None = None
+    state_bytes: int | None = None
+    accuracy_matrix: metrics.Matrix = ()
+
+    def after_chunk(self, progress: Progress[Any], seconds: float) -> Self:
+        return self._replace(
+            steps=progress.step,
+            examples=self.examples + progress.examples,
+            seconds=self.seconds + seconds,
+            peak_bytes=max(self.peak_bytes or 0, machine.peak_bytes() or 0) or None,
+            state_bytes=sum(plain_array(a).nbytes for a in jax.tree.leaves(progress.state)),
+        )
+
+    def after_evaluation(self, row: Sequence[float | None], seconds: float) -> Self:
+        return self._replace(
+            accuracy_matrix=[*self.accuracy_matrix, row],
+            evaluation_seconds=self.evaluation_seconds + seconds,
+        )
+
+    def status(self, progress: Progress[Any]) -> str:
+        """A few words for the progress bar."""
+        text = f"loss {progress.losses.mean():.3f}"
+        if self.accuracy_matrix:
+            text += f", accuracy {_percent(metrics.average_accuracy(self.accuracy_matrix))}"
+        return text
+
+
+def summarise(
+    settings: Settings, streams: Mapping[int, Stream], records: Mapping[int, Record]
+) -> dict[str, Any]:
+    """The contents of results.json."""
+    runs = [
+        {
+            "seed": seed,
+            "accuracy": metrics.average_accuracy(record.accuracy_matrix),
+            "forgetting": metrics.forgetting(record.accuracy_matrix),
+            "backward_transfer": metrics.backward_transfer(record.accuracy_matrix),
+            **record._asdict(),
+            "tasks": [list(task) for task in streams[seed].tasks],
+        }
+        for seed, record in records.items()
+    ]
+    stream = next(iter(streams.values()))
+    accuracies = [run["accuracy"] for run in runs]
+    drops = [run["forgetting"] for run in runs if run["forgetting"] is not None]
+    allowed = "those of the example's task" if stream.task_labels else "all seen so far"
+
+    notes = []
+    if stream.data.test_kind == "held-out":
+        notes.append("The data has no test set, so part of each class was held out.")
+    if not drops:
+        why = "has one task" if len(stream.tasks) == 1 else "was scored only at its end"
+        notes.append(f"Forgetting is not measured, as the stream {why}.")
+    return {
+        "format": FORMAT,
+        "accuracy": statistics.fmean(accuracies),
+        "standard_error": metrics.standard_error(accuracies),
+        "forgetting": statistics.fmean(drops) if drops else None,
+        "scored_on": stream.data.test_kind,
+        "allowed_classes": {"training": allowed, "testing": allowed},
+        "notes": notes,
+        "settings": settings.as_dict(),
+        "runs": runs,
+        **machine.describe(),
+    }
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    """A results.json, checked as far as reports rely on it."""
+    results = read_json(path, "format")
+    require_format(path, results["format"], FORMAT)
+    with damaged(path):
+        if not (title(results["settings"]) and results["scored_on"]):
+            raise ValueError("it does not say what was run")
+        runs = results["runs"]
+        shares = [results["accuracy"], *(run["accuracy"] for run in runs)]
+        shares += [metrics.average_accuracy(run["accuracy_matrix"]) for run in runs]
+        if not runs or not all(0 <= share <= 1 for share in shares):
+            raise ValueError("it needs runs with accuracies from 0 to 1")
+    return results
+
+
+def as_text(results: Mapping[str, Any]) -> str:
+    """The summary that a person reads."""
+    lines = [
+        title(results["settings"]),
+        "",
+        "  seed  accuracy  forgetting  examples  training  evaluation",
+    ]
+    lines += [
+        f"{run['seed']:>6}{_percent(run['accuracy']):>10}{_percent(run['forgetting']):>12}"
+        f"{run['examples']:>10,}{run['seconds']:>8.1f} s{run['evaluation_seconds']:>10.1f} s"
+        for run in results["runs"]
+    ]
+    error = results["standard_error"]
+    spread = "" if error is None else f" ± {100 * error:.2f} (standard error)"
+    return "\n".join(
+        [
+            *lines,
+            "",
+            f"Average accuracy on the {results['scored_on']} set: "
+            f"{_percent(results['accuracy'])}{spread}",
+            f"Classes allowed: {results['allowed_classes']['testing']}.",
+            *results["notes"],
+        ]
+    )
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"

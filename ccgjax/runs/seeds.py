@@ -1,0 +1,92 @@
+"""Training seeds to the end of their streams, with evaluation and checkpoints on the way."""
+
+import bisect
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from tqdm.auto import tqdm
+
+from ccgjax import checkpoint
+from ccgjax.base import Learner
+from ccgjax.data import Stream
+from ccgjax.evaluation import evaluate
+from ccgjax.loop import Progress, train
+from ccgjax.runs.results import Record
+from ccgjax.together import train_together
+
+
+class Seed:
+    """How far one seed has come. It starts from its checkpoint, if there is one."""
+
+    def __init__(
+        self, learner: Learner[Any], stream: Stream, number: int, path: Path, eval_every: int
+    ) -> None:
+        self.learner, self.stream, self.number, self.path = learner, stream, number, path
+        ends = stream.boundaries[eval_every - 1 :: eval_every] if eval_every else ()
+        self.scored_at = {*ends, len(stream)}
+        init_key, self.key = jax.random.split(jax.random.key(number))
+        state, record = jax.jit(learner.init)(init_key, stream[0]), Record()
+        if path.exists():
+            state, notes = checkpoint.load(path, state)
+            record = Record(**notes["record"])
+        # One name for the pair, so that an interrupt cannot fall between updating the two.
+        self.latest = state, record
+
+    @property
+    def record(self) -> Record:
+        return self.latest[1]
+
+    def advance(self, progress: Progress[Any], seconds: float) -> None:
+        record = self.record.after_chunk(progress, seconds)
+        if progress.step in self.scored_at:
+            began, tasks = time.perf_counter(), bisect.bisect(self.stream.boundaries, progress.step)
+            row = evaluate(self.learner, progress.state, self.stream, tasks=tasks)
+            record = record.after_evaluation(row, time.perf_counter() - began)
+        self.latest = progress.state, record
+
+    def save(self) -> None:
+        state, record = self.latest
+        notes = {"record": record._asdict(), "classes": self.stream.data.classes}
+        checkpoint.save(self.path, state, notes)
+
+
+def finish(seeds: Sequence[Seed], checkpoint_seconds: float) -> None:
+    """Trains the seeds together. However that ends, their last sound states are saved."""
+    seeds = [seed for seed in seeds if seed.record.steps < len(seed.stream)]
+    if not seeds:
+        return
+    name = "seed" + "s" * (len(seeds) > 1) + "".join(f" {seed.number}" for seed in seeds)
+    total, done = sum(len(s.stream) for s in seeds), sum(s.record.steps for s in seeds)
+    saved_at = clock = time.perf_counter()
+    with tqdm(desc=name, total=total, initial=done, unit="step") as bar:
+        try:
+            for chunk in _chunks(seeds):
+                share = (time.perf_counter() - clock) / len(chunk)
+                for index, progress in chunk.items():
+                    seeds[index].advance(progress, share)
+                    bar.set_postfix_str(seeds[index].record.status(progress), refresh=False)
+                    bar.update(len(progress.losses))
+                if time.perf_counter() - saved_at >= checkpoint_seconds:
+                    for seed in seeds:
+                        seed.save()
+                    saved_at = time.perf_counter()
+                clock = time.perf_counter()
+        finally:
+            for seed in seeds:
+                seed.save()
+
+
+def _chunks(seeds: Sequence[Seed]) -> Iterator[dict[int, Progress[Any]]]:
+    learner = seeds[0].learner
+    runs = [(s.key, s.latest[0], s.stream, s.record.steps, s.scored_at) for s in seeds]
+    if len(runs) > 1:
+        keys, states, streams, starts, stops = zip(*runs, strict=True)
+        return train_together(
+            learner, keys, states, streams, starts=starts, stops=stops, chunk_seconds=2
+        )
+    key, state, stream, start, stops = runs[0]
+    alone = train(learner, key, state, stream, start=start, stops=stops, chunk_seconds=2)
+    return ({0: progress} for progress in alone)

@@ -1,0 +1,84 @@
+"""A cell is one seed of one combination. All that is known of it is in its run folder."""
+
+import statistics
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ccgjax.files import read_json, write_json
+from ccgjax.runs import folder
+from ccgjax.runs.results import read_results
+from ccgjax.runs.settings import Settings
+from ccgjax.sweeps.grid import Row
+
+Status = Literal["finished", "diverged", "failed", "running", "started", "not run"]
+
+
+class Cell(NamedTuple):
+    settings: Settings  # without its seed
+    seed: int
+    folder: Path
+
+    def __str__(self) -> str:
+        return f"{self.settings.describe()}, seed {self.seed}"
+
+    def status(self) -> Status:
+        if (self.folder / "results.json").exists():
+            return "finished"
+        if folder.is_claimed(self.folder):
+            return "running"
+        if failure := self.failure():
+            return "diverged" if failure["diverged"] else "failed"
+        return "started" if (self.folder / "run.json").exists() else "not run"
+
+    def is_open(self) -> bool:
+        """Whether a worker should take it."""
+        return self.status() in ("started", "not run")
+
+    def accuracy(self) -> float:
+        return read_results(self.folder / "results.json")["accuracy"]
+
+    def failure(self) -> dict[str, Any] | None:
+        path = self.folder / "failure.json"
+        return read_json(path, "error", "diverged") if path.exists() else None
+
+    def fail(self, error: str, *, diverged: bool = False, traceback: str = "") -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        failure = {"error": error, "diverged": diverged, "traceback": traceback}
+        write_json(self.folder / "failure.json", {"format": folder.FORMAT, **failure})
+
+    def retry(self) -> None:
+        (self.folder / "failure.json").unlink(missing_ok=True)
+
+
+def cells_of(settings: Settings, out: Path) -> list[Cell]:
+    """A folder's name depends on the settings alone, so sweeps with one `out` share cells."""
+    common = settings.with_seeds([0])
+    parent = out / "cells" / common.name()
+    return [Cell(common, seed, parent / f"seed-{seed}") for seed in settings.experiment.seeds]
+
+
+def tuning_cells(row: Row, out: Path) -> list[Cell]:
+    return [cell for _, settings in row.candidates for cell in cells_of(settings, out)]
+
+
+def choice(row: Row, out: Path) -> dict[str, Any] | None:
+    """The tuned options with the best validation accuracy, once every candidate has ended."""
+    scored = []
+    for options, settings in row.candidates:
+        cells = cells_of(settings, out)
+        statuses = {cell.status() for cell in cells}
+        if not statuses <= {"finished", "diverged"}:
+            return None
+        if statuses == {"finished"}:
+            scored.append((statistics.fmean(cell.accuracy() for cell in cells), options))
+    if not row.candidates:
+        return {}
+    return max(scored, key=lambda pair: pair[0])[1] if scored else None
+
+
+def final_cells(row: Row, out: Path) -> list[Cell]:
+    """The cells that a report shows. A tuned row has none until its options are chosen."""
+    chosen = choice(row, out)
+    if chosen is None:
+        return []
+    return cells_of(row.settings.with_values(chosen), out)

@@ -1,0 +1,168 @@
+"""Reading a sweep file, and multiplying it out into rows."""
+
+import contextlib
+import itertools
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ccgjax.base import InputError, require_one_of
+from ccgjax.files import read_text, require_format
+from ccgjax.runs.methods import METHODS
+from ccgjax.runs.options import Kind
+from ccgjax.runs.settings import Experiment, Settings, method_class, stream_options_unused_by
+
+FORMAT = 1
+MOST_ROWS = 100_000
+
+
+class Row(NamedTuple):
+    """One combination of options, for all its seeds.
+
+    Attributes:
+        candidates: if it is tuned, each choice of the tuned options with its validation run.
+    """
+
+    settings: Settings
+    label: str | None
+    candidates: tuple[tuple[dict[str, Any], Settings], ...]
+
+
+class Sweep(NamedTuple):
+    path: Path
+    rows: tuple[Row, ...]
+    slurm: dict[str, Any]
+
+
+def read_sweep(path: Path) -> Sweep:
+    text = read_text(path)
+    try:
+        top = _keys(tomllib.loads(text))
+        require_format(path, top.pop("format", FORMAT), FORMAT)
+        slurm, tuning = (_table(name, top.pop(name, {})) for name in ("slurm", "tuning"))
+        grids = top.pop("grid", {})
+        grids = [_table("grid", grid) for grid in (grids if isinstance(grids, list) else [grids])]
+        with contextlib.chdir(path.parent):  # where users' modules are found
+            rows = _rows(top, grids or [{}], tuning)
+    except (InputError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path}: {error}") from None
+    return Sweep(path, rows, slurm)
+
+
+def _keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys may be written like flags or like Python names."""
+    plain = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(plain) < len(table):
+        twice = next(key for key in table if "-" in key and key.replace("-", "_") in table)
+        raise InputError(f"{twice} is given twice, once with - and once with _")
+    return plain
+
+
+def _table(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{name} must be a table, not {value!r}")
+    return _keys(value)
+
+
+def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, Any]) -> Any:
+    for key in tuning:
+        require_one_of("key of [tuning]", key, ["validation", "seeds", "per_class"])
+    tuning = {"validation": 0.1, "seeds": [100], "eval_every": 0} | tuning
+    rows: dict[str, Row] = {}
+    unused, known = _named(top), set()
+    for grid in grids:
+        axes, used = top | grid, set()
+        label = axes.pop("label", None)
+        search = {k: v for k, v in _tuned(top).items() if k not in grid} | _tuned(grid)
+        if label is not None and not (isinstance(label, str) and label.strip()):
+            raise InputError(f"label must be some text, not {label!r}")
+        for method in _values("method", axes.get("method", Experiment.method), None):
+            kinds = {k: v[1] for k, v in (Experiment.fields() | _fields(method)).items()}
+            known |= kinds.keys()
+            for values in _product(axes | {"method": method}, kinds):
+                tuned = {key: options for key, options in search.items() if key in kinds}
+                row = _row(values, label, tuned, kinds, tuning)
+                used |= {*tuned, *values.keys() - _unused(values)}
+                name = repr((row.settings.with_seeds([0]).name(), label, tuned))
+                seeds = [*rows.get(name, row).settings.experiment.seeds, *_seeds(row)]
+                rows[name] = row._replace(settings=row.settings.with_seeds([*dict.fromkeys(seeds)]))
+                if len(rows) > MOST_ROWS:
+                    raise InputError(f"the grid has over {MOST_ROWS:,} combinations")
+        _require_used(_named(grid) - used, known)
+        unused -= used
+    _require_used(unused, known)
+    return tuple(rows.values())
+
+
+def _seeds(row: Row) -> tuple[int, ...]:
+    return row.settings.experiment.seeds
+
+
+def _fields(method: Any) -> dict[str, Any]:
+    return method_class(str(method)).fields()
+
+
+def _named(table: Mapping[str, Any]) -> set[str]:
+    return (table.keys() - {"label", "tune"}) | _tuned(table).keys()
+
+
+def _tuned(table: Mapping[str, Any]) -> dict[str, Any]:
+    search = _table("tune", table.get("tune", {}))
+    if both := sorted(search.keys() & table.keys()):
+        raise InputError(f"{both[0]} is both fixed and tuned")
+    return search
+
+
+def _require_used(unused: set[str], known: set[str]) -> None:
+    """An option may apply to only some of a grid's rows, but it must apply to one."""
+    for key in sorted(unused):
+        everything = known.union(*(kind.fields() for kind in METHODS.values()))
+        sections = ["format", "grid", "label", "slurm", "tune", "tuning"]
+        if key in sections:
+            raise InputError(f"{key} belongs at the top of the file, before any [[grid]]")
+        require_one_of("key", key, [*sorted(everything), *sections])
+        raise InputError(f"{key} applies to none of the methods and settings that it is given with")
+
+
+def _values(key: str, value: Any, kind: Kind | None) -> list[Any]:
+    """A list is an axis, unless the option itself takes a list. Then a list of lists is."""
+    if value == []:
+        raise InputError(f"{key} is an empty list")
+    value = value if isinstance(value, list) else [value]
+    if kind and kind.many and (key == "seeds" or not isinstance(value[0], list)):
+        return [value]
+    return value
+
+
+def _product(axes: Mapping[str, Any], kinds: Mapping[str, Kind]) -> Iterator[dict[str, Any]]:
+    axes = {key: _values(key, value, kinds[key]) for key, value in axes.items() if key in kinds}
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+
+def _unused(values: Mapping[str, Any]) -> set[str]:
+    basics = {key: values[key] for key in ("data", "method", "setting") if key in values}
+    return stream_options_unused_by(Settings.parse(basics).experiment)
+
+
+def _row(
+    values: dict[str, Any],
+    label: str | None,
+    tuned: dict[str, Any],
+    kinds: Mapping[str, Kind],
+    tuning: dict[str, Any],
+) -> Row:
+    for key in tuned.keys() & Experiment.fields().keys() - {"batch_size"}:
+        raise InputError(f"{key} cannot be tuned: it changes the problem, not the method")
+    dropped = {*_unused(values), *tuned}
+    values = {key: value for key, value in values.items() if key not in dropped}
+    # Under `tune` every list is an axis, so `depth = [6, 8]` tries each depth alone.
+    tuned = {
+        key: [
+            v if isinstance(v, list) or not kinds[key].many else [v] for v in _values(key, a, None)
+        ]
+        for key, a in tuned.items()
+    }
+    choices = _product(tuned, kinds) if tuned else ()
+    candidates = tuple((choice, Settings.parse(values | tuning | choice)) for choice in choices)
+    return Row(Settings.parse(values), label, candidates)

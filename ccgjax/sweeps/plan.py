@@ -1,0 +1,65 @@
+"""The list of a sweep's final cells, kept beside them so that a report knows what is missing."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ccgjax.base import InputError
+from ccgjax.data.sources import is_path
+from ccgjax.files import damaged, read_json, write_json
+from ccgjax.runs.folder import FORMAT
+from ccgjax.sweeps.cells import choice, final_cells
+from ccgjax.sweeps.grid import Row, Sweep
+
+
+def plan(sweep: Sweep, out: Path) -> dict[str, Any]:
+    def describe(row: Row) -> dict[str, Any]:
+        folders = {c.seed: c.folder.relative_to(out).as_posix() for c in final_cells(row, out)}
+        undecided = dict.fromkeys(row.candidates[0][0] if row.candidates else ())
+        return {
+            "label": row.label,
+            "settings": row.settings.as_dict(),
+            "tuned": choice(row, out) or undecided,
+            "folders": [folders.get(seed) for seed in row.settings.experiment.seeds],
+        }
+
+    command = shlex.join(["ccgjax", "sweep", str(sweep.path), "--out", str(out)])
+    rows = json.loads(json.dumps([describe(row) for row in sweep.rows]))  # tuples become lists
+    return {"format": FORMAT, "command": command, "directory": _directory(sweep, out), "rows": rows}
+
+
+def write_plan(sweep: Sweep, out: Path) -> None:
+    folder = out / "plans"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        for path in folder.glob("*.json"):
+            _require_same_files(sweep, out, path)
+        write_json(folder / f"{sweep.path.stem}.json", plan(sweep, out))
+
+
+def _directory(sweep: Sweep, out: Path) -> str:
+    return Path(os.path.relpath(sweep.path.parent.resolve(), out.resolve())).as_posix()
+
+
+def _require_same_files(sweep: Sweep, out: Path, path: Path) -> None:
+    """Cells go by the names of data files and modules, which may mean others in another folder."""
+
+    def local_names(rows: Iterable[Mapping[str, Any]]) -> set[str]:
+        names = [(row["data"], row["method"]) for row in rows]
+        files = {data for data, _ in names if is_path(data) and not data.startswith(("/", "~"))}
+        return files | {method for _, method in names if ":" in method}
+
+    with damaged(path):
+        other = read_json(path)
+        theirs = local_names(row["settings"] for row in other["rows"])
+        shared = theirs & local_names(row.settings.as_dict() for row in sweep.rows)
+        if shared and other["directory"] != _directory(sweep, out):
+            raise InputError(
+                f"{out} holds a sweep from another folder, where {min(shared)} may be another "
+                f"file. Choose another --out, or if the sweep has only moved, delete {path}"
+            )

@@ -1,0 +1,90 @@
+"""Running cells as a Slurm job array, through submitit."""
+
+import getpass
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ccgjax.base import InputError, require_one_of
+from ccgjax.sweeps.cells import Cell
+from ccgjax.sweeps.worker import stopping, work
+
+_DEFAULTS = {"job_name": "ccgjax", "time": 240, "stderr_to_stdout": True}
+_LARGEST_ARRAY = 1000  # Slurm's default limit
+
+
+class Requeued:
+    """The job's function. Its cells resume from their checkpoints, so it simply runs again."""
+
+    def __call__(self, job: dict[str, Any]) -> None:
+        work(job)
+
+    def checkpoint(self, job: dict[str, Any]) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        stopping.set()
+        return DelayedSubmission(self, job)
+
+
+class Slurm:
+    """One job for each cell, or for each set of seeds that train together."""
+
+    def __init__(
+        self,
+        logs: Path,
+        parameters: Mapping[str, Any],
+        at_once: int,
+        job_for: Callable[[Sequence[Cell]], dict[str, Any]],
+    ) -> None:
+        try:
+            from submitit import SlurmExecutor
+        except ImportError:
+            raise InputError(
+                "--slurm needs submitit; run: python -m pip install submitit"
+            ) from None
+        for name in parameters:
+            require_one_of("key of [slurm]", name, sorted(SlurmExecutor._valid_parameters()))
+        if missing := [name for name in ("sbatch", "squeue", "srun") if not shutil.which(name)]:
+            raise InputError(f"--slurm needs a Slurm cluster, but {missing[0]} is not on the PATH")
+        self.executor = SlurmExecutor(logs, max_num_timeout=100)
+        self.executor.update_parameters(**_DEFAULTS | dict(parameters))
+        self.at_once, self.job_for = at_once, job_for
+
+    def run(self, groups: Sequence[Sequence[Cell]], ended: Callable[[Cell], None]) -> None:
+        from submitit.core.utils import FailedJobError
+
+        size = self.at_once
+        pieces = [cells[i : i + size] for cells in groups for i in range(0, len(cells), size)]
+        pieces = pieces[:_LARGEST_ARRAY]  # the sweep comes back for the rest
+        try:
+            jobs = self.executor.map_array(Requeued(), map(self.job_for, pieces))
+        except FailedJobError as error:
+            raise InputError(f"Slurm refused the jobs: {error}") from None
+        array = jobs[0].job_id.partition("_")[0]
+        print(f"submitted {len(jobs)} to Slurm, as job {array}", file=sys.stderr)
+
+        cells, pause = [cell for piece in pieces for cell in piece], 1.0
+        try:
+            while _is_queued(array):
+                time.sleep(pause := min(1.2 * pause, 30))
+                for cell in cells:
+                    ended(cell)
+        except KeyboardInterrupt:
+            subprocess.run(["scancel", array], check=False)
+            raise
+        for job, piece in zip(jobs, pieces, strict=True):
+            for cell in piece:
+                if cell.is_open():
+                    cell.fail(f"Slurm job {job.job_id} ended early; see {job.paths.stdout}")
+                ended(cell)
+
+
+def _is_queued(array: str) -> bool:
+    """Asks squeue, as submitit's own check needs an accounting database."""
+    command = ["squeue", "--noheader", "--user", getpass.getuser(), "--format", "%F"]
+    listed = subprocess.run(command, capture_output=True, text=True, check=False)
+    return listed.returncode != 0 or array in listed.stdout.split()  # a busy controller may fail

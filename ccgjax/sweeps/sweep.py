@@ -1,0 +1,128 @@
+"""A whole sweep: the validation cells, then the choice of options, then the final cells."""
+
+import functools
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ccgjax.base import InputError, require_at_least, require_one_of
+from ccgjax.data.sources import is_path
+from ccgjax.runs.machine import Execution
+from ccgjax.runs.options import shown
+from ccgjax.sweeps.cells import Cell, choice, final_cells, tuning_cells
+from ccgjax.sweeps.grid import Row, Sweep
+from ccgjax.sweeps.local import Processes
+from ccgjax.sweeps.plan import write_plan
+from ccgjax.sweeps.slurm import Slurm
+from ccgjax.sweeps.worker import job_for
+
+
+def run_sweep(
+    sweep: Sweep, rows: Sequence[Row], out: Path, execution: Execution, workers: int, slurm: bool
+) -> list[str]:
+    """Returns when each cell of the given rows has ended, here or elsewhere. Lists the failures."""
+    require_at_least(1, **{"--workers": workers})
+    if slurm and workers > 1:
+        raise InputError("--workers is for local processes; set array_parallelism under [slurm]")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file, not a folder")
+    directory = sweep.path.parent
+    for data in {row.settings.experiment.data for row in rows}:
+        if is_path(data) and not (directory / Path(data).expanduser()).exists():
+            raise InputError(f"there is no {directory / data}: paths start from the sweep's folder")
+    job = functools.partial(job_for, directory=directory, execution=execution)
+    at_once = execution.seeds_at_once or 1
+    engine = Slurm(out / "slurm", sweep.slurm, at_once, job) if slurm else Processes(workers, job)
+
+    write_plan(sweep, out)
+    # A candidate that diverges has lost, and is no failure of the sweep.
+    trials = _distinct(cell for row in rows for cell in tuning_cells(row, out))
+    _run_cells(engine, [cell for cell in trials if cell.status() != "diverged"])
+    write_plan(sweep, out)
+    finals = _distinct(cell for row in rows for cell in final_cells(row, out))
+    _run_cells(engine, finals)
+
+    failed = [c for c in trials if c.status() == "failed"] + [c for c in finals if c.failure()]
+    undecided = [row.settings.describe() for row in rows if choice(row, out) is None]
+    return [f"{cell}: {_outcome(cell)}" for cell in failed] + [
+        f"{row}: not run, as its validation cells gave no choice" for row in undecided
+    ]
+
+
+def listing(rows: Sequence[Row], out: Path) -> list[str]:
+    """What a dry run prints: each cell with its status."""
+    lines = []
+    for row in rows:
+        cells = tuning_cells(row, out) + (finals := final_cells(row, out))
+        lines += [f"{cell.status():9} {cell}" for cell in cells]
+        if not finals:
+            name = row.settings.with_seeds([0]).describe()
+            lines += [f"{'to tune':9} {name}, seed {s}" for s in row.settings.experiment.seeds]
+    return list(dict.fromkeys(lines))
+
+
+def select(rows: Sequence[Row], only: Sequence[str]) -> list[Row]:
+    """The rows and seeds that match every KEY=VALUE, where VALUE may be a list with commas."""
+    known = {key for row in rows for key in row.settings.as_dict()} | {"label", "seed"}
+    chosen = list(rows)
+    for condition in only:
+        key, equals, text = condition.partition("=")
+        if not equals:
+            raise InputError(f"--only takes KEY=VALUE, not {condition!r}")
+        require_one_of("key of --only", key := key.replace("-", "_"), sorted(known))
+        narrowed = (_narrow(row, key, {text, *text.split(",")}) for row in chosen)
+        if not (chosen := [row for row in narrowed if row]):
+            raise InputError(f"no cell matches --only {' '.join(only)}")
+    return chosen
+
+
+def _narrow(row: Row, key: str, wanted: set[str]) -> Row | None:
+    if key in ("seed", "seeds"):
+        seeds = [seed for seed in row.settings.experiment.seeds if str(seed) in wanted]
+        return row._replace(settings=row.settings.with_seeds(seeds)) if seeds else None
+    value = (row.settings.as_dict() | {"label": row.label}).get(key)
+    spellings = {shown(value), f"{value:g}" if isinstance(value, float) else str(value).lower()}
+    return row if wanted & spellings else None
+
+
+def _distinct(cells: Iterable[Cell]) -> list[Cell]:
+    return list({cell.folder: cell for cell in cells}.values())
+
+
+def _run_cells(engine: Processes | Slurm, cells: Sequence[Cell]) -> None:
+    for cell in cells:
+        cell.retry()
+    left = {cell.folder: cell for cell in cells if cell.status() != "finished"}
+    total, announced = len(left), False
+    if total < len(cells):
+        _say(f"{len(cells) - total} of {len(cells)} cells are already finished")
+
+    def ended(cell: Cell) -> None:
+        over = cell.folder in left and cell.status() in ("finished", "diverged", "failed")
+        if over and left.pop(cell.folder, None):
+            _say(f"[{total - len(left)}/{total}] {cell}: {_outcome(cell)}")
+
+    while left:
+        groups: dict[Path, list[Cell]] = {}
+        for cell in filter(Cell.is_open, left.values()):
+            groups.setdefault(cell.folder.parent, []).append(cell)
+        if groups:
+            engine.run(list(groups.values()), ended)
+        else:
+            if not announced:
+                _say(f"waiting for {len(left)} cells that another process is running")
+            announced = True
+            time.sleep(1)
+        for cell in list(left.values()):
+            ended(cell)
+
+
+def _outcome(cell: Cell) -> str:
+    failure: Any = cell.failure()
+    return f"failed: {failure['error']}" if failure else f"{cell.accuracy():.2%}"
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
