@@ -1,0 +1,74 @@
+"""Small data and networks that several test files share."""
+
+import json
+
+import jax
+import numpy as np
+import optax
+from flax import linen as nn
+
+import ccgjax
+
+KEY = jax.random.key(0)
+NET = ccgjax.nets.MLP((16, 8))
+IDENTITY = ccgjax.Embedding(lambda key, x: ((), ()), lambda params, stats, x, *_: (x, stats))
+
+
+class NormalisedNet(nn.Module):
+    """Has both kinds of state that a plain MLP lacks: batch statistics and randomness."""
+
+    @nn.compact
+    def __call__(self, x, mask, train):
+        x = nn.Dense(16)(x.reshape(len(x), -1))
+        x = nn.BatchNorm(use_running_average=not train, momentum=0.5)(x, mask=mask[:, None])
+        return nn.Dense(8)(nn.Dropout(0.2, deterministic=not train)(nn.relu(x)))
+
+
+def learner(method, net=NET, num_classes=6, optimiser=None, **options):
+    sizes = {
+        "deepccg": {"per_class": 4, "embed_size": 8},
+        "deepccg_standard_head": {"per_class": 4},
+        "packnet": {"num_tasks": 5, "share": 0.5},
+        **{name: {"memory_size": 24} for name in ("er", "agem", "entropy_ss", "gss")},
+    }
+    optimiser = optimiser or optax.sgd(0.01 if method == "deepccg" else 0.1)
+    options = sizes.get(method, {}) | options
+    return getattr(ccgjax, method)(net, optimiser, num_classes=num_classes, **options)
+
+
+def blobs(counts=(30,) * 6, seed=0, labels=None):
+    """Well-separated classes in 8 dimensions, with 10 test examples of each."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(len(counts)) if labels is None else np.array(labels)
+
+    def draw(counts):
+        y = np.repeat(np.arange(len(labels)), counts)
+        return 3 * np.eye(8)[y] + rng.normal(scale=0.4, size=(len(y), 8)), labels[y]
+
+    return ccgjax.data.from_arrays(*draw(counts), *draw(10))
+
+
+def fit(learner, batches, state=None, **options):
+    state = jax.jit(learner.init)(KEY, batches[0]) if state is None else state
+    return list(ccgjax.train(learner, KEY, state, batches, **options))[-1].state
+
+
+def assert_equal(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def save_blobs(seed=0, count=40):
+    """Writes blobs.npz, which has four classes with names."""
+    data = blobs((count,) * 4, seed, labels=["ant", "bee", "cat", "émeu"])
+    names = np.array(data.classes)
+    train = {"x_train": data.train.inputs(), "y_train": names[data.train.y]}
+    np.savez("blobs.npz", **train, x_test=data.test.inputs(), y_test=names[data.test.y])
+
+
+def outcome(folder, seed=0):
+    """A run's final state and its measurements, less those of time and memory."""
+    with np.load(folder / f"checkpoint-{seed}.npz") as archive:
+        state = {name: archive[name] for name in archive.files if name != "header"}
+    runs = json.loads((folder / "results.json").read_text("utf-8"))["runs"]
+    (run,) = (run for run in runs if run["seed"] == seed)
+    return state, {k: json.dumps(v) for k, v in run.items() if not k.endswith(("seconds", "bytes"))}

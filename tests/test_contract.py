@@ -1,0 +1,118 @@
+"""Every learner keeps the contract, and the contract test catches learners that do not."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from helpers import NET, NormalisedNet, blobs, learner
+from jax.tree_util import Partial
+
+import ccgjax
+from ccgjax.testing import check_learner
+
+METHODS = ["deepccg", "er", "sgd"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("setting", "net"), [("disjoint", NormalisedNet()), ("class_incremental", NET)]
+)
+def test_contract(method, setting, net):
+    stream = getattr(ccgjax.data, setting)(blobs((13,) * 6))
+    check_learner(learner(method, net, optimiser=optax.adam(0.01)), stream)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("deepccg", {"selection": "reservoir", "head": ccgjax.bayes.gaussian_head(None)}),
+        ("deepccg", {"selection": "lasso"}),
+        ("er", {"num_tasks": 5}),
+    ],
+)
+def test_contract_where_tasks_overlap(method, options):
+    check_learner(learner(method, **options), ccgjax.data.window(blobs((13,) * 6)))
+
+
+@pytest.mark.parametrize(
+    "method", ["agem", "deepccg_standard_head", "entropy_ss", "ewc", "gss", "packnet"]
+)
+def test_contract_of_the_papers_other_methods(method):
+    model = learner(method, NormalisedNet(), num_tasks=5)
+    check_learner(model, ccgjax.data.window(blobs((13,) * 6)))
+
+
+def test_contract_on_a_multitask_stream():
+    stream = ccgjax.data.multitask(ccgjax.data.window(blobs()))
+    check_learner(learner("sgd", num_tasks=5), stream)
+
+
+def test_contract_with_a_resnet_under_batch_norm():
+    images = np.random.default_rng(0).integers(0, 256, (40, 12, 12), np.uint8)
+    stream = ccgjax.data.disjoint(ccgjax.data.from_arrays(images, np.arange(40) % 4))
+    net = ccgjax.nets.ResNet18(2, "batch", fast=False)
+    check_learner(learner("er", net, num_classes=4, optimiser=optax.sgd(1e-3)), stream)
+
+
+def test_contract_with_an_nnx_module():
+    class Net(nnx.Module):
+        def __init__(self, rngs):
+            self.linear, self.norm = nnx.Linear(8, 8, rngs=rngs), nnx.BatchNorm(8, rngs=rngs)
+            self.dropout = nnx.Dropout(0.2, rngs=rngs)
+
+        def __call__(self, x, mask, train):
+            return self.dropout(self.norm(self.linear(x), mask=mask[:, None]))
+
+    check_learner(learner("deepccg", ccgjax.nets.from_nnx(Net)), ccgjax.data.disjoint(blobs()))
+
+
+def counter(fault=None):
+    """A learner that predicts class frequencies, with one fault built in."""
+    calls = itertools.count()
+
+    def update(key, counts, batch):
+        real = jnp.ones_like(batch.mask) if fault == "padding" else batch.mask
+        counts = counts.at[batch.y].add(real * 1.0)
+        if fault == "impure":
+            counts += jax.pure_callback(
+                lambda _: np.float32(next(calls)), jax.ShapeDtypeStruct((), "float32"), counts
+            )
+        loss = batch.x.sum() if fault == "nan" else jnp.zeros(())
+        return counts.astype("float16" if fault == "type" else "float32"), ccgjax.Info(loss)
+
+    def predict(counts, x, task, allowed):
+        logits = jnp.log(counts + 0.1) * (-1 if fault == "unseen" else 1) + 0 * x[:, :1]
+        logits += (fault == "rows") * x.mean(0)[:6] * (counts > 0)
+        if allowed is not None and fault != "allowed":
+            logits = jnp.where(allowed, logits, -jnp.inf)
+        return logits if fault == "sum" else jax.nn.log_softmax(logits)
+
+    def predictor(counts):
+        return (lambda *a: predict(counts, *a)) if fault == "closure" else Partial(predict, counts)
+
+    return ccgjax.Learner(lambda key, batch: jnp.zeros(6), update, predictor)
+
+
+@pytest.mark.parametrize(
+    ("fault", "setting", "message"),
+    [
+        ("padding", "disjoint", "padding changed"),
+        ("nan", "disjoint", "NaN in the padding"),
+        ("impure", "disjoint", "changed what was learnt"),
+        ("type", "disjoint", "compile again"),
+        ("sum", "disjoint", "sum to 1"),
+        ("allowed", "disjoint", "not allowed"),
+        ("unseen", "class_incremental", "never seen"),
+        ("rows", "class_incremental", "other rows"),
+        ("closure", "disjoint", "Partial"),
+    ],
+)
+def test_the_contract_catches(fault, setting, message):
+    stream = getattr(ccgjax.data, setting)(blobs())
+    check_learner(counter(), stream)
+    with pytest.raises(AssertionError, match=message):
+        check_learner(counter(fault), stream)

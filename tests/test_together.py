@@ -1,0 +1,40 @@
+"""Runs that train together, on several devices and under vmap, match runs that train alone."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import KEY, blobs, learner
+
+import ccgjax
+
+KEYS = [jax.random.key(seed) for seed in range(3)]
+# Uneven classes, so that the seeds' streams differ in length and in their boundaries.
+STREAMS = [ccgjax.data.disjoint(blobs((31, 9, 22, 14, 26, 18)), seed=seed) for seed in range(3)]
+
+
+@pytest.mark.parametrize(("method", "devices"), [("deepccg", 2), ("packnet", 1), ("er", 3)])
+def test_together_equals_alone(method, devices):
+    assert len(jax.devices()) >= 3 and len({len(stream) for stream in STREAMS}) > 1
+    model, starts = learner(method), [0, 2, 0]
+    states = [jax.jit(model.init)(key, STREAMS[0][0]) for key in KEYS]
+    stops = [stream.boundaries for stream in STREAMS]
+    options = {"starts": starts, "stops": stops, "devices": jax.devices()[:devices]}
+    rounds = list(ccgjax.train_together(model, KEYS, states, STREAMS, **options))
+
+    for run, arguments in enumerate(zip(KEYS, states, STREAMS, strict=True)):
+        alone = list(ccgjax.train(model, *arguments, start=starts[run], stops=stops[run]))
+        together = [chunks[run] for chunks in rounds if run in chunks]
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), together, alone)
+
+
+def test_mistakes_and_divergence():
+    model = learner("sgd")
+    states = [model.init(KEY, STREAMS[0][0])] * 2
+    wide = ccgjax.data.disjoint(blobs(), batch_size=12)
+    with pytest.raises(ccgjax.InputError, match="one key, state, stream"):
+        next(ccgjax.train_together(model, KEYS, states, STREAMS))
+    with pytest.raises(ccgjax.InputError, match="same shape"):
+        next(ccgjax.train_together(model, KEYS[:2], states, [STREAMS[0], wide]))
+    poisoned = [*STREAMS[1][:3], STREAMS[1][3]._replace(x=np.full((10, 8), np.nan, "f"))]
+    with pytest.raises(ccgjax.NonFiniteError, match="step 4"):
+        next(ccgjax.train_together(model, KEYS[:2], states, [STREAMS[0], poisoned]))
