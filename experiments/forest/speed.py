@@ -1,0 +1,76 @@
+"""The forest's own speed. Needs an otherwise idle machine.
+
+python -m experiments.forest.speed FOLDER
+"""
+
+import jax
+import numpy as np
+import psutil
+from river import forest as river_forest
+
+from ccgjax.bayes import forest, trees
+from ccgjax.estimators import BayesianForestClassifier
+from experiments.common import resumable
+from experiments.forest import common
+from experiments.forest.common import timed
+
+
+def blocks_against_plain(rows=256):
+    """8 trees of depth 7 with full covariances over all 180 features of dna."""
+    table = common.load("dna")
+    x = (table.x - table.x.mean(0)) / table.x.std(0)
+    examples = trees.Example(
+        x[:rows], table.y[:rows], np.ones((rows, 3), bool), np.ones(rows, bool)
+    )
+    start = forest.plant(jax.random.key(0), forest.Form(8, 7, 180, 3, None, None, False), 1e-3)
+    seconds, predictions = {}, {}
+    for name, fast in [("blocks", True), ("plain", False)]:
+        learn = jax.jit(lambda f, e, fast=fast: forest.learn(f, e, trees.Rule(), None, fast))
+        jax.block_until_ready(learn(start, examples))  # compiles, and touches its memory
+        (_, predictions[name]), seconds[name] = timed(
+            lambda f=learn: jax.block_until_ready(f(start, examples))
+        )
+    return {
+        **{f"{name}_ms_a_row": round(1000 * s / rows, 2) for name, s in seconds.items()},
+        "speedup": round(seconds["plain"] / seconds["blocks"], 1),
+        "largest_difference": float(np.abs(predictions["plain"] - predictions["blocks"]).max()),
+    }
+
+
+def latency_and_throughput():
+    """The default forest and River's 100-tree AMF, on satimage."""
+    table, ours = common.load("satimage"), BayesianForestClassifier()
+    ours.fit(table.x[:256], table.y[:256])
+    amf, rows = river_forest.AMFClassifier(100, seed=0), common.as_dicts(table.x[:1000])
+    ones = [timed(lambda i=i: ours.partial_fit(table.x[[i]], table.y[[i]]))[1] for i in range(1000)]
+    theirs = [
+        timed(lambda p=p: amf.learn_one(*p))[1] for p in zip(rows, table.y.tolist(), strict=False)
+    ]
+
+    rates = {"AMF": len(rows) / timed(lambda: list(map(amf.predict_proba_one, rows)))[1]}
+    for how in ("posterior", "path"):
+        ours.set_params(prediction=how).predict_proba(table.x)
+        rates[how] = len(table.x) / timed(lambda: ours.predict_proba(table.x))[1]
+    return {
+        "one_row_ms": {
+            "ccgjax": round(1000 * np.median(ones), 2),
+            "AMF": round(1000 * np.median(theirs), 2),
+        },
+        "predictions_a_second": {name: round(rate) for name, rate in rates.items()},
+    }
+
+
+def growth():
+    """Time and resident memory after one pass over satimage, and after ten."""
+    table, model, total, marks = common.load("satimage"), BayesianForestClassifier(), 0, {}
+    model.fit(table.x[:256], table.y[:256])
+    for passes in range(1, 11):
+        total += timed(lambda: model.partial_fit(table.x, table.y))[1]
+        marks[passes] = np.array([total, psutil.Process().memory_info().rss])
+    time, memory = (marks[10] / marks[1]).round(2).tolist()
+    return {"time_ratio": time, "memory_ratio": memory}
+
+
+if __name__ == "__main__":
+    jobs = (growth, latency_and_throughput, blocks_against_plain)
+    resumable("forest-speed", {job.__name__: job for job in jobs})

@@ -1,0 +1,133 @@
+"""Rewrites the tables of docs/paper.md from the cells in experiments/results/paper.
+
+python -m experiments.paper
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from ccgjax.reports.collect import from_plan
+from ccgjax.reports.formats import markdown_table
+from ccgjax.reports.layout import arrange
+from ccgjax.reports.tables import accuracy_text, estimate_text, record
+from ccgjax.sweeps.grid import read_sweep
+from ccgjax.sweeps.plan import plan
+
+HERE = Path(__file__).parent
+CELLS, PAGE = HERE / "results" / "paper", HERE.parent / "docs" / "paper.md"
+
+# Lee and Storkey's means of three runs: the window and then disjoint tasks, for each data set.
+PROBLEMS = [
+    f"{data}, {setting}"
+    for data in ("cifar10", "cifar100", "miniimagenet")
+    for setting in ("window", "disjoint")
+]
+ACCURACY = {
+    "deepccg": (74.65, 69.29, 56.62, 60.46, 42.18, 43.04),
+    "er": (70.44, 66.71, 54.05, 58.31, 41.04, 40.29),
+    "agem": (57.63, 57.28, 29.01, 39.00, 26.97, 30.08),
+    "entropy-ss": (67.93, 64.96, 51.80, 56.75, 40.03, 41.12),
+    "gss": (71.55, 67.30, 48.20, 49.92, 37.91, 38.77),
+    "ewc": (58.68, 63.33, 36.65, 42.39, 32.42, 29.57),
+    "packnet": (69.29, 66.97, 40.21, 50.28, 34.15, 37.86),
+    "sgd": (63.21, 63.58, 35.63, 42.50, 33.23, 31.61),
+    "multitask": (96.20, 73.37, 90.42, 59.76, 89.81, 48.46),
+}
+ABLATION = {"deepccg-reservoir": 49.95, "deepccg-standard-head": 44.05}
+WITH_750_AND_1250 = {
+    "deepccg": (53.42, 57.98),
+    "er": (53.17, 55.22),
+    "agem": (27.18, 27.87),
+    "entropy-ss": (50.52, 53.34),
+    "gss": (47.15, 46.18),
+}
+PAPER = (
+    {(m, p): a for m, row in ACCURACY.items() for p, a in zip(PROBLEMS, row, strict=True)}
+    | {(method, "cifar100, window"): a for method, a in ABLATION.items()}
+    | {
+        (f"{method} (memory {size})", "cifar100, window"): a
+        for method, row in WITH_750_AND_1250.items()
+        for size, a in zip((750, 1250), row, strict=True)
+    }
+)
+
+
+def layout_of(name):
+    return arrange(list(from_plan(plan(read_sweep(HERE / f"{name}.toml"), CELLS), CELLS)))
+
+
+def cell(layout, row, column, text=accuracy_text):
+    return text(record(layout, row, column, "er")) if (row, column) in layout.cells else ""
+
+
+def ours_and_paper(layout, row, column):
+    return [cell(layout, row, column), f"{PAPER[row, column]:.2f}"]
+
+
+def beside_paper(name):
+    layout = layout_of(name)
+    columns = sorted(layout.columns, key=PROBLEMS.index)
+    header = ["method", *(title for column in columns for title in (column, "paper"))]
+    rows = [
+        [row, *(text for column in columns for text in ours_and_paper(layout, row, column))]
+        for row in layout.rows
+    ]
+    return markdown_table(header, rows)
+
+
+def table3():
+    layout = layout_of("table3")
+    columns = [f"{problem} (validation)" for problem in PROBLEMS]
+
+    def text(record):
+        return "diverged" if record["seeds_failed"] else accuracy_text(record).removesuffix(" (1)")
+
+    rows = sorted(layout.rows, key=lambda row: (row.split()[0], float(row.split()[-1][:-1])))
+    rows = [[row, *(cell(layout, row, column, text) for column in columns)] for row in rows]
+    return markdown_table(["candidate", *PROBLEMS], rows)
+
+
+def table5():
+    layout, sizes = layout_of("table5"), {750: " (memory 750)", 1000: "", 1250: " (memory 1250)"}
+    header = ["method", *(title for size in sizes for title in (f"m = {size}", "paper"))]
+    rows = [
+        [m, *(t for s in sizes.values() for t in ours_and_paper(layout, m + s, *layout.columns))]
+        for m in WITH_750_AND_1250
+    ]
+    return markdown_table(header, rows)
+
+
+def calibration():
+    layout = layout_of("calibration")
+
+    def accuracy(record):
+        return accuracy_text(record) + f", at {record['tuned']}" * bool(record["tuned"])
+
+    def difference(record):
+        return estimate_text(record, "difference", "paired_seeds", "+")
+
+    header = ["method", *(title for column in layout.columns for title in (column, "less er"))]
+    rows = [
+        [row, *(cell(layout, row, c, f) for c in layout.columns for f in (accuracy, difference))]
+        for row in layout.rows
+    ]
+    return markdown_table(header, rows)
+
+
+def page():
+    """The page as it should be. Each table stands between two comments, the first with its name."""
+
+    def fill(match):
+        name = match[1]
+        table = beside_paper(name) if name in ("table1", "table2", "table4") else TABLES[name]()
+        return f"<!-- {name} -->\n{table}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, PAGE.read_text("utf-8"), flags=re.S)
+
+
+TABLES = {"table3": table3, "table5": table5, "calibration": calibration}
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
+    print(f"wrote {PAGE}", file=sys.stderr)
