@@ -57,12 +57,16 @@ def as_embedding(net: Any) -> Embedding:
     return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))
 
 
+def as_floats(x: Array) -> Array:
+    """Pixels become -1 to 1."""
+    return x / 127.5 - 1 if x.dtype == jnp.uint8 else x
+
+
 def module_inputs(module: Any, x: Array, mask: Array, train: bool) -> tuple[Array, dict[str, Any]]:
-    """The input as floats (uint8 becomes -1 to 1), and the keywords that the module takes."""
-    x = x / 127.5 - 1 if x.dtype == jnp.uint8 else x
+    """The input as floats, and the keywords that the module takes."""
     offered = {"train": train, "mask": mask}
     extras = {name: value for name, value in offered.items() if _takes(module, name)}
-    return blank_padding(x, mask), extras
+    return blank_padding(as_floats(x), mask), extras
 
 
 def require_mask(module: Any, *, has_batch_statistics: bool) -> None:

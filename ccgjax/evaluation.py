@@ -1,11 +1,13 @@
 """Predicting with a state, and scoring it on a stream's test set."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
+from ccgjax import metrics
 from ccgjax.base import (
     InputError,
     Learner,
@@ -21,6 +23,22 @@ from ccgjax.data import Stream
 _ROWS = {"cpu": 50, "accelerator": 1000}
 
 
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """How well a state does on some tasks. None stands where there is no test example.
+
+    Attributes:
+        accuracies: one for each task.
+        accuracy: their mean.
+        log_loss, calibration_error: as in `ccgjax.metrics`, over all those tasks' examples.
+    """
+
+    accuracies: list[float | None]
+    accuracy: float | None
+    log_loss: float | None
+    calibration_error: float | None
+
+
 def predict(
     learner: Learner[State], state: State, x: Any, *, task: Any = None, allowed: Any = None
 ) -> np.ndarray:
@@ -28,9 +46,12 @@ def predict(
 
     `task` and `allowed` are as in `make_batch`. The inputs have the type used in training.
     """
+    return predict_with(jax.jit(learner.predictor)(state), x, task, allowed)
+
+
+def predict_with(predictor: Predictor, x: Any, task: Any, allowed: Any) -> np.ndarray:
     rows = make_batch(x, np.zeros(len(x), int), task=task, allowed=allowed)
-    predictor, size = jax.jit(learner.predictor)(state), _batch_size(rows.x)
-    pieces = []
+    size, pieces = _batch_size(rows.x), []
     for start in range(0, max(len(x), 1), size):
         piece = pad_rows(jax.tree.map(lambda a, at=start: a[at : at + size], rows), size)
         pieces.append(call_predictor(predictor, piece.x, piece.task, piece.allowed))
@@ -39,11 +60,11 @@ def predict(
 
 def evaluate(
     learner: Learner[State], state: State, stream: Stream, *, tasks: int | None = None
-) -> list[float | None]:
-    """The test accuracy on each of the stream's first `tasks` tasks, by default all.
+) -> Scores:
+    """Scores the stream's first `tasks` tasks, by default all.
 
     A task is scored on all test examples of its classes: among those classes if the stream has
-    task labels, and among all classes seen if not. Its accuracy is None if there are none.
+    task labels, and among all classes seen if not.
     """
     tasks = len(stream.tasks) if tasks is None else tasks
     require_at_least(1, tasks=tasks)
@@ -55,19 +76,25 @@ def evaluate(
     rows = np.flatnonzero(member[:, test.y].any(0))
     # In order of task, for methods that run their network once for each task in a batch.
     rows = rows[np.argsort(tasks_of[0, test.y[rows]], stable=True)]
+    if not len(rows):
+        return Scores([None] * tasks, None, None, None)
     predictor, size = jax.jit(learner.predictor)(state), _batch_size(test.source)
 
-    right = np.zeros(len(stream.tasks), int)
+    outcomes = []
     for start in range(0, len(rows), size):
         piece = test.select(rows[start : start + size])
         x, y = pad_rows((piece.inputs(), piece.y), size)
         task = tasks_of[:, y].astype(np.int32)
-        given = (task, stream.allowed[task]) if stream.task_labels else (None, None)
-        hit = np.asarray(_label_in_each_task(predictor, x, *given)) == y
-        np.add.at(right, task, hit & stream.allowed[task, y] & (np.arange(size) < len(piece.y)))
+        labels = task + stream.first_task, stream.allowed[task]
+        found = _outcomes(predictor, x, y, *(labels if stream.task_labels else (None, None)))
+        counts = stream.allowed[task, y] & (task < tasks) & (np.arange(size) < len(piece.y))
+        outcomes.append([np.broadcast_to(a, task.shape)[counts] for a in (task, *found)])
 
-    totals = member @ np.bincount(test.y, minlength=member.shape[1])
-    return [float(r / n) if n else None for r, n in zip(right[:tasks], totals, strict=True)]
+    task, hit, truth, top = map(np.concatenate, zip(*outcomes, strict=True))
+    right, totals = (np.bincount(task, weights, tasks) for weights in (hit, None))
+    row = [float(r / n) if n else None for r, n in zip(right, totals, strict=True)]
+    calibration = metrics.calibration_error(np.exp(top), hit)
+    return Scores(row, metrics.average_accuracy([row]), metrics.log_loss(truth), calibration)
 
 
 def _batch_size(x: Any) -> int:
@@ -82,9 +109,12 @@ def call_predictor(
 
 
 @jax.jit
-def _label_in_each_task(
-    predictor: Predictor, x: Array, task: Array | None, allowed: Array | None
-) -> Array:
+def _outcomes(
+    predictor: Predictor, x: Array, y: Array, task: Array | None, allowed: Array | None
+) -> tuple[Array, Array, Array]:
+    """In each task: whether the prediction is right, and the log probabilities of y and of it."""
     if task is None:
-        return predictor(x, None, None).argmax(-1)
-    return jax.vmap(predictor, (None, 0, 0))(x, task, allowed).argmax(-1)
+        log_probs = predictor(x, None, None)
+    else:
+        log_probs = jax.vmap(predictor, (None, 0, 0))(x, task, allowed)
+    return log_probs.argmax(-1) == y, log_probs[..., np.arange(len(y)), y], log_probs.max(-1)

@@ -1,14 +1,22 @@
 """Reading files with clear errors, and writing them so that a crash leaves the old ones whole."""
 
+import bz2
 import codecs
 import contextlib
+import errno
+import functools
+import gzip
 import json
+import lzma
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ccgjax.base import InputError
+
+_UNPACKERS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @contextlib.contextmanager
@@ -25,6 +33,10 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # these name no file
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -39,16 +51,41 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_text(path: Path) -> str:
-    """A file that a person saved: UTF-8 or UTF-16, or failing those, Windows-1252."""
+    """A file that a person saved, with its line ends made alike."""
+    return "".join(text_lines(path))
+
+
+def text_lines(path: Path) -> Iterator[str]:
+    """The lines of a file in UTF-8 or UTF-16, or failing those, Windows-1252. It may be packed."""
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    raw = path.read_bytes()
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
-        with contextlib.suppress(UnicodeDecodeError):
-            if "\0" not in (text := raw.decode(encoding)):
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{path} is not text; save it as UTF-8")
+    opener: Any = _UNPACKERS.get(path.suffix.lower(), open)
+    try:
+        status = path.stat()
+        encoding = _encoding(opener, path.resolve(), (status.st_size, status.st_mtime_ns))
+        with opener(path, "rt", encoding=encoding) as file:
+            for line in file:
+                if "\0" in line:
+                    raise UnicodeError
+                yield line
+    except UnicodeError:
+        raise InputError(f"{path} is not text; save it as UTF-8") from None
+    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+@functools.lru_cache(maxsize=8)
+def _encoding(opener: Any, path: Path, stamp: Any) -> str:
+    with opener(path, "rb") as file:
+        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            return "utf-16"
+    try:
+        with opener(path, "rt", encoding="utf-8") as file:
+            while "\0" not in (text := file.read(2**20)) and text:
+                pass
+    except UnicodeError:
+        return "cp1252"
+    return "utf-8-sig"
 
 
 def read_json(path: Path, *required: str) -> dict[str, Any]:

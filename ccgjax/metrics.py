@@ -1,7 +1,7 @@
-"""Summaries of an accuracy matrix.
+"""Summaries of an accuracy matrix, and of predicted probabilities.
 
-Each row holds the accuracies on tasks 0 to i after learning task i, so its length says which i
-it is, and rows may be left out. An entry is None where a task has no test example.
+A row of the matrix holds the accuracies on tasks 0 to i after learning task i, so its length says
+which i it is, and rows may be left out. An entry is None where a task has no test example.
 
 >>> matrix = [[0.6], [0.8, 0.9], [0.5, 0.7, 0.9]]
 >>> [round(f(matrix), 2) for f in (average_accuracy, forgetting, backward_transfer)]
@@ -10,9 +10,11 @@ it is, and rows may be left out. An entry is None where a task has no test examp
 
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-__all__ = ["average_accuracy", "backward_transfer", "forgetting"]
+import numpy as np
+
+__all__ = ["average_accuracy", "backward_transfer", "calibration_error", "forgetting", "log_loss"]
 
 Matrix: TypeAlias = Sequence[Sequence[float | None]]
 
@@ -38,6 +40,25 @@ def backward_transfer(matrix: Matrix) -> float | None:
     *earlier, last = matrix
     pairs = ((row[-1], last[len(row) - 1]) for row in earlier)
     return _mean(final - fresh for fresh, final in pairs if fresh is not None and final is not None)
+
+
+def log_loss(log_probs: Any) -> float:
+    """The mean of −log p, given each true label's log p.
+
+    A probability counts as at least 1e-15, since that of a class never seen is zero.
+    """
+    return float(-np.maximum(np.asarray(log_probs, float), np.log(1e-15)).mean())
+
+
+def calibration_error(confidence: Any, right: Any) -> float:
+    """The expected gap between confidence and accuracy, over 15 equal bins of confidence.
+
+    >>> round(calibration_error([0.9, 0.9, 0.5, 0.5], [True, False, True, False]), 2)
+    0.2
+    """
+    confidence = np.asarray(confidence, float)
+    bins = np.clip(np.ceil(15 * confidence) - 1, 0, 14).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - np.asarray(right))).sum() / len(bins))
 
 
 def standard_error(values: Sequence[float]) -> float | None:

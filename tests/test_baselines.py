@@ -93,7 +93,7 @@ def test_packnets_old_outputs_never_change(packed):
     for task, state in enumerate(states):
         fresh = ccgjax.predict(model, state, x, task=task, allowed=stream.allowed[task])
         assert_equal(fresh[tasks == task], last[tasks == task])
-    assert np.mean(ccgjax.evaluate(model, again, stream)) > 0.85
+    assert ccgjax.evaluate(model, again, stream).accuracy > 0.85
 
 
 def test_packnet_keeps_its_share_of_what_is_free_and_prunes_halfway(packed):

@@ -67,7 +67,9 @@ def test_the_json_output(run, tmp_path):
     assert [len(row) for row in first["accuracy_matrix"]] == [1, 2] and first["seconds"] > 0
     assert results["accuracy"] == pytest.approx((first["accuracy"] + second["accuracy"]) / 2)
     assert set(results["allowed_classes"].values()) == {"those of the example's task"}
-    assert checkpoint.read_notes(tmp_path / "out/checkpoint-3.npz")["classes"][-1] == "émeu"
+    assert (
+        checkpoint.read_notes(tmp_path / "out/checkpoint-3.npz")["problem"]["classes"][-1] == "émeu"
+    )
     assert run(flags) == results  # finished seeds are not run again
 
 
@@ -261,6 +263,8 @@ def test_bad_data_files(run, tmp_path):
     np.savez(path, x_train=np.eye(5), labels=np.arange(5))
     assert "blobs.npz has no array 'y_train'" in run(status=2)
     np.savez(path, x=np.where(np.arange(20) == 13, np.nan, 1)[:, None], y=np.arange(20) % 2)
+    assert "row 13" in run("--no-standardise", status=2)
+    np.savez(path, x=np.where(np.arange(20) == 13, 1e300, 1)[:, None], y=np.arange(20) % 2)
     assert "row 13" in run(status=2)
 
 

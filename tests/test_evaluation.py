@@ -36,7 +36,7 @@ def test_evaluation_equals_scoring_each_task_alone(setting, tasks):
         own = test.select(allowed[test.y])
         want.append(np.mean(ccgjax.predict(model, state, own.inputs(), **given).argmax(1) == own.y))
     assert 0 < np.mean(want) < 1
-    assert ccgjax.evaluate(model, state, stream, tasks=tasks) == pytest.approx(want)
+    assert ccgjax.evaluate(model, state, stream, tasks=tasks).accuracies == pytest.approx(want)
 
 
 def test_an_example_in_several_tasks_is_embedded_once():
@@ -47,7 +47,7 @@ def test_an_example_in_several_tasks_is_embedded_once():
         return jnp.where(allowed, x[:, :6], -jnp.inf)
 
     model = ccgjax.Learner(None, None, lambda state: Partial(predict))
-    assert ccgjax.evaluate(model, (), ccgjax.data.window(blobs(), length=3)) == [1.0] * 4
+    assert ccgjax.evaluate(model, (), ccgjax.data.window(blobs(), length=3)).accuracies == [1.0] * 4
     jax.effects_barrier()
     assert sum(embedded) == 60
 
@@ -57,5 +57,5 @@ def test_classes_without_test_examples():
     with pytest.warns(UserWarning, match="classes 'b', 'c', 'd' have no test examples"):
         stream = ccgjax.data.disjoint(data, class_order="abcd")
     model = learner("sgd", num_classes=4)
-    first, second = ccgjax.evaluate(model, fit(model, stream), stream)
+    first, second = ccgjax.evaluate(model, fit(model, stream), stream).accuracies
     assert first in (0, 1) and second is None

@@ -10,7 +10,7 @@ from helpers import assert_equal
 from PIL import Image
 
 from ccgjax import InputError, data
-from ccgjax.data.images import read_image
+from ccgjax.data.images import Picture, read_image
 
 FEW_SHOT = {"train": ["n03", "n01"], "val": ["n04"], "test": ["n02"]}
 
@@ -115,7 +115,7 @@ def test_images_read_as_a_viewer_shows_them():
     save("clear.png", clear)
     save("rotated.png", upright.transpose(Image.Transpose.ROTATE_90), exif=rotated)
     for path in Path().glob("*.png"):
-        assert_equal(read_image(path), np.dstack([grey] * 3))
+        assert_equal(read_image(Picture(path, "")), np.dstack([grey] * 3))
 
 
 class Harmful:

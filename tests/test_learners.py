@@ -19,7 +19,7 @@ def test_replay_remembers_what_sgd_forgets():
     final = {}
     for method in ("deepccg", "er", "sgd"):
         model = learner(method, ccgjax.nets.MLP((32, 32)))
-        final[method] = ccgjax.evaluate(model, fit(model, stream), stream)
+        final[method] = ccgjax.evaluate(model, fit(model, stream), stream).accuracies
     assert min(final["deepccg"]) > 0.9 and min(final["er"]) > 0.9
     assert np.mean(final["sgd"][:-1]) < 0.6 and final["sgd"][-1] > 0.9
 

@@ -87,7 +87,7 @@ def test_runs_that_differ_are_never_averaged(report):
 
 @pytest.fixture
 def awkward_sweep():
-    grids = f"[[grid]]\nmethod = 'er'\nlabel = '{AWKWARD}'\n[[grid]]\nmethod = 'sgd'"
+    grids = f"[[grid]]\nmethod = 'er'\nname = '{AWKWARD}'\n[[grid]]\nmethod = 'sgd'"
     Path("grid.toml").write_text(grids)
     sweep = read_sweep(Path("grid.toml"))
     write_plan(sweep, Path("out"))

@@ -154,7 +154,7 @@ def test_a_file_saved_on_windows(sweep, encoding):
         ("per-class = 1\nper_class = 2", "given twice"),
         ("[[grid]]\nslurm.time = 1", "belongs at the top"),
         ("seeds = [1, 1]", "must differ"),
-        ("label = 3", "label must be"),
+        ("name = 3", "name must be"),
         ("format = 2", "upgrade"),
         ("method = er", "line 1"),
         ("data = 'gone.npz'", "start from the sweep's folder"),

@@ -16,7 +16,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from ccgjax import InputError
-from ccgjax.data import cifar, decode, load
+from ccgjax.data import cifar, cifar_files, decode, load
 from ccgjax.data import tfds as finder
 
 REAL = Path(os.environ.get("TFDS_DATA_DIR", "unset"))
@@ -39,12 +39,13 @@ def serve(tmp_path, monkeypatch):
 
     def publish(name, **changes):
         archive, rng, truth = cifar.ARCHIVES[name], np.random.default_rng(0), {}
+        edition = cifar_files.EDITIONS[name == "cifar100"]
         names = "".join(f"class{i}\n" for i in range(archive.num_classes)) + "\n"
-        files = {archive.names_file: names.encode()}
-        for split, parts in archive.split_files.items():
-            for part in parts:
+        files = {edition.names: names.encode()}
+        for split in ("train", "test"):
+            for part in getattr(edition, split):
                 images = rng.integers(0, 256, (4, 32, 32, 3), np.uint8)
-                labels = rng.integers(0, archive.num_classes, (4, archive.label_bytes), np.uint8)
+                labels = rng.integers(0, archive.num_classes, (4, edition.label_bytes), np.uint8)
                 planes = [images[..., colour].reshape(4, -1) for colour in range(3)]
                 files[part] = np.hstack([labels, *planes]).tobytes()
                 truth.setdefault(split, set()).update(as_set(images, labels[:, -1]))
@@ -150,8 +151,10 @@ def test_a_file_cut_short_is_named(swatches, pattern):
         load("swatches")
 
 
-def test_a_damaged_cache_is_rebuilt(swatches):
-    cached = Path(load("swatches").train.source.filename)
+def test_a_damaged_cache_is_rebuilt(swatches, tmp_path, monkeypatch):
+    monkeypatch.setenv("CCGJAX_CACHE_DIR", str(tmp_path / "cache"))
+    load("swatches")
+    cached = max(tmp_path.glob("cache/data/*.bin"), key=lambda file: file.stat().st_size)
     whole = cached.read_bytes()
     cached.unlink()
     cached.write_bytes(whole[:500])

@@ -21,11 +21,16 @@ class Head(NamedTuple):
         posterior: (z, y, mask, num_classes) -> a posterior, given the rows in the mask.
         log_predictive: (posterior, z, allowed) -> log probabilities, (rows, classes).
         kl: (p, q) -> KL(p ‖ q) for each class.
+        whiten: (posterior, z) -> coordinates in which, at fixed counts, that KL grows with the
+            distance between the two sets' means. Selection (Eq. 4) works there.
+        couples_classes: whether one class's examples affect the scores of the others.
     """
 
     posterior: Callable[[Array, Array, Array, int], Any]
     log_predictive: Callable[[Any, Array, Array | None], Array]
     kl: Callable[[Any, Any], Array]
+    whiten: Callable[[Any, Array], Array] = lambda _, z: z
+    couples_classes: bool = False
 
 
 class Posterior(NamedTuple):

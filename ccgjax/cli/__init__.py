@@ -1,6 +1,10 @@
 """The `ccgjax` command."""
 
+import csv
+import io
+import itertools
 import json
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,11 +15,12 @@ from ccgjax.base import InputError
 from ccgjax.cli.parser import parse
 from ccgjax.loop import NonFiniteError
 from ccgjax.reports.collect import collect, from_plan
-from ccgjax.reports.formats import markdown
+from ccgjax.reports.formats import inert, markdown
 from ccgjax.reports.layout import arrange
-from ccgjax.reports.report import write_report
+from ccgjax.reports.report import default_report_folder, write_report
 from ccgjax.reports.tables import default_baseline, tables
 from ccgjax.runs import machine
+from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.results import as_text
 from ccgjax.runs.run import run
@@ -32,13 +37,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             given = parse(argv)
-            return {"run": _run, "sweep": _sweep, "report": _report}[given.pop("command")](given)
+            commands = {"run": _run, "predict": _predict, "sweep": _sweep, "report": _report}
+            return commands[given.pop("command")](given)
     except InputError as error:
         _say(f"error: {error}")
         return 2
     except NonFiniteError as error:
         _say(f"error: {error}; the last good checkpoint is kept. A lower --learning-rate may help")
         return 1
+    except BrokenPipeError:  # as under `head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except OSError as error:
         _say(f"error: {error}")
         return 1
@@ -62,6 +71,23 @@ def _run(given: dict[str, Any]) -> int:
     return 0
 
 
+def _predict(given: dict[str, Any]) -> int:
+    machine.configure(Execution())
+    finished = FinishedRun(given["run"], given["seed"])
+    # All are read first, so that a mistake leaves no partial output.
+    jobs = [probabilities(finished, source, given["task"]) for source in given["inputs"]]
+    labels, every = list(map(inert, finished.classes)), given["all"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["input", "label", "probability", *labels * every])
+    for names, blocks in jobs:
+        for name, row in zip(names, itertools.chain.from_iterable(blocks), strict=True):
+            shown = [f"{p:.6g}" for p in (row.max(), *(row if every else ()))]
+            writer.writerow([inert(name), labels[row.argmax()], *shown])
+    return 0
+
+
 def _sweep(given: dict[str, Any]) -> int:
     execution, sweep = _execution(given), read_sweep(given["file"])
     rows, out = select(sweep.rows, given["only"]), given["out"] or Path("runs") / sweep.path.stem
@@ -78,8 +104,8 @@ def _sweep(given: dict[str, Any]) -> int:
 
 
 def _report(given: dict[str, Any]) -> int:
-    entries, first = collect(given["folders"]), given["folders"][0]
-    out = given["out"] or (first if first.is_dir() else first.parent) / "report"
+    entries = collect(given["folders"])
+    out = given["out"] or default_report_folder(given["folders"])
     print(write_report(entries, out, given["baseline"])[given["format"]], end="")
     _say(f"wrote report.md, report.tex, report.csv and the plots to {out}")
     return 0

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ccgjax.base import InputError, require_one_of
+from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.methods import METHODS
 from ccgjax.runs.options import Options, flag, shown
-from ccgjax.runs.settings import Experiment, method_class
+from ccgjax.runs.settings import method_class
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,6 +34,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
 
     resumes = "The same command resumes after an interruption."
     _add_run(command("run", f"Train and evaluate a method. {resumes}"), _methods(argv))
+    _add_predict(command("predict", "Label new images or rows with a finished run, as CSV."))
     _add_sweep(command("sweep", f"Run the grid in a TOML file. {resumes}"))
     _add_report(command("report", "Make tables and plots from runs and sweeps."))
 
@@ -60,6 +62,15 @@ def _add_run(command: argparse.ArgumentParser, methods: Mapping[str, type[Option
     _add_options(command, "execution", {"": Execution})
     _add_options(command, "experiment", {"": Experiment})
     _add_options(command, "method", methods)
+
+
+def _add_predict(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("run", type=Path, help="the run folder")
+    add("inputs", type=Path, nargs="+", help="images, folders of images, tables or arrays")
+    add("--task", type=int, metavar="N", help="for a run that had task labels; the first is 0")
+    add("--seed", type=int, metavar="N", help="which of the run's seeds (default: the first)")
+    add("--all", action="store_true", help="add a column of probabilities for each class")
 
 
 def _add_sweep(command: argparse.ArgumentParser) -> None:
@@ -96,7 +107,9 @@ def _add_options(
         users = [owner for owner, cls in owners.items() if name in cls.fields()]
         others = [owner for owner in owners if owner not in users]
         if others:
-            text += f" [not {others[0]}]" if len(others) == 1 else f" [{', '.join(users)}]"
+            text += (
+                f" [{'not ' * (len(others) < len(users))}{', '.join(min(users, others, key=len))}]"
+            )
         words = [{int: "N", float: "X", str: "NAME"}.get(kind.type), *kind.choices]
         shape: Any = {"metavar": "|".join(filter(None, words)), "nargs": "+" if kind.many else None}
         if kind.type is bool:

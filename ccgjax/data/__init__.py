@@ -1,6 +1,8 @@
 """Data sets, and the streams made from them."""
 
 from ccgjax.data.dataset import Dataset, from_arrays
+from ccgjax.data.features import embedded
+from ccgjax.data.hardships import long_tailed, with_label_noise, with_outliers
 from ccgjax.data.sources import load
 from ccgjax.data.streams import (
     Stream,
@@ -18,9 +20,13 @@ __all__ = [
     "as_given",
     "class_incremental",
     "disjoint",
+    "embedded",
     "from_arrays",
     "load",
+    "long_tailed",
     "multitask",
     "shuffled",
     "window",
+    "with_label_noise",
+    "with_outliers",
 ]

@@ -1,6 +1,5 @@
 """TFDS builders for CIFAR that need no TensorFlow, as the stock ones do."""
 
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,19 +9,18 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.download.checksums import UrlInfo
 from tensorflow_datasets.core.units import Size
 
+from ccgjax.data import cifar_files
+
 SITE = "https://www.cs.toronto.edu/~kriz/"
 
 
 class Archive(NamedTuple):
-    """A binary CIFAR archive. A record is its label bytes, then red, green and blue planes."""
+    """One of the binary archives."""
 
     url: str
     size: int
     sha256: str
-    label_bytes: int  # the last of them is the fine label
     num_classes: int
-    names_file: str
-    split_files: dict[str, list[str]]
 
 
 ARCHIVES = {
@@ -30,19 +28,13 @@ ARCHIVES = {
         SITE + "cifar-10-binary.tar.gz",
         170052171,
         "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
-        1,
         10,
-        "batches.meta.txt",
-        {"train": [f"data_batch_{i}.bin" for i in range(1, 6)], "test": ["test_batch.bin"]},
     ),
     "cifar100": Archive(
         SITE + "cifar-100-binary.tar.gz",
         168513733,
         "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
-        2,
         100,
-        "fine_label_names.txt",
-        {"train": ["train.bin"], "test": ["test.bin"]},
     ),
 }
 
@@ -77,17 +69,14 @@ class CcgjaxCifar(tfds.core.GeneratorBasedBuilder):
         )
 
     def _split_generators(self, dl_manager: Any) -> Any:
-        with tarfile.open(dl_manager.download(self.archive.url)) as tar:
-            files = {Path(m.name).name: f.read() for m in tar if (f := tar.extractfile(m))}
-        features: Any = self.info.features
-        features["label"].names = files[self.archive.names_file].decode().split()
-        return {
-            split: self._generate_examples(b"".join(files[name] for name in names))
-            for split, names in self.archive.split_files.items()
-        }
+        path = Path(dl_manager.download(self.archive.url))
+        files, features, generators = cifar_files.contents(path), self.info.features, {}
+        for split in ("train", "test"):
+            features["label"].names, parts = cifar_files.parse(path, files, split)  # type: ignore[index]
+            generators[split] = self._generate_examples(parts)
+        return generators
 
-    def _generate_examples(self, content: bytes) -> Iterator[Any]:  # type: ignore[override]
-        start = self.archive.label_bytes
-        for i, record in enumerate(np.frombuffer(content, np.uint8).reshape(-1, start + 3072)):
-            image = record[start:].reshape(3, 32, 32).transpose(1, 2, 0)
-            yield i, {"image": np.ascontiguousarray(image), "label": int(record[start - 1])}
+    def _generate_examples(self, parts: list[Any]) -> Iterator[Any]:  # type: ignore[override]
+        pairs = (pair for images, labels in parts for pair in zip(images, labels, strict=True))
+        for i, (image, label) in enumerate(pairs):
+            yield i, {"image": np.ascontiguousarray(image), "label": int(label)}

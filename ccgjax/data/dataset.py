@@ -1,34 +1,51 @@
 """Labelled examples, held as arrays on the host."""
 
 import dataclasses
+import math
+import re
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ccgjax.base import InputError, require_at_least
+from ccgjax.data import limits
+from ccgjax.data.forms import Form, Part, Schema
+from ccgjax.data.lazy import Lazy, Source, mapped
 
 HELD_OUT_SHARE = 0.2
 
 
 class Split(NamedTuple):
-    """Rows of an array, and their class indices. The array may be mapped from disk."""
+    """Rows of an array, and their class indices. The array may be on disk."""
 
-    source: np.ndarray
+    source: Source
     rows: np.ndarray
     y: np.ndarray
 
     @classmethod
-    def whole(cls, x: np.ndarray, y: np.ndarray) -> Self:
+    def whole(cls, x: Source, y: np.ndarray) -> Self:
         return cls(x, np.arange(len(x)), y.astype(np.int32))
 
-    def select(self, which: np.ndarray) -> Self:
+    def select(self, which: Any) -> Self:
         return self._replace(rows=self.rows[which], y=self.y[which])
 
     def inputs(self) -> np.ndarray:
         return np.asarray(self.source[self.rows])
+
+    def pieces(self) -> Iterator[Self]:
+        """Consecutive rows, a few megabytes at a time."""
+        step = min(max(2**22 // math.prod(self.source.shape[1:]), 1), 1024)
+        return (self.select(slice(start, start + step)) for start in range(0, len(self.y), step))
+
+    def checksum(self) -> int:
+        """Of the inputs."""
+        crc = zlib.crc32(str(Form.of(self.source)).encode())
+        for piece in self.pieces():
+            crc = zlib.crc32(np.ascontiguousarray(piece.inputs()).data, crc)
+        return crc
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -38,12 +55,19 @@ class Dataset:
     Attributes:
         classes: the user's label for each class index.
         test_kind: "test", "validation", or "held-out" for data that came with no test set.
+        notes: choices that its reader made, such as which column is the label.
     """
 
     train: Split
     test: Split
     classes: tuple[Any, ...]
     test_kind: str = "test"
+    notes: tuple[str, ...] = ()
+    schema: Schema | None = None
+
+    @property
+    def form(self) -> Form:
+        return Form.of(self.train.source, self.schema)
 
     def __repr__(self) -> str:
         return (
@@ -59,18 +83,13 @@ class Dataset:
     def limit(self, per_class: int, *, seed: int = 0) -> Self:
         """Keeps at most this many training examples of each class, drawn at random."""
         require_at_least(1, per_class=per_class)
-        kept = _rank_in_class(self.train.y, np.random.default_rng([seed, 1])) < per_class
+        kept = rank_in_class(self.train.y, np.random.default_rng([seed, 1])) < per_class
         return dataclasses.replace(self, train=self.train.select(kept))
 
     def fingerprint(self) -> str:
         """A checksum of the inputs and labels."""
-        crc = 0
-        for split in (self.train, self.test):
-            for start in range(0, len(split.y), 1024):
-                piece = split.select(np.arange(start, min(start + 1024, len(split.y))))
-                for array in (piece.inputs(), piece.y):
-                    crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
-        return f"{crc:08x}"
+        parts = [(s.checksum(), zlib.crc32(s.y.tobytes())) for s in (self.train, self.test)]
+        return f"{zlib.crc32(str(parts).encode()):08x}"
 
 
 def from_arrays(x: Any, y: Any, x_test: Any = None, y_test: Any = None) -> Dataset:
@@ -84,26 +103,56 @@ def from_arrays(x: Any, y: Any, x_test: Any = None, y_test: Any = None) -> Datas
     """
     if (x_test is None) != (y_test is None):
         raise InputError("give both x_test and y_test, or neither")
-    parts = [_checked("training", x, y)]
+    parts = {"train": checked_part("train", x, y)}
     if x_test is not None:
-        parts.append(_checked("test", x_test, y_test))
-        old, new = (f"{x.dtype}{list(x.shape[1:])}" for x, _ in parts)
-        if old != new:
-            raise InputError(f"training inputs are {old}, but test inputs are {new}")
+        parts["test"] = checked_part("test", x_test, y_test)
+    return assemble("the arrays", parts, HELD_OUT_SHARE, from_text=False)
+
+
+def assemble(
+    name: Any, parts: Mapping[str, Part], held_out: float, *, from_text: bool = True
+) -> Dataset:
+    """A data set from its train part, and its test or else its val part.
+
+    Labels that are `from_text` become numbers if they all are plain whole ones.
+    """
+    labels = {label for part in parts.values() for label in part.classes}
+    limits.require_few_classes(name, len(labels))
+    whole = from_text and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels)
+    final = {label: int(label) if whole else label for label in labels}
     try:
-        classes = sorted({label for _, labels in parts for label in labels})
+        classes = tuple(sorted(set(final.values())))
     except TypeError as error:
         raise InputError(f"labels must be of one sortable type ({error})") from None
     index = {label: i for i, label in enumerate(classes)}
-    splits = [Split.whole(x, np.array([index[label] for label in labels])) for x, labels in parts]
-    return from_splits(splits, classes)
+    splits = {
+        split: Split.whole(part.x, np.array([index[final[c]] for c in part.classes])[part.y])
+        for split, part in parts.items()
+    }
+    forms = {str(Form.of(part.x)): split for split, part in parts.items()}
+    if len(forms) > 1:
+        found = " but ".join(f"{split} inputs are {form}" for form, split in forms.items())
+        raise InputError(f"in {name}, {found}")
+    notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.notes))
+    about = {"notes": notes + _look_alikes(classes), "schema": next(iter(parts.values())).schema}
+
+    if sum(len(np.unique(split.y)) for split in splits.values()) <= len(classes):
+        if len(splits) == 1:
+            return Dataset(*hold_out(*splits.values(), held_out, 0), classes, "held-out", **about)
+        if from_text:
+            raise InputError(f"in {name}, {' and '.join(sorted(splits))} have no class in common")
+    if "train" not in splits:
+        raise InputError(f"{name} has {' and '.join(splits)}, but no train")
+    return Dataset(splits["train"], splits.get("test") or splits["val"], classes, **about)
 
 
-def from_splits(splits: Sequence[Split], classes: Sequence[Any]) -> Dataset:
-    """A data set from a training split and, if there is one, a test split."""
-    if len(splits) == 2:
-        return Dataset(splits[0], splits[1], tuple(classes))
-    return Dataset(*hold_out(splits[0], HELD_OUT_SHARE, 0), tuple(classes), "held-out")
+def _look_alikes(classes: Sequence[Any]) -> tuple[str, ...]:
+    spellings: dict[str, list[Any]] = {}
+    for label in classes:
+        if len(str(label)) > 1:  # a and A may well be two classes
+            spellings.setdefault(str(label).casefold(), []).append(label)
+    pairs = [labels for labels in spellings.values() if len(labels) > 1]
+    return tuple(f"The labels {a!r} and {b!r} count as two classes." for a, b, *_ in pairs[:3])
 
 
 def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
@@ -112,7 +161,7 @@ def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
         raise InputError(f"the share to hold out must be between 0 and 1, not {share}")
     counts = np.bincount(split.y)
     quota = np.minimum(np.round(counts * share), counts - 1)
-    held = _rank_in_class(split.y, np.random.default_rng([seed, 0])) < quota[split.y]
+    held = rank_in_class(split.y, np.random.default_rng([seed, 0])) < quota[split.y]
     if not held.any():
         raise InputError(f"the classes have too few examples to hold out {share:.0%} of each")
     return split.select(~held), split.select(held)
@@ -130,7 +179,7 @@ def warn_of_unscored(data: Dataset) -> None:
             warnings.warn(f"classes {names} {problem}", stacklevel=4)
 
 
-def _rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each example's place in a random ordering of its class."""
     order = np.lexsort((rng.random(len(y)), y))
     ranks = np.empty(len(y), int)
@@ -138,21 +187,41 @@ def _rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return ranks
 
 
-def _checked(name: str, x: Any, y: Any) -> tuple[np.ndarray, list[Any]]:
+def checked_inputs(name: str, x: Any) -> Source:
+    """Rows of uint8 or float32. An array on disk stays there."""
     try:
-        x = np.asarray(x)
-        x = x if x.dtype == np.uint8 else x.astype(np.float32, casting="same_kind", copy=False)
+        x = x if isinstance(x, Lazy | np.memmap) else np.asarray(x)
+        if x.dtype == object:  # as a DataFrame of mixed columns gives
+            x = np.asarray(x, np.float32)
+        if x.dtype.kind not in "biuf":
+            raise TypeError(f"they are {x.dtype}")
     except (TypeError, ValueError) as error:
-        raise InputError(f"the {name} inputs are not an array of numbers ({error})") from None
-    y = np.asarray(y, dtype=object)  # as objects, so that 1 beside "a" does not become "1"
+        raise InputError(f"the inputs of {name} are not an array of numbers ({error})") from None
+    if x.ndim < 2 or not math.prod(x.shape):
+        raise InputError(f"{name} needs at least one row of inputs, but has shape {x.shape}")
+    if x.dtype in (np.uint8, np.float32):
+        return x
+    if isinstance(x, Lazy | np.memmap):
+        return mapped(lambda rows: np.asarray(rows, np.float32), x)
+    return x.astype(np.float32)
+
+
+def checked_part(split: str, x: Any, y: Any) -> Part:
+    name = f"the {'training' if split == 'train' else split} set"
+    x = checked_inputs(name, x)
+    # As objects, so that 1 beside "a" does not become "1".
+    y = y if isinstance(y, np.ndarray) else np.asarray(y, dtype=object)
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    if x.ndim < 2 or y.ndim != 1 or len(x) != len(y) or not x.size:
+    if y.ndim != 1 or len(x) != len(y):
         raise InputError(
-            f"the {name} set needs one label for each of its rows, and at least one row, but the "
-            f"inputs have shape {x.shape} and the labels {y.shape}"
+            f"{name} needs one label for each of its rows, but the inputs have shape {x.shape} "
+            f"and the labels {y.shape}"
         )
-    labels = [label.item() if isinstance(label, np.generic) else label for label in y]
-    for row, label in enumerate(labels):
-        if label is None or label != label:
-            raise InputError(f"row {row} of the {name} set has no label")
-    return x, [label.decode() if isinstance(label, bytes) else label for label in labels]
+
+    def plain(row: int, label: Any) -> Any:
+        label = label.item() if isinstance(label, np.generic) else label
+        if label is None or (label == label) is not True:  # NaN, and pandas' NA
+            raise InputError(f"row {row} of {name} has no label")
+        return label.decode() if isinstance(label, bytes) else label
+
+    return Part.labelled(x, map(plain, range(len(y)), y))

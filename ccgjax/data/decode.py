@@ -7,37 +7,40 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from ccgjax.base import InputError, require_at_least
-from ccgjax.data.cache import Examples, cached
-from ccgjax.data.dataset import Dataset, Split, from_splits
-from ccgjax.data.images import MIXED_SIZE, fit
+from ccgjax.base import InputError
+from ccgjax.data.cache import Decoding, cached
+from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, Split, hold_out
+from ccgjax.data.forms import Reading
+from ccgjax.data.images import fit, wanted_shape
+from ccgjax.data.lazy import Lazy
 
 
 def needs_tensorflow(builder: Any) -> bool:
     return builder.info.file_format not in tfds.core.FileFormat.with_random_access()
 
 
-def decoded(builder: Any, image_size: int | None) -> Dataset:
+def decoded(builder: Any, reading: Reading) -> Dataset:
     """The `train` split, and the first labelled one of `test` and `validation`."""
     keys = _feature_keys(builder.info)
     image, label = (builder.info.features[key] for key in keys)
     shape = tuple(image.shape)
-    if image_size is not None:
-        require_at_least(1, image_size=image_size)
-    if image_size or None in shape:
-        shape = (image_size or MIXED_SIZE,) * 2 + (shape[2] or 3,)
+    if side := reading.image_size or (reading.mixed_size if None in shape else None):
+        shape = (side, side, shape[2] or 3)
+    shape = (reading.like and wanted_shape(reading)) or shape
     if "train" not in builder.info.splits:
         raise InputError(f"{builder.name} has no train split, only {list(builder.info.splits)}")
 
     splits = []
     for name in ("train", "test", "validation"):
         if name in builder.info.splits and len(splits) < 2:
-            records = _cached(builder, name, keys, shape)
-            if (records["y"] >= 0).all():  # TFDS gives a withheld label as -1
-                splits.append(Split.whole(records["x"], np.asarray(records["y"])))
+            x, y = _cached(builder, name, keys, shape)
+            if (y >= 0).all():  # TFDS gives a withheld label as -1
+                splits.append(Split.whole(x, y))
             elif name == "train":
                 raise InputError(f"some training examples of {builder.name} have no label")
-    return from_splits(splits, label.names)
+    if len(splits) == 2:
+        return Dataset(splits[0], splits[1], tuple(label.names))
+    return Dataset(*hold_out(splits[0], HELD_OUT_SHARE, 0), tuple(label.names), "held-out")
 
 
 def _feature_keys(info: Any) -> tuple[str, str]:
@@ -53,13 +56,21 @@ def _feature_keys(info: Any) -> tuple[str, str]:
     )
 
 
-def _cached(builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...]) -> np.ndarray:
-    def decode() -> Examples:
-        pairs = ((fit(row[keys[0]], shape), row[keys[1]]) for row in _examples(builder, split))
-        return Examples(shape, builder.info.splits[split].num_examples, pairs)
+def _cached(
+    builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...]
+) -> tuple[Lazy, np.ndarray]:
+    labels: list[int] = []
 
-    files = Path(builder.data_dir).resolve().iterdir()
-    return cached(f"{builder.name}-{split}", files, shape, decode)
+    def blocks() -> Iterator[np.ndarray]:
+        for row in _examples(builder, split):
+            labels.append(int(row[keys[1]]))
+            yield fit(row[keys[0]], shape)[None]
+
+    folder, length = Path(builder.data_dir).resolve(), builder.info.splits[split].num_examples
+    decoding = Decoding(shape, np.uint8, length, blocks(), {"y": labels})
+    files = sorted(folder.iterdir())
+    x, notes = cached(f"{builder.name}-{split}", (folder, split, shape), files, lambda: decoding)
+    return x, np.array(notes["y"])
 
 
 def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:

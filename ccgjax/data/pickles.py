@@ -1,15 +1,17 @@
 """Data that is published as pickles. A pickle can run code, so only arrays and containers load."""
 
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ccgjax.base import InputError
-from ccgjax.data.cache import Examples, cached
-from ccgjax.data.images import fit
+from ccgjax.data.cache import Decoding, cached
+from ccgjax.data.forms import Reading
+from ccgjax.data.images import choices, fit, wanted_shape
+from ccgjax.data.lazy import Lazy
 
 _HARMLESS = {
     "numpy": {"ndarray", "dtype"},
@@ -29,41 +31,46 @@ class _PlainUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def load_plain(path: Path) -> Any:
+def load_plain(where: Path, file: BinaryIO) -> Any:
     try:
-        with path.open("rb") as file:
-            return _PlainUnpickler(file, encoding="latin1").load()  # as Python 2's arrays need
+        return _PlainUnpickler(file, encoding="latin1").load()  # as Python 2's arrays need
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise InputError(f"cannot read {path}: {error}") from None
+        raise InputError(f"cannot read {where}: {error}") from None
+
+
+def with_text_keys(stored: Mapping[Any, Any]) -> dict[str, Any]:
+    return {k.decode() if isinstance(k, bytes) else str(k): v for k, v in stored.items()}
 
 
 def read_mini_imagenet(
-    files: Mapping[str, Path], size: int | None
-) -> tuple[np.ndarray, list[str], dict[str, int]]:
-    """The records of all splits in turn, the classes, and each split's length."""
-    parts = {name: _read_split(path) for name, path in files.items()}
-    classes = sorted({label for _, members in parts.values() for label in members})
-    counts = {name: sum(map(len, members.values())) for name, (_, members) in parts.items()}
-    shape = (size, size, 3) if size else next(iter(parts.values()))[0].shape[1:]
+    files: Mapping[str, Path], reading: Reading
+) -> tuple[Lazy, dict[str, list[str]]]:
+    """The images of all splits in turn, and each split's labels."""
 
-    def pairs() -> Iterator[tuple[np.ndarray, int]]:
-        for images, members in parts.values():
-            for label in sorted(members):
-                yield from ((fit(images[i], shape), classes.index(label)) for i in members[label])
+    def decode() -> Decoding:
+        parts = {name: _read_split(path) for name, path in files.items()}
+        shape = wanted_shape(reading) or next(iter(parts.values()))[0].shape[1:]
+        order = {
+            name: [(label, row) for label in sorted(members) for row in members[label]]
+            for name, (_, members) in parts.items()
+        }
+        blocks = (fit(parts[name][0][row], shape)[None] for name in order for _, row in order[name])
+        labels = {name: [label for label, _ in rows] for name, rows in order.items()}
+        return Decoding(shape, np.uint8, sum(map(len, labels.values())), blocks, labels)
 
-    examples = Examples(shape, sum(counts.values()), pairs())
-    return cached("miniimagenet", files.values(), shape, lambda: examples), classes, counts
+    key = [path.resolve() for path in files.values()], choices(reading)
+    return cached("miniimagenet", key, files.values(), decode)
 
 
 def _read_split(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    def text(key: Any) -> str:
-        return key.decode() if isinstance(key, bytes) else str(key)
-
-    stored = load_plain(path)
+    with path.open("rb") as file:
+        stored = load_plain(path, file)
     try:
-        stored = {text(key): value for key, value in stored.items()}
+        stored = with_text_keys(stored)
         images = np.asarray(stored["image_data"])
-        members = {text(k): np.asarray(v, int).ravel() for k, v in stored["class_dict"].items()}
+        members = {
+            k: np.asarray(v, int).ravel() for k, v in with_text_keys(stored["class_dict"]).items()
+        }
         rows = np.sort(np.concatenate(list(members.values())))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} needs image_data and class_dict ({error!r})") from None

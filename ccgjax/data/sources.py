@@ -1,41 +1,69 @@
-"""Finding a data set by name or path."""
+"""Finding a data set by name or path, and choosing its reader."""
 
+import dataclasses
 import os
-import zipfile
-import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ccgjax.base import InputError
-from ccgjax.data.dataset import Dataset, from_arrays
-from ccgjax.data.folders import load_folder, load_mini_imagenet
+from ccgjax.data import cifar_files, folders, limits
+from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays
+from ccgjax.data.forms import Form, Part, Reading, split_named
+from ccgjax.data.libsvm import is_libsvm, read_libsvm
+from ccgjax.data.npz import read_npz
+
+_BUILT_IN = ("digits", "miniimagenet", "cifar10", "cifar100")
+_FORMATS = "CSV, TSV, LIBSVM, Parquet, .npz, a CIFAR archive or a folder of images"
 
 
-def load(source: str | os.PathLike[str], *, image_size: int | None = None) -> Dataset:
-    """Loads "digits", "miniimagenet", a TensorFlow Datasets set, an .npz or a folder of images.
+def load(
+    source: str | os.PathLike[str],
+    *,
+    test: str | os.PathLike[str] | None = None,
+    label: str | int | None = None,
+    ignore: Sequence[str | int] = (),
+    categorical: Sequence[str | int] = (),
+    header: bool | None = None,
+    image_size: int | None = None,
+) -> Dataset:
+    """Loads "digits", "miniimagenet", a TensorFlow Datasets set, or your own file or folder.
 
-    TFDS data is read from `TFDS_DATA_DIR` (by default ~/tensorflow_datasets), and downloaded
-    there if it is missing. MiniImageNet is read from `MINIIMAGENET_DIR`. An .npz holds `x_train`,
-    `y_train`, `x_test` and `y_test`, or just `x` and `y`.
+    That may be CSV, TSV, LIBSVM, Parquet, an .npz, a CIFAR archive or a folder of images. Without
+    a test set, a seeded fifth of each class is held out as one.
 
     Args:
         source: a name or a path.
+        test: a path to the test set.
+        label: a table's column of labels, by name or by position from 0. By default the last.
+        ignore: columns to leave out.
+        categorical: columns to read as categories, though they hold numbers.
+        header: whether a table's first row has the names. By default it is worked out.
         image_size: crops and resizes images to this many pixels a side. By default they keep
-            their size, or become 64 if their sizes differ.
+            their size, or become 64 if they are large or differ.
     """
-    if source == "miniimagenet":
-        return load_mini_imagenet(_mini_imagenet_folder(), image_size)
-    if source != "digits" and not is_path(source):
-        from ccgjax.data.tfds import load_tfds  # importing TFDS takes a second
+    ignore, categorical = ((c,) if isinstance(c, str | int) else c for c in (ignore, categorical))
+    return read(source, test, Reading(label, ignore, categorical, header, image_size))
 
-        return load_tfds(str(source), image_size)
-    path = Path(source).expanduser()
-    if source != "digits" and path.is_dir():
-        return load_folder(path, image_size)
-    if image_size is not None and (source == "digits" or path.exists()):
-        raise InputError(f"image_size applies to TFDS data and image folders, not to {source}")
-    return _digits() if source == "digits" else _read_npz(path)
+
+def read(
+    source: str | os.PathLike[str], test: str | os.PathLike[str] | None, reading: Reading
+) -> Dataset:
+    limits.require_image_size(reading.image_size)
+    data = (
+        _read_own(source, test, reading) if is_path(source) else _read_named(source, test, reading)
+    )
+    return reconcile(source, data, reading.like)
+
+
+def reconcile(name: object, data: Dataset, like: Form | None) -> Dataset:
+    """Checks that the data has the given form, if there is one."""
+    if like is None:
+        return data
+    if str(data.form) != str(like):
+        raise InputError(f"{name} has inputs of {data.form}, but they must be {like}")
+    return dataclasses.replace(data, schema=like.schema)
 
 
 def is_path(source: str | os.PathLike[str]) -> bool:
@@ -46,46 +74,117 @@ def is_path(source: str | os.PathLike[str]) -> bool:
         or text.startswith((".", "/", "~"))
         or text.endswith("/")
         or Path(text).suffix[1:].isalpha()
+        or (text not in _BUILT_IN and os.path.exists(text))  # noqa: PTH110 (never raises)
     )
 
 
-def _mini_imagenet_folder() -> Path:
-    folder = Path(os.environ.get("MINIIMAGENET_DIR") or "~/miniimagenet").expanduser()
-    if not folder.is_dir():
-        raise InputError(
-            f"there is no folder {folder}. MiniImageNet falls under ImageNet's terms, so it is not "
-            "downloaded: set MINIIMAGENET_DIR to your copy"
-        )
-    return folder
+def existing(source: str | os.PathLike[str]) -> Path:
+    if not (path := Path(source).expanduser()).exists():
+        raise InputError(f"there is no {'file' if path.suffix else 'folder'} {path}")
+    return path
 
 
-def _digits() -> Dataset:
-    from sklearn.datasets import load_digits
+def read_file(path: Path, reading: Reading) -> Part:
+    """One file of rows."""
+    if path.suffix.lower() in (".parquet", ".pq"):
+        from ccgjax.data.parquet import read_parquet  # these two import Arrow, which is slow
 
-    x, y = load_digits(return_X_y=True)
-    return from_arrays(np.asarray(x) / 16, y)
+        return read_parquet([path], reading)
+    from ccgjax.data.delimited import open_delimited
+    from ccgjax.data.tables import read_table
+
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".zip", ".json", ".jsonl", ".arff", ".npy"):
+        raise InputError(f"cannot read {path}: the data must be {_FORMATS}")
+    if not {".csv", ".tsv"} & set(map(str.lower, path.suffixes)) and is_libsvm(path):
+        return read_libsvm(path, reading)
+    reading.refuse(path, but=["label", "ignore", "categorical", "header"])
+    schema = reading.like and reading.like.schema
+    known = schema.names if schema else [reading.label] * isinstance(reading.label, str)
+    return read_table(
+        [path], reading, lambda: open_delimited(path, reading.header, list(map(str, known)))
+    )
 
 
-def _read_npz(path: Path) -> Dataset:
-    if not path.exists():
-        raise InputError(f"there is no file {path}")
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"cannot read {path}: a data file must be an .npz")
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
+def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) -> Dataset:
+    if test is not None:
+        raise InputError(f"--test goes with your own data, but {name} has its own test set")
+    reading.refuse(name, but=[] if name == "digits" else ["image_size"])
+    if name == "digits":
+        from sklearn.datasets import load_digits
 
-    names = ["x_train", "y_train"] if "x_train" in arrays else ["x", "y"]
-    if any(np.size(arrays.get(name, ())) for name in ("x_test", "y_test")):
-        names += ["x_test", "y_test"]
-    if missing := [name for name in names if name not in arrays]:
-        raise InputError(
-            f"{path} has no array {missing[0]!r} (it has {', '.join(arrays) or 'none'}); it needs "
-            "x_train, y_train, x_test and y_test, or x and y"
-        )
-    try:
-        return from_arrays(*(arrays[name] for name in names))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        x, y = load_digits(return_X_y=True)
+        return from_arrays(np.asarray(x) / 16, y)
+    if name == "miniimagenet":
+        root = Path(os.environ.get("MINIIMAGENET_DIR") or "~/miniimagenet").expanduser()
+        if not root.is_dir():
+            raise InputError(
+                f"there is no folder {root}. MiniImageNet falls under ImageNet's terms, so it is "
+                "not downloaded: set MINIIMAGENET_DIR to your copy"
+            )
+        parts = folders.read_folder(root, reading._replace(image_size=reading.image_size or 84))
+        return assemble(root, parts, folders.FEW_SHOT_SHARE)
+    from ccgjax.data.tfds import load_tfds  # importing TFDS takes a second
+
+    return load_tfds(str(name), reading)
+
+
+def _read_own(
+    source: str | os.PathLike[str], test: str | os.PathLike[str] | None, reading: Reading
+) -> Dataset:
+    path = existing(source)
+    parts = _read_path(path, reading)
+    if test is not None:
+        if parts.keys() != {"train"}:
+            raise InputError(f"{path} has a test set of its own, so it takes no --test")
+        other = existing(test)
+        like = Form.of(parts["train"].x, parts["train"].schema)
+        found = _read_path(other, Reading(label=reading.label, like=like))
+        if len(found) > 1:
+            raise InputError(f"--test takes one set of examples, but {other} has several splits")
+        (parts["test"],) = found.values()
+    data = assemble(path, parts, HELD_OUT_SHARE)
+    if len(data.classes) < 2 and reading.like is None:
+        hint = "; are the classes a level down?" if path.is_dir() else ""
+        raise InputError(f"{path} has only the class {data.classes[0]!r}{hint}")
+    return data
+
+
+def _read_path(path: Path, reading: Reading) -> dict[str, Part]:
+    """Its splits, under the names train, test and val."""
+    if not path.is_dir():
+        if path.suffix.lower() == ".npz":
+            reading.refuse(path)
+            return read_npz(path)
+        if not {".tar", ".tgz"} & set(map(str.lower, path.suffixes)):
+            return {"train": read_file(path, reading)}
+    if cifar := cifar_files.unpacked_in(path) if path.is_dir() else path:
+        reading.refuse(path)
+        return cifar_files.read_cifar(cifar)
+    shards = [f for depth in ("", "*/", "*/*/") for f in sorted(path.glob(f"{depth}*.parquet"))]
+    if shards := [f for f in shards if not any(p[0] == "." for p in f.relative_to(path).parts)]:
+        return _read_shards(path, shards, reading)
+    reading.refuse(path, but=["image_size"])
+    return folders.read_folder(path, reading)
+
+
+def _read_shards(root: Path, shards: list[Path], reading: Reading) -> dict[str, Part]:
+    from ccgjax.data.parquet import read_parquet, withholds_labels
+
+    groups: dict[str | None, list[Path]] = {}
+    for shard in shards:
+        groups.setdefault(split_named(shard.relative_to(root)), []).append(shard)
+    if None in groups and len(groups) > 1:
+        raise InputError(f"the name of {groups[None][0]} does not say if it is train, test or val")
+    for files in groups.values():
+        if odd := [file for file in files if file.parent != files[0].parent]:
+            raise InputError(f"{root} has {files[0]} and {odd[0]}; name the folder of just one")
+    if len(groups) == 1:
+        return {"train": read_parquet(shards, reading)}
+    if "train" not in groups:
+        raise InputError(f"{root} has {' and '.join(map(str, groups))}, but no train")
+    train = read_parquet(groups["train"], reading)
+    for name in ("test", "val"):
+        if name in groups and not withholds_labels(groups[name], reading):
+            later = reading._replace(like=Form.of(train.x, train.schema))
+            return {"train": train, "test": read_parquet(groups[name], later)}
+    return {"train": train}

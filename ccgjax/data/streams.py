@@ -1,11 +1,21 @@
 """Streams: seeded plans of which training examples arrive when."""
 
+import copy
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
-from ccgjax.base import Batch, InputError, make_batch, pad_rows, require_at_least, require_one_of
+from ccgjax.base import (
+    Batch,
+    InputError,
+    make_batch,
+    pad_rows,
+    require_at_least,
+    require_not_negative,
+    require_one_of,
+)
 from ccgjax.data.dataset import Dataset, warn_of_unscored
 
 
@@ -18,7 +28,11 @@ class Stream(Sequence[Batch]):
         allowed: the same as a mask over class indices, (tasks, classes).
         boundaries: the number of batches up to the end of each task.
         task_labels: whether the learner is told each example's task.
+        first_task: the label of its first task, which is 0 unless it comes `after` others.
     """
+
+    first_task = 0
+    mixes_tasks = False
 
     def __init__(
         self,
@@ -56,8 +70,36 @@ class Stream(Sequence[Batch]):
         chosen = self.data.train.select(rows)
         labels: dict[str, Any] = {}
         if self.task_labels:
-            labels = {"task": task, "allowed": self.allowed[task], "progress": progress}
+            labels = {"allowed": self.allowed[task], "progress": progress}
+            labels["task"] = task + self.first_task
         return pad_rows(make_batch(chosen.inputs(), chosen.y, **labels), self.batch_size)
+
+    def tasks_learnt(self, step: int) -> float:
+        """How many tasks the first `step` batches cover, with a fraction for one under way."""
+        if self.mixes_tasks:
+            return len(self.tasks) * step / len(self)
+        return float(np.interp(step, (0, *self.boundaries), range(len(self.tasks) + 1)))
+
+    def after(self, classes: Sequence[Any], tasks: int = 0) -> Self:
+        """This stream for a learner that has met these classes, and this many tasks, before.
+
+        Those classes keep their indices, and new ones follow. Labels are matched as text.
+        """
+        index = {str(label): i for i, label in enumerate(classes)}
+        new = [label for label in self.data.classes if str(label) not in index]
+        index |= {str(label): i for i, label in enumerate(new, len(classes))}
+        moved = np.array([index[str(label)] for label in self.data.classes], np.int32)
+        train, test = (
+            split._replace(y=moved[split.y]) for split in (self.data.train, self.data.test)
+        )
+
+        later = copy.copy(self)
+        later.data = dataclasses.replace(
+            self.data, train=train, test=test, classes=(*classes, *new)
+        )
+        later.allowed, later.first_task = np.zeros((len(self.tasks), len(index)), bool), tasks
+        later.allowed[:, moved] = self.allowed
+        return later
 
     def _plan(self, step: int) -> tuple[np.ndarray, Any, np.ndarray | None]:
         """A batch's training rows, their task, and how far through it they are."""
@@ -69,6 +111,8 @@ class Stream(Sequence[Batch]):
 
 class _Mixed(Stream):
     """Another stream's examples in shuffled passes. Every task ends with the last batch."""
+
+    mixes_tasks = True
 
     def __init__(self, stream: Stream, seed: int) -> None:
         vars(self).update(vars(stream))
@@ -109,12 +153,22 @@ def class_incremental(
     data: Dataset,
     *,
     tasks: int | None = None,
+    blur: float = 0.0,
     batch_size: int = 10,
     seed: int = 0,
     class_order: Sequence[Any] | None = None,
 ) -> Stream:
-    """The batches of `disjoint`, without task labels in training or in testing."""
-    return Stream(data, *_partition(data, tasks, seed, class_order), batch_size, task_labels=False)
+    """The batches of `disjoint`, without task labels in training or in testing.
+
+    `blur` makes it task-free. Each example's time moves by Gaussian noise of that many tasks, so
+    classes fade in and out, and no short batch gives a boundary away.
+    """
+    require_not_negative(blur=blur)
+    require_at_least(1, batch_size=batch_size)
+    classes, examples = _partition(data, tasks, seed, class_order)
+    if blur:
+        examples = _blurred(examples, blur, batch_size, np.random.default_rng([seed, 7]))
+    return Stream(data, classes, examples, batch_size, task_labels=False)
 
 
 def window(
@@ -176,6 +230,17 @@ def _partition(
     _require_enough_classes("tasks", tasks, len(order))
     classes = np.array_split(order, tasks)
     return classes, [_shuffled_rows(data, task, rng) for task in classes]
+
+
+def _blurred(
+    examples: list[np.ndarray], blur: float, batch_size: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    times = np.concatenate([task + np.arange(len(e)) / len(e) for task, e in enumerate(examples)])
+    rows = np.concatenate(examples)[np.argsort(rng.normal(times, blur))]
+    ends = np.cumsum([len(e) for e in examples])
+    whole = np.minimum(-(-ends // batch_size) * batch_size, len(rows))
+    # Tasks that are shorter than a batch keep their own ends, as each needs a batch.
+    return np.split(rows, (whole if np.diff(whole, prepend=0).all() else ends)[:-1])
 
 
 def _usual_task_size(num_classes: int) -> int:

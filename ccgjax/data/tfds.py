@@ -15,11 +15,12 @@ from ccgjax.base import InputError, require_one_of
 from ccgjax.data.cifar import ARCHIVES, CcgjaxCifar
 from ccgjax.data.dataset import Dataset
 from ccgjax.data.decode import decoded, needs_tensorflow
+from ccgjax.data.forms import Reading
 
 INSTALL = "python -m pip install tensorflow importlib_resources"
 
 
-def load_tfds(name: str, image_size: int | None) -> Dataset:
+def load_tfds(name: str, reading: Reading) -> Dataset:
     """Loads `name`, `name/config` or either with `:version`, preparing it if need be."""
     if not re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.]+)?", name):
         raise InputError(f"{name!r} is neither a TFDS name nor a path")
@@ -31,7 +32,7 @@ def load_tfds(name: str, image_size: int | None) -> Dataset:
         builder = None
     if builder is None and name in ARCHIVES:
         builder = _find(root, f"{CcgjaxCifar.name}/{name}")
-    return decoded(builder or _prepare(root, name), image_size)
+    return decoded(builder or _prepare(root, name), reading)
 
 
 def _has_tensorflow() -> bool:
@@ -59,10 +60,8 @@ def _find(root: Path, name: str) -> Any:
 
 def _prepare(root: Path, name: str) -> Any:
     if name not in ARCHIVES:
-        if Path(name).is_dir():
-            raise InputError(f"{name} is not in {root}; for the folder of that name write ./{name}")
         known = ["digits", "miniimagenet", *tfds.list_builders(with_community_datasets=False)]
-        require_one_of("data set", re.split("[/:]", name)[0], known)
+        require_one_of("data set or path", re.split("[/:]", name)[0], known)
         if not _has_tensorflow():
             raise InputError(
                 f"{name} is not in {root}, and TFDS needs TensorFlow to prepare it; run: {INSTALL}"

@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from jax import Array
 from optax.tree_utils import tree_vdot
 
 from ccgjax import memory
-from ccgjax.base import Batch, Info, Key, Learner, PyTree, require_at_least
-from ccgjax.learners.classifier import Classifier, mean_weights
-from ccgjax.learners.er import ERState
+from ccgjax.base import Batch, Key, Learner, PyTree
+from ccgjax.learners.classifier import Classifier, Model, mean_weights
+from ccgjax.learners.er import ERState, with_reservoir
 
 
 def agem(
@@ -26,25 +27,18 @@ def agem(
 
     The memory is a reservoir, and is never trained on. The arguments are those of `er`.
     """
-    require_at_least(1, memory_size=memory_size, replay_size=replay_size)
     classifier = Classifier(net, optimiser, num_classes, num_tasks)
+    return with_reservoir(classifier, step, memory_size, replay_size)
 
-    def init(key: Key, batch: Batch) -> ERState:
-        return ERState(classifier.init(key, batch), memory.empty(batch, memory_size), jnp.int32(0))
 
-    def update(key: Key, state: ERState, batch: Batch) -> tuple[ERState, Info]:
-        replay_key, net_key, reference_key, store_key = jax.random.split(key, 4)
-        replay = memory.take(state.memory, memory.sample(replay_key, state.memory, replay_size))
-        model, loss, grads = classifier.gradient(
-            net_key, state.model, batch, mean_weights(batch.mask)
-        )
-        *_, reference = classifier.gradient(reference_key, model, replay, mean_weights(replay.mask))
-        model = classifier.descend(model, project(grads, reference))
-        slots = memory.reservoir(store_key, memory_size, state.examples, batch.mask)
-        stored = memory.write(state.memory, batch, slots)
-        return ERState(model, stored, state.examples + batch.mask.sum()), Info(loss)
-
-    return Learner(init, update, lambda state: classifier.predictor(state.model))
+def step(
+    classifier: Classifier, key: Key, model: Model, stored: Batch, batch: Batch, size: int
+) -> tuple[Model, Array]:
+    replay_key, net_key, reference_key = jax.random.split(key, 3)
+    replay = memory.draw(replay_key, stored, size)
+    model, loss, grads = classifier.gradient(net_key, model, batch, mean_weights(batch))
+    *_, reference = classifier.gradient(reference_key, model, replay, mean_weights(replay))
+    return classifier.descend(model, project(grads, reference)), loss
 
 
 def project(grads: PyTree, reference: PyTree) -> PyTree:

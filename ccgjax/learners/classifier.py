@@ -1,5 +1,6 @@
 """An embedding under a linear softmax layer: the model of the gradient baselines."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -70,10 +71,10 @@ class Classifier:
         weights, bias = (params[name].at[task].get(mode="fill") for name in ("weights", "bias"))
         return jnp.einsum("nd,ncd->nc", z, weights) + bias
 
-    def gradient(
-        self, key: Key | None, model: Model, batch: Batch, weights: Array
-    ) -> tuple[Model, Array, PyTree]:
-        """The rows' weighted cross-entropy and its gradient, after the model that has met them.
+    def differentiate(
+        self, key: Key | None, model: Model, batch: Batch, loss: Callable[[Array, Array], Array]
+    ) -> tuple[Model, Array, PyTree, Array]:
+        """The model that has met the rows, `loss(logits, seen)`, its gradient, and the logits.
 
         That model has new statistics and classes, but the old parameters. Without a key, the
         network runs in inference mode.
@@ -82,16 +83,23 @@ class Classifier:
         seen = model.seen.at[batch.y].max(batch.mask)
         mode = (jax.random.key(0), False) if key is None else (key, True)
 
-        def loss(params: PyTree) -> tuple[Array, PyTree]:
+        def forward(params: PyTree) -> tuple[Array, PyTree]:
             z, stats = self.embedding.apply(params["net"], model.stats, batch.x, batch.mask, *mode)
-            log_probs = log_softmax_among(self.logits(params, z, batch.task), seen, batch.allowed)
-            return (weights * label_losses(log_probs, batch.y, batch.mask)).sum(), stats
+            logits = self.logits(params, z, batch.task)
+            return loss(logits, seen), (stats, logits)
 
-        (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(model.params)
+        (value, (stats, logits)), grads = jax.value_and_grad(forward, has_aux=True)(model.params)
         # With no real row, as in an empty memory, a network's batch statistics may be 0 / 0.
         idle = model.stats, jax.tree.map(jnp.zeros_like, grads)
         stats, grads = jax.tree.map(partial(jnp.where, batch.mask.any()), (stats, grads), idle)
-        return model._replace(stats=stats, seen=seen), value, grads
+        return model._replace(stats=stats, seen=seen), value, grads, logits
+
+    def gradient(
+        self, key: Key | None, model: Model, batch: Batch, weights: Array
+    ) -> tuple[Model, Array, PyTree]:
+        """`differentiate` for the rows' weighted cross-entropy."""
+        loss = partial(cross_entropy, batch=batch, weights=weights)
+        return self.differentiate(key, model, batch, loss)[:3]
 
     def row_gradients(self, model: Model, batch: Batch) -> PyTree:
         """Each row's own gradient in inference mode, stacked. Padding gives zeros."""
@@ -116,6 +124,12 @@ class Classifier:
         return Partial(self.predict, model._replace(opt_state=None))
 
 
-def mean_weights(mask: Array) -> Array:
-    """Row weights that turn a sum into the mean over the real rows."""
-    return mask / jnp.maximum(mask.sum(), 1)
+def cross_entropy(logits: Array, seen: Array, batch: Batch, weights: Array) -> Array:
+    batch = blank_padding(batch, batch.mask)
+    log_probs = log_softmax_among(logits, seen, batch.allowed)
+    return (weights * label_losses(log_probs, batch.y, batch.mask)).sum()
+
+
+def mean_weights(*batches: Batch) -> Array:
+    """Row weights that turn a sum over the joined batches into the sum of each one's mean."""
+    return jnp.concatenate([batch.mask / jnp.maximum(batch.mask.sum(), 1) for batch in batches])

@@ -103,7 +103,7 @@ def deepccg(
         # The gradient has two parts: through the class means, and through the queries.
         z, vjp, stats = jax.vjp(embed_queries, state.params, has_aux=True)
         needs = queries.mask[:, None] & stored.mask
-        if queries.allowed is not None:
+        if queries.allowed is not None and not head.couples_classes:
             needs &= queries.allowed[:, stored.y]
         stored_z, grads = support_gradient(
             embed_stored(state), lambda table: loss(z, table), state.params, needs, embed_size
@@ -116,7 +116,9 @@ def deepccg(
         if search is None:
             slots = memory.reservoir(store_key, size, state.examples, batch.mask)
         else:  # Eq. 4, on the embeddings from before the step, which saves a pass
-            new_z = z[len(replayed) :]
+            rows, every_z = memory.join(stored, batch), jnp.vstack([stored_z, z[len(replayed) :]])
+            whole = head.posterior(every_z, rows.y, rows.mask, num_classes)
+            stored_z, new_z = jnp.split(head.whiten(whole, every_z), [size])
             slots = memory.match_means(store_key, stored, stored_z, batch, new_z, per_class, search)
         stored, count = memory.write(stored, batch, slots), state.examples + batch.mask.sum()
         return DeepCCGState(params, stats, opt_state, stored, count), Info(value)

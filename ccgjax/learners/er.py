@@ -1,5 +1,6 @@
 """Experience replay with a reservoir memory: the DeepCCG paper's ER-reservoir."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,9 @@ from jax import Array
 from ccgjax import memory
 from ccgjax.base import Batch, Info, Key, Learner, require_at_least
 from ccgjax.learners.classifier import Classifier, Model, mean_weights
+
+#: (classifier, key, model, memory, batch, replay size) -> the model after a step, and its loss
+Step = Callable[[Classifier, Key, Model, Batch, Batch, int], tuple[Model, Array]]
 
 
 class ERState(NamedTuple):
@@ -31,20 +35,8 @@ def er(
 
     The other arguments are those of `sgd`.
     """
-    require_at_least(1, memory_size=memory_size, replay_size=replay_size)
     classifier = Classifier(net, optimiser, num_classes, num_tasks)
-
-    def init(key: Key, batch: Batch) -> ERState:
-        return ERState(classifier.init(key, batch), memory.empty(batch, memory_size), jnp.int32(0))
-
-    def update(key: Key, state: ERState, batch: Batch) -> tuple[ERState, Info]:
-        step_key, store_key = jax.random.split(key)
-        model, loss = rehearse(classifier, step_key, state.model, state.memory, batch, replay_size)
-        slots = memory.reservoir(store_key, memory_size, state.examples, batch.mask)
-        stored = memory.write(state.memory, batch, slots)
-        return ERState(model, stored, state.examples + batch.mask.sum()), Info(loss)
-
-    return Learner(init, update, lambda state: classifier.predictor(state.model))
+    return with_reservoir(classifier, rehearse, memory_size, replay_size)
 
 
 def rehearse(
@@ -52,6 +44,24 @@ def rehearse(
 ) -> tuple[Model, Array]:
     """One step on the batch's mean loss plus that of `size` stored examples."""
     replay_key, net_key = jax.random.split(key)
-    replay = memory.take(stored, memory.sample(replay_key, stored, size))
-    weights = jnp.concatenate([mean_weights(replay.mask), mean_weights(batch.mask)])
-    return classifier.step(net_key, model, memory.join(replay, batch), weights)
+    replay = memory.draw(replay_key, stored, size)
+    return classifier.step(net_key, model, memory.join(replay, batch), mean_weights(replay, batch))
+
+
+def with_reservoir(
+    classifier: Classifier, step: Step, memory_size: int, replay_size: int
+) -> Learner[ERState]:
+    """A learner that takes the given step, and then offers the batch to a reservoir."""
+    require_at_least(1, memory_size=memory_size, replay_size=replay_size)
+
+    def init(key: Key, batch: Batch) -> ERState:
+        return ERState(classifier.init(key, batch), memory.empty(batch, memory_size), jnp.int32(0))
+
+    def update(key: Key, state: ERState, batch: Batch) -> tuple[ERState, Info]:
+        step_key, store_key = jax.random.split(key)
+        model, loss = step(classifier, step_key, state.model, state.memory, batch, replay_size)
+        slots = memory.reservoir(store_key, memory_size, state.examples, batch.mask)
+        stored = memory.write(state.memory, batch, slots)
+        return ERState(model, stored, state.examples + batch.mask.sum()), Info(loss)
+
+    return Learner(init, update, lambda state: classifier.predictor(state.model))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ccgjax.base import Batch, Info, InputError, Key, Learner, PyTree, task_of
+from ccgjax.base import Batch, Info, Key, Learner, PyTree, require_not_negative, task_of
 from ccgjax.learners.classifier import Classifier, Model, mean_weights
 
 
@@ -34,8 +34,7 @@ def ewc(
     arrives. When the task changes, that joins F, and θ* moves to the current parameters. The
     other arguments are those of `sgd`.
     """
-    if not 0 <= strength < jnp.inf:
-        raise InputError(f"strength must be zero or a positive number, not {strength!r}")
+    require_not_negative(strength=strength)
     classifier = Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> EWCState:
@@ -54,7 +53,7 @@ def ewc(
             )
             return strength / 2 * jax.tree.reduce(jnp.add, terms)
 
-        model, loss, grads = classifier.gradient(key, state.model, batch, mean_weights(batch.mask))
+        model, loss, grads = classifier.gradient(key, state.model, batch, mean_weights(batch))
         cost, pull = jax.value_and_grad(penalty)(model.params)
         each = classifier.row_gradients(model, batch)
         return state._replace(

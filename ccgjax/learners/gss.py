@@ -46,13 +46,13 @@ def gss(
         model, loss = rehearse(classifier, step_key, state.model, state.memory, batch, replay_size)
 
         def subset_gradient(key: Key) -> PyTree:
-            rows = memory.take(state.memory, memory.sample(key, state.memory, replay_size))
-            return classifier.gradient(None, model, rows, mean_weights(rows.mask))[2]
+            rows = memory.draw(key, state.memory, replay_size)
+            return classifier.gradient(None, model, rows, mean_weights(rows))[2]
 
         old = jax.lax.map(subset_gradient, jax.random.split(subset_key, subsets))
         scores = 1 + cosines(classifier.row_gradients(model, batch), old).max(1)
         slots = memory.displace(store_key, state.memory, state.scores, batch, scores)
-        scores = state.scores.at[jnp.where(slots < 0, memory_size, slots)].set(scores, mode="drop")
+        scores = memory.put(state.scores, scores, slots)
         return GSSState(model, memory.write(state.memory, batch, slots), scores), Info(loss)
 
     return Learner(init, update, lambda state: classifier.predictor(state.model))

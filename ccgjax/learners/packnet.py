@@ -8,7 +8,17 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from ccgjax.base import Batch, Info, InputError, Key, Learner, Predictor, PyTree, task_of
+from ccgjax.base import (
+    Batch,
+    Info,
+    InputError,
+    Key,
+    Learner,
+    Predictor,
+    PyTree,
+    require_share,
+    task_of,
+)
 from ccgjax.learners.classifier import Classifier, Model, mean_weights
 
 # Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
@@ -38,8 +48,7 @@ def packnet(
 
     Batches need `task` and `progress`. The other arguments are those of `sgd`.
     """
-    if not 0 < share <= 1:
-        raise InputError(f"share must be above 0 and at most 1, not {share!r}")
+    require_share("(]", share=share)
     classifier = Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> PackNetState:
@@ -60,7 +69,7 @@ def packnet(
         state = jax.lax.cond(new, lambda s: begin(s, task), lambda s: s, state)
 
         rows, old = batch._replace(mask=batch.mask & (batch.task == task)), state.model
-        model, loss = classifier.step(key, view(state, task), rows, mean_weights(rows.mask))
+        model, loss = classifier.step(key, view(state, task), rows, mean_weights(rows))
 
         # Masking the step, not the gradient, stops momentum and weight decay too.
         live = state.turn[task] == _latest(state)

@@ -27,7 +27,7 @@ def sgd(
     classifier = Classifier(net, optimiser, num_classes, num_tasks)
 
     def update(key: Key, model: Model, batch: Batch) -> tuple[Model, Info]:
-        model, loss = classifier.step(key, model, batch, mean_weights(batch.mask))
+        model, loss = classifier.step(key, model, batch, mean_weights(batch))
         return model, Info(loss)
 
     return Learner(classifier.init, update, classifier.predictor)

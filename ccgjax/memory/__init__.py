@@ -8,14 +8,16 @@ from ccgjax.memory.matching import Search, match_means
 from ccgjax.memory.reservoir import reservoir
 from ccgjax.memory.scored import displace
 from ccgjax.memory.spread import spread_out
-from ccgjax.memory.store import empty, join, sample, take, write
+from ccgjax.memory.store import draw, empty, join, put, sample, take, write
 
 __all__ = [
     "Search",
     "displace",
+    "draw",
     "empty",
     "join",
     "match_means",
+    "put",
     "reservoir",
     "sample",
     "spread_out",

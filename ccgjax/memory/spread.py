@@ -13,11 +13,14 @@ def spread_out(key: Key, memory: Batch, distances: Array, batch: Batch) -> tuple
 
     Rows enter one by one. In a full memory, each evicts an example of a largest class, drawn in
     proportion to 1 − d / max d, where d is the distance to its nearest neighbour in that class.
+    A class in two tasks counts as two, or the later task's examples would evict the earlier's.
     """
     size, rows = len(memory.y), join(memory, batch)
     fresh = _distances(rows.x[size:], rows.x)
     distances = jnp.vstack([jnp.hstack([distances, fresh[:, :size].T]), fresh])
     classmates = rows.y[:, None] == rows.y
+    if rows.task is not None:
+        classmates &= rows.task[:, None] == rows.task
     neighbours = classmates & ~jnp.eye(len(rows.y), dtype=bool)
 
     def evicted(key: Key, kept: Array) -> Array:

@@ -30,13 +30,21 @@ def sample(key: Key, memory: Batch, size: int) -> Array:
     return jax.lax.top_k(lots, min(size, len(lots)))[1]
 
 
+def draw(key: Key, memory: Batch, size: int) -> Batch:
+    """The rows of a `sample`."""
+    return take(memory, sample(key, memory, size))
+
+
 def write(memory: Batch, batch: Batch, slots: Array) -> Batch:
     """Puts row i of the batch in slots[i]. Padding, and rows with slot -1, are left out."""
     _require_alike(memory, batch)
-    slots = jnp.where(batch.mask & (slots >= 0), slots, len(memory.mask))
-    return jax.tree.map(
-        lambda old, new: jnp.asarray(old).at[slots].set(new, mode="drop"), memory, _storable(batch)
-    )
+    slots = jnp.where(batch.mask, slots, -1)
+    return jax.tree.map(lambda old, new: put(old, new, slots), memory, _storable(batch))
+
+
+def put(column: Array, values: Array, slots: Array) -> Array:
+    """`write` for one more column that is kept beside a memory."""
+    return jnp.asarray(column).at[jnp.where(slots < 0, len(column), slots)].set(values, mode="drop")
 
 
 def vacancies(stays: Array, enters: Array) -> Array:

@@ -166,10 +166,19 @@ def pack(images: Array) -> Array:
 
 
 def conv(x: Array, kernel: Array, stride: int) -> Array:
-    """A 3×3 kernel at stride 1, or a 3×3 or 1×1 kernel at stride 2."""
+    """A 3×3 or 1×1 kernel, at stride 1 or 2."""
+    if len(kernel) == stride == 1:
+        return (x.reshape(-1, kernel.shape[2]) @ kernel[0, 0]).reshape(*x.shape[:2], -1)
     (height, width, _), tile = x.shape, 4 if stride == 1 else 2
     x = jnp.pad(x, [(0, -height % tile), (0, -width % tile), (0, 0)])
     return _winograd(x, kernel)[:height, :width] if stride == 1 else _strided(x, kernel)
+
+
+def max_pool(x: Array) -> Array:
+    """The maximum of each 2×2 block. An odd side gets a last block of its own."""
+    x = jnp.pad(x, [(0, x.shape[0] % 2), (0, x.shape[1] % 2), (0, 0)], constant_values=-jnp.inf)
+    x = x.reshape(x.shape[0] // 2, 2, x.shape[1] // 2, 2, -1)
+    return jnp.maximum(*(jnp.maximum(x[:, i, :, 0], x[:, i, :, 1]) for i in range(2)))
 
 
 def spatial_mean(x: Array, channels: int) -> Array:

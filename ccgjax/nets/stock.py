@@ -1,6 +1,7 @@
-"""The ResNet's four array operations, as XLA provides them. `cpu.py` has the same four."""
+"""The networks' array operations, as XLA provides them. `cpu.py` has the same ones."""
 
 import jax
+from flax import linen as nn
 from jax import Array
 
 
@@ -14,6 +15,11 @@ def conv(x: Array, kernel: Array, stride: int) -> Array:
     padding = [(len(kernel) // 2, len(kernel) // 2)] * 2
     layouts = ("NHWC", "HWIO", "NHWC")
     return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layouts)
+
+
+def max_pool(x: Array) -> Array:
+    """The maximum of each 2×2 block. An odd side gets a last block of its own."""
+    return nn.max_pool(x, (2, 2), (2, 2), "SAME")
 
 
 def spatial_mean(x: Array, channels: int) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ccgjax.base import InputError
 from ccgjax.files import damaged, read_json, require_format
-from ccgjax.runs.folder import FORMAT
+from ccgjax.runs.manifest import FORMAT
 from ccgjax.runs.results import read_results
 
 
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     seed: int
     run: Mapping[str, Any] | None
     scored_on: str | None = None
-    label: str | None = None
+    name: str | None = None
     tuned: Mapping[str, Any] = {}
     failed: bool = False
     command: str | None = None
@@ -44,13 +44,13 @@ def collect(paths: Sequence[Path]) -> list[Entry]:
 
 def from_plan(plan: Mapping[str, Any], out: Path) -> Iterator[Entry]:
     for row in plan["rows"]:
-        for seed, name in zip(row["settings"]["seeds"], row["folders"], strict=True):
-            entry = Entry(row["settings"], seed, None, None, row["label"], row["tuned"])
-            if name and (path := out / name / "results.json").exists():
+        for seed, cell in zip(row["settings"]["seeds"], row["folders"], strict=True):
+            entry = Entry(row["settings"], seed, None, None, row["name"], row["tuned"])
+            if cell and (path := out / cell / "results.json").exists():
                 results = read_results(path)
                 yield entry._replace(run=results["runs"][0], scored_on=results["scored_on"])
             else:
-                failed = bool(name) and (out / name / "failure.json").exists()
+                failed = bool(cell) and (out / cell / "failure.json").exists()
                 yield entry._replace(failed=failed, command=plan["command"])
 
 

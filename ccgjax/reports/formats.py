@@ -75,11 +75,13 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(records[0])
-    writer.writerows([_inert(value) for value in record.values()] for record in records)
+    writer.writerows([inert(value) for value in record.values()] for record in records)
     return file.getvalue()
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
-    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    risky = isinstance(value, str) and (
+        value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
+    )
     return f"'{value}" if risky else value

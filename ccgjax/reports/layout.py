@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ccgjax.reports.collect import Entry
+from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.options import described, shown
-from ccgjax.runs.settings import Experiment
 
 # The batch size goes with the method, as each method has its own default.
-_IGNORED = {"seeds", "eval_every", "method"}
+_IGNORED = {"seeds", "eval_every", "eval_steps", "method"}
 _PROBLEM = [name for name in Experiment.fields() if name not in {*_IGNORED, "batch_size"}]
 
 
@@ -52,7 +52,7 @@ def arrange(entries: Sequence[Entry]) -> Layout:
 
 
 def _name(entry: Entry) -> str:
-    return entry.label or entry.settings["method"]
+    return entry.name or entry.settings["method"]
 
 
 def _headline(entry: Entry) -> str:
@@ -67,7 +67,7 @@ def _problem(entry: Entry) -> dict[str, Any]:
 def _options(entry: Entry) -> dict[str, Any]:
     options = {k: v for k, v in entry.settings.items() if k not in _IGNORED and k not in _PROBLEM}
     options |= {k: "tuned" if v is None else f"tuned to {shown(v)}" for k, v in entry.tuned.items()}
-    return {"method": entry.settings["method"]} | options  # two methods may share a label
+    return {"method": entry.settings["method"]} | options  # two methods may share a name
 
 
 def _varying(

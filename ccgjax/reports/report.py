@@ -45,3 +45,9 @@ def _what_is_missing(entries: Sequence[Entry]) -> str:
     # An indented block, as a path could close a fence.
     block = re.sub(r"(?m)^", "    ", "\n".join(commands))
     return f"\nTo run the cells that are missing:\n\n{block}\n" if commands else ""
+
+
+def default_report_folder(sources: Sequence[Path]) -> Path:
+    if not sources:
+        raise InputError("a report needs at least one folder")
+    return (sources[0] if sources[0].is_dir() else sources[0].parent) / "report"

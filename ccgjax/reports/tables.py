@@ -2,12 +2,20 @@
 
 import statistics
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from ccgjax.base import require_one_of
 from ccgjax.metrics import standard_error
 from ccgjax.reports.layout import Layout
 from ccgjax.runs.options import described
+
+_MORE = {
+    "forgetting": "Forgetting (points)",
+    "anytime_accuracy": "Accuracy over time (%)",
+    "log_loss": "Log loss",
+    "calibration_error": "Calibration error (points)",
+}
 
 
 class Table(NamedTuple):
@@ -45,8 +53,8 @@ def record(layout: Layout, row: str, column: str, baseline: str) -> dict[str, An
         "seeds": len(runs),
         "seeds_failed": sum(entry.failed for entry in entries),
         "seeds_planned": len(entries),
-        **_estimate("forgetting", each("forgetting")),
-        "forgetting_seeds": len(each("forgetting")),
+        **{k: v for name in _MORE for k, v in _estimate(name, each(name)).items()},
+        **{f"{name}_seeds": len(each(name)) for name in _MORE},
         "baseline": baseline,
         **_estimate("difference", differences),
         "paired_seeds": len(paired),
@@ -74,10 +82,9 @@ def tables(layout: Layout, baseline: str) -> list[Table]:
             f"Paired by seed. {spread}",
             lambda r: estimate_text(r, "difference", "paired_seeds", "+"),
         ),
-        table(
-            "Forgetting (points)",
-            spread,
-            lambda r: estimate_text(r, "forgetting", "forgetting_seeds"),
+        *(
+            table(title, spread, partial(estimate_text, name=name, count=f"{name}_seeds"))
+            for name, title in _MORE.items()
         ),
         table(
             "Time and memory",
@@ -99,8 +106,9 @@ def estimate_text(record: dict[str, Any], name: str, count: str, sign: str = "")
     mean, error = record[name], record[f"{name}_standard_error"]
     if mean is None:
         return ""
-    spread = "" if error is None else f" ± {100 * error:.2f}"
-    return f"{100 * mean:{sign}.2f}{spread} ({record[count]})"
+    scale, digits = (1, 3) if name == "log_loss" else (100, 2)
+    spread = "" if error is None else f" ± {scale * error:.{digits}f}"
+    return f"{scale * mean:{sign}.{digits}f}{spread} ({record[count]})"
 
 
 def _cost_text(record: dict[str, Any]) -> str:

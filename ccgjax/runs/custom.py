@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from ccgjax.base import InputError, Learner, require_one_of
-from ccgjax.data import Dataset, Stream
-from ccgjax.runs.methods import Gradient, Method
+from ccgjax.runs.method import Gradient, Method
 from ccgjax.runs.options import Kind, flag, option
+from ccgjax.runs.problem import Problem
 
 _NETWORK = ("net", "optimiser", "optimizer")
-_SUPPLIED = (*_NETWORK, "num_classes", "num_tasks", "batch_size", "stream")
+_SUPPLIED = (*_NETWORK, "num_classes", "num_tasks", "batch_size")
 
 
 def custom_method(name: str, reserved: set[str]) -> type[Method]:
@@ -65,26 +65,27 @@ def _method_for(function: Callable[..., Any], name: str) -> type[Method]:
             "it an option, give it a default or a type: int, float, bool or str"
         )
 
-    def resolve(self: Any, data: Dataset) -> Self:  # type: ignore[misc]
+    def resolve(self: Any, problem: Problem) -> Self:  # type: ignore[misc]
         if unset := [key for key in required if getattr(self, key) is None]:
             raise InputError(f"{name} needs {flag(unset[0])}")
         # For an option that the base class has too, the function's default comes first.
         shared = {k: p.default for k, p in parameters.items() if k in base.fields()}
         shared = {
-            k: v for k, v in shared.items() if k != "net" and v is not inspect.Parameter.empty
+            k: v
+            for k, v in shared.items()
+            if k not in _NETWORK and v is not inspect.Parameter.empty
         }
-        return base.resolve(self.with_defaults(**shared), data)
+        return base.resolve(self.with_defaults(**shared), problem)
 
     def given(self: Any) -> dict[str, Any]:
         # A user may edit a default, so these always count towards a folder's name.
         return {key: value for key, value in self.values().items() if value is not None}
 
-    def build(self: Any, stream: Stream) -> Learner[Any]:
+    def build(self: Any, problem: Problem) -> Learner[Any]:
         offered = self.values() | {
-            "num_classes": len(stream.data.classes),
-            "num_tasks": len(stream.tasks) if stream.task_labels else None,
-            "batch_size": stream.batch_size,
-            "stream": stream,
+            "num_classes": len(problem.classes),
+            "num_tasks": len(problem.tasks) if problem.task_labels else None,
+            "batch_size": problem.batch_size,
         }
         if base is Gradient:
             net, optimiser = self.parts()

@@ -9,13 +9,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ccgjax.base import InputError
-from ccgjax.data import Dataset
-from ccgjax.files import damaged, read_json, require_format, write_json
+from ccgjax.files import damaged, write_json
 from ccgjax.runs import machine
+from ccgjax.runs.manifest import FORMAT, read_manifest
 from ccgjax.runs.options import flag, shown
 from ccgjax.runs.settings import Settings
-
-FORMAT = 1
 
 
 class Claimed(InputError):
@@ -32,12 +30,8 @@ def is_claimed(folder: Path) -> bool:
         return True
 
 
-def checkpoint_path(folder: Path, seed: int) -> Path:
-    return folder / f"checkpoint-{seed}.npz"
-
-
 @contextlib.contextmanager
-def claim(folder: Path, settings: Settings, data: Dataset) -> Iterator[None]:
+def claim(folder: Path, settings: Settings, data: dict[str, Any]) -> Iterator[None]:
     """Holds the folder for this process alone, after starting it or checking it."""
     record = folder / "run.json"
     if folder.exists() and not folder.is_dir():
@@ -53,24 +47,23 @@ def claim(folder: Path, settings: Settings, data: Dataset) -> Iterator[None]:
     except Timeout:
         raise Claimed(f"another process is running in {folder}") from None
     with lock:
-        described = {"classes": list(data.classes), "fingerprint": data.fingerprint()}
         if record.exists():
-            _require_same(record, settings, described)
+            _require_same(record, settings, data)
         else:
-            fields = {"format": FORMAT, "settings": settings.as_dict(), "data": described}
+            fields = {"format": FORMAT, "settings": settings.as_dict(), "data": data}
             write_json(record, fields | machine.describe())
         yield
 
 
 def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> None:
     with damaged(record):
-        stored = read_json(record)
-        require_format(record, stored["format"], FORMAT)
+        stored = read_manifest(record.parent)
         # An option added since then has its default.
         defaults = {
             name: field.default for part in settings for name, (field, _) in part.fields().items()
         }
-        old, old_data = json.loads(json.dumps(defaults)) | stored["settings"], stored["data"]
+        old = json.loads(json.dumps(defaults)) | stored["settings"]
+        same_data = all(stored["data"][key] == data[key] for key in ("classes", "fingerprint"))
 
     new = json.loads(json.dumps(settings.as_dict()))
     if old["method"] != new["method"]:
@@ -80,7 +73,7 @@ def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> Non
         for name, value in new.items()
         if old[name] != value
     ]
-    if not differences and old_data != data:
+    if not differences and not same_data:
         differences = [f"the contents of {settings.experiment.data} have changed"]
     if differences:
         raise InputError(

@@ -38,15 +38,16 @@ def save_figure(figure: Any, path: Path) -> None:
         figure.savefig(file, format="png", dpi=120)
 
 
-def averages(run: Mapping[str, Any]) -> dict[int, float]:
+def averages(run: Mapping[str, Any]) -> dict[float, float]:
     """The average accuracy in percent, by the number of tasks learnt."""
     means = {len(row): metrics.average_accuracy([row]) for row in run["accuracy_matrix"]}
-    return {tasks: 100 * mean for tasks, mean in means.items() if mean is not None}
+    means |= {point["tasks"]: point["accuracy"] for point in run.get("accuracy_curve", ())}
+    return {tasks: 100 * mean for tasks, mean in sorted(means.items()) if mean is not None}
 
 
-def label_curves(axes: Any, tasks: int) -> None:
+def label_curves(axes: Any, tasks: float) -> None:
     axes.set(xlabel="tasks learnt", ylabel="average accuracy on them (%)")
-    axes.set(xlim=(0.5, tasks + 0.5), ylim=(0, 102))
+    axes.set(xlim=(0, tasks * 1.03), ylim=(0, 102))
     axes.locator_params("x", integer=True, min_n_ticks=1)
     axes.grid(alpha=0.3)
 

@@ -10,10 +10,11 @@ import jax
 from ccgjax import metrics
 from ccgjax.checkpoint import plain_array
 from ccgjax.data import Stream
+from ccgjax.evaluation import Scores
 from ccgjax.files import damaged, read_json, require_format
 from ccgjax.loop import Progress
 from ccgjax.runs import machine
-from ccgjax.runs.folder import FORMAT
+from ccgjax.runs.manifest import FORMAT
 from ccgjax.runs.settings import Settings, title
 
 
@@ -27,6 +28,9 @@ class Record(NamedTuple):
     peak_bytes: int | None = None
     state_bytes: int | None = None
     accuracy_matrix: metrics.Matrix = ()
+    accuracy_curve: Sequence[dict[str, Any]] = ()
+    log_loss: float | None = None
+    calibration_error: float | None = None
 
     def after_chunk(self, progress: Progress[Any], seconds: float) -> Self:
         return self._replace(
@@ -37,18 +41,26 @@ class Record(NamedTuple):
             state_bytes=sum(plain_array(a).nbytes for a in jax.tree.leaves(progress.state)),
         )
 
-    def after_evaluation(self, row: Sequence[float | None], seconds: float) -> Self:
+    def after_evaluation(self, scores: Scores, tasks: float, is_row: bool, seconds: float) -> Self:
+        point = {"examples": self.examples, "tasks": tasks, "accuracy": scores.accuracy}
         return self._replace(
-            accuracy_matrix=[*self.accuracy_matrix, row],
+            accuracy_matrix=[*self.accuracy_matrix, *[scores.accuracies] * is_row],
+            accuracy_curve=[*self.accuracy_curve, point],
+            log_loss=scores.log_loss,
+            calibration_error=scores.calibration_error,
             evaluation_seconds=self.evaluation_seconds + seconds,
         )
 
     def status(self, progress: Progress[Any]) -> str:
         """A few words for the progress bar."""
         text = f"loss {progress.losses.mean():.3f}"
-        if self.accuracy_matrix:
-            text += f", accuracy {_percent(metrics.average_accuracy(self.accuracy_matrix))}"
+        if self.accuracy_curve:
+            text += f", accuracy {_percent(self.accuracy_curve[-1]['accuracy'])}"
         return text
+
+    def anytime_accuracy(self) -> float | None:
+        known = [p["accuracy"] for p in self.accuracy_curve if p["accuracy"] is not None]
+        return statistics.fmean(known) if len(known) > 1 else None
 
 
 def summarise(
@@ -61,6 +73,7 @@ def summarise(
             "accuracy": metrics.average_accuracy(record.accuracy_matrix),
             "forgetting": metrics.forgetting(record.accuracy_matrix),
             "backward_transfer": metrics.backward_transfer(record.accuracy_matrix),
+            "anytime_accuracy": record.anytime_accuracy(),
             **record._asdict(),
             "tasks": [list(task) for task in streams[seed].tasks],
         }
@@ -71,9 +84,14 @@ def summarise(
     drops = [run["forgetting"] for run in runs if run["forgetting"] is not None]
     allowed = "those of the example's task" if stream.task_labels else "all seen so far"
 
-    notes = []
+    notes = list(stream.data.notes)
+    if earlier := settings.experiment.continue_from:
+        total = len(stream.data.classes)
+        notes.append(
+            f"With those of {earlier} it has {total} classes; only the new data is scored."
+        )
     if stream.data.test_kind == "held-out":
-        notes.append("The data has no test set, so part of each class was held out.")
+        notes.append("The data has no test set, so a seeded part of each class was held out.")
     if not drops:
         why = "has one task" if len(stream.tasks) == 1 else "was scored only at its end"
         notes.append(f"Forgetting is not measured, as the stream {why}.")
@@ -111,10 +129,11 @@ def as_text(results: Mapping[str, Any]) -> str:
     lines = [
         title(results["settings"]),
         "",
-        "  seed  accuracy  forgetting  examples  training  evaluation",
+        "  seed  accuracy  forgetting  log loss  calibration  examples  training  evaluation",
     ]
     lines += [
         f"{run['seed']:>6}{_percent(run['accuracy']):>10}{_percent(run['forgetting']):>12}"
+        f"{run['log_loss']:>10.3f}{_percent(run['calibration_error']):>13}"
         f"{run['examples']:>10,}{run['seconds']:>8.1f} s{run['evaluation_seconds']:>10.1f} s"
         for run in results["runs"]
     ]

@@ -8,20 +8,33 @@ from typing import Any
 
 import jax
 
-from ccgjax.data import load
+from ccgjax.base import InputError
+from ccgjax.data import Dataset, Stream
+from ccgjax.data.forms import MIXED_SIZE, Reading
+from ccgjax.data.sources import read, reconcile
 from ccgjax.devices import request_cpu_devices
 from ccgjax.files import write_json
+from ccgjax.learners.grow import grow
 from ccgjax.runs import folder
+from ccgjax.runs.finished import FinishedRun
 from ccgjax.runs.machine import Execution
+from ccgjax.runs.manifest import checkpoint_path
 from ccgjax.runs.plot import plot_accuracy
+from ccgjax.runs.preparation import Preparation, located
+from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import summarise
 from ccgjax.runs.seeds import Seed, finish
 from ccgjax.runs.settings import Settings
 
 
-def run(settings: Settings, out: Path, execution: Execution) -> dict[str, Any]:
+def run(
+    settings: Settings, out: Path, execution: Execution, data: Dataset | None = None
+) -> dict[str, Any]:
     """Runs, or resumes, every seed in the folder `out`. Returns what results.json holds."""
-    runner, seeds = Runner(settings, execution), settings.experiment.seeds
+    earlier, seeds = settings.experiment.continue_from, settings.experiment.seeds
+    if earlier and Path(earlier).resolve() == out.resolve():
+        raise InputError(f"the run in {out} stays as it is, so continuing it needs another --out")
+    runner = Runner(settings, execution, data)
     with runner.claim(out, seeds):
         return runner.run({out: seeds})[0]
 
@@ -29,27 +42,29 @@ def run(settings: Settings, out: Path, execution: Execution) -> dict[str, Any]:
 class Runner:
     """The data, the streams and one learner for all seeds, so that it compiles only once."""
 
-    def __init__(self, settings: Settings, execution: Execution) -> None:
+    def __init__(
+        self, settings: Settings, execution: Execution, data: Dataset | None = None
+    ) -> None:
         experiment, self.execution = settings.experiment, execution
-        self.data = load(experiment.data, image_size=experiment.image_size)
         request_cpu_devices(max(execution.seeds_at_once or 0, 2))
         usual = 1 if jax.default_backend() == "cpu" else 4 * jax.local_device_count()
         self.at_once = min(execution.seeds_at_once or usual, len(experiment.seeds))
-
-        method = settings.method.resolve(self.data)
-        method = dataclasses.replace(method, split_cores=self.at_once == 1)
+        method = located(dataclasses.replace(settings.method, split_cores=self.at_once == 1))
         self.settings = settings._replace(method=method)
-        self.streams = {
-            seed: method.arrange(experiment.stream(self.data, seed), seed)
-            for seed in experiment.seeds
-        }
+
+        source = experiment.continue_from
+        self.earlier = {s: FinishedRun(Path(source), s) for s in experiment.seeds} if source else {}
+        before = self.earlier.get(experiment.seeds[0])
+        self.streams = self._streams(data, before)
+        problem = self._problem(experiment.seeds[0])
+        method = method.widen(before._problem, problem) if before else method.resolve(problem)
+        self.settings, self.learner = settings._replace(method=method), method.learner(problem)
         # Tracing brings out mistakes in the options before they are written to a folder.
-        stream = self.streams[experiment.seeds[0]]
-        self.learner = method.build(stream)
-        jax.eval_shape(jax.jit(self.learner.init), jax.random.key(0), stream[0])
+        first = self.streams[experiment.seeds[0]][0]
+        jax.eval_shape(jax.jit(self.learner.init), jax.random.key(0), first)
 
     def claim(self, out: Path, seeds: Sequence[int]) -> AbstractContextManager[None]:
-        return folder.claim(out, self.settings.with_seeds(seeds), self.data)
+        return folder.claim(out, self.settings.with_seeds(seeds), self.about_data)
 
     def run(self, folders: Mapping[Path, Sequence[int]]) -> list[dict[str, Any]]:
         """Finishes the given seeds of each claimed folder, and writes its results."""
@@ -62,12 +77,59 @@ class Runner:
                 records[out][number] = seed.record
         return [self._write(out, records[out]) for out in folders]
 
+    def _streams(self, data: Dataset | None, before: FinishedRun | None) -> dict[int, Stream]:
+        experiment, method = self.settings
+        like = before._form if before else None
+        if data is None:
+            reading = experiment.reading(method.backbone_size or MIXED_SIZE, like)
+            data = read(experiment.data, experiment.test, reading)
+        data = reconcile(experiment.data, data, like)
+        preparation = before._preparation if before else Preparation.fit(method, data)
+        self.about_data = {
+            "classes": list(data.classes),
+            "fingerprint": data.fingerprint(),
+            "form": data.form.as_json(),
+            "preparation": preparation._asdict(),
+        }
+        outliers = None
+        if experiment.outlier_data:
+            outliers = read(experiment.outlier_data, None, Reading(like=data.form))
+            outliers = preparation.apply(method, outliers)
+        data, streams = preparation.apply(method, data), {}
+        for seed in experiment.seeds:
+            stream = experiment.stream(data, seed, outliers)
+            if earlier := self.earlier.get(seed):
+                if stream.task_labels != earlier._problem.task_labels:
+                    raise InputError(
+                        f"{experiment.continue_from} and the {experiment.setting} setting differ "
+                        "in whether they have task labels"
+                    )
+                stream = stream.after(earlier.classes, len(earlier.tasks))
+            streams[seed] = method.arrange(stream, seed)
+        return streams
+
+    def _problem(self, seed: int) -> Problem:
+        earlier = self.earlier.get(seed)
+        return Problem.of(self.streams[seed], earlier._problem if earlier else None)
+
     def _seed(self, out: Path, number: int) -> Seed:
-        path, every = folder.checkpoint_path(out, number), self.settings.experiment.eval_every
-        return Seed(self.learner, self.streams[number], number, path, every)
+        stream = self.streams[number]
+        init_key, key = jax.random.split(jax.random.key(number))
+        state = jax.jit(self.learner.init)(init_key, stream[0])
+        if earlier := self.earlier.get(number):
+            key, grown = jax.random.fold_in(key, stream.first_task), grow(earlier.state, state)
+            state = jax.tree.map(_placed_like, grown, state)
+        schedule = self.settings.experiment.schedule(stream)
+        path, problem = checkpoint_path(out, number), self._problem(number)
+        return Seed(self.learner, stream, problem, number, key, state, schedule, path)
 
     def _write(self, out: Path, records: dict[int, Any]) -> dict[str, Any]:
         results = summarise(self.settings.with_seeds(list(records)), self.streams, records)
         plot_accuracy(results, out / "accuracy.png")
         write_json(out / "results.json", results)  # last, as it marks the run as finished
         return results
+
+
+def _placed_like(array: jax.Array, like: jax.Array) -> jax.Array:
+    """On the devices of a fresh state, where a resumed run would have it too."""
+    return jax.device_put(array, like.sharding) if like.committed else array

@@ -1,39 +1,46 @@
 """Training seeds to the end of their streams, with evaluation and checkpoints on the way."""
 
-import bisect
+import dataclasses
+import math
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 from tqdm.auto import tqdm
 
 from ccgjax import checkpoint
-from ccgjax.base import Learner
+from ccgjax.base import Key, Learner
 from ccgjax.data import Stream
 from ccgjax.evaluation import evaluate
+from ccgjax.files import damaged
 from ccgjax.loop import Progress, train
+from ccgjax.runs.experiment import Schedule
+from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import Record
 from ccgjax.together import train_together
 
 
+@dataclasses.dataclass
 class Seed:
-    """How far one seed has come. It starts from its checkpoint, if there is one."""
+    """How far one seed has come. It starts from its checkpoint if there is one, or from `fresh`."""
 
-    def __init__(
-        self, learner: Learner[Any], stream: Stream, number: int, path: Path, eval_every: int
-    ) -> None:
-        self.learner, self.stream, self.number, self.path = learner, stream, number, path
-        ends = stream.boundaries[eval_every - 1 :: eval_every] if eval_every else ()
-        self.scored_at = {*ends, len(stream)}
-        init_key, self.key = jax.random.split(jax.random.key(number))
-        state, record = jax.jit(learner.init)(init_key, stream[0]), Record()
-        if path.exists():
-            state, notes = checkpoint.load(path, state)
-            record = Record(**notes["record"])
+    learner: Learner[Any]
+    stream: Stream
+    problem: Problem
+    number: int
+    key: Key
+    fresh: dataclasses.InitVar[Any]
+    schedule: Schedule
+    path: Path
+
+    def __post_init__(self, fresh: Any) -> None:
         # One name for the pair, so that an interrupt cannot fall between updating the two.
-        self.latest = state, record
+        self.latest = fresh, Record()
+        if self.path.exists():
+            state, notes = checkpoint.load(self.path, fresh)
+            with damaged(self.path):
+                self.latest = state, Record(**notes["record"])
 
     @property
     def record(self) -> Record:
@@ -41,16 +48,18 @@ class Seed:
 
     def advance(self, progress: Progress[Any], seconds: float) -> None:
         record = self.record.after_chunk(progress, seconds)
-        if progress.step in self.scored_at:
-            began, tasks = time.perf_counter(), bisect.bisect(self.stream.boundaries, progress.step)
-            row = evaluate(self.learner, progress.state, self.stream, tasks=tasks)
-            record = record.after_evaluation(row, time.perf_counter() - began)
+        if progress.step in self.schedule.points:
+            began, learnt = time.perf_counter(), self.stream.tasks_learnt(progress.step)
+            tasks = len(self.stream.tasks) if self.stream.mixes_tasks else math.ceil(learnt)
+            scores = evaluate(self.learner, progress.state, self.stream, tasks=tasks)
+            seconds, is_row = time.perf_counter() - began, progress.step in self.schedule.rows
+            record = record.after_evaluation(scores, learnt, is_row, seconds)
         self.latest = progress.state, record
 
     def save(self) -> None:
         state, record = self.latest
-        notes = {"record": record._asdict(), "classes": self.stream.data.classes}
-        checkpoint.save(self.path, state, notes)
+        notes = {"record": record._asdict(), "problem": self.problem.as_json()}
+        checkpoint.save(self.path, state, notes | {"length": len(self.stream)})
 
 
 def finish(seeds: Sequence[Seed], checkpoint_seconds: float) -> None:
@@ -81,7 +90,7 @@ def finish(seeds: Sequence[Seed], checkpoint_seconds: float) -> None:
 
 def _chunks(seeds: Sequence[Seed]) -> Iterator[dict[int, Progress[Any]]]:
     learner = seeds[0].learner
-    runs = [(s.key, s.latest[0], s.stream, s.record.steps, s.scored_at) for s in seeds]
+    runs = [(s.key, s.latest[0], s.stream, s.record.steps, s.schedule.points) for s in seeds]
     if len(runs) > 1:
         keys, states, streams, starts, stops = zip(*runs, strict=True)
         return train_together(

@@ -6,70 +6,21 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from ccgjax import data as streams
 from ccgjax.base import InputError, require_one_of
-from ccgjax.data import Dataset, Stream
 from ccgjax.data.sources import is_path
+from ccgjax.files import damaged
 from ccgjax.runs.custom import custom_method
+from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.methods import METHODS, Method
-from ccgjax.runs.options import Options, described, flag, option
+from ccgjax.runs.manifest import read_manifest
+from ccgjax.runs.method import Method
+from ccgjax.runs.methods import METHODS
+from ccgjax.runs.options import described, flag, shown
 
-# The options that each setting takes, beyond those that all do.
-_TAKES = {
-    "disjoint": {"tasks", "class_order"},
-    "class-incremental": {"tasks", "class_order"},
-    "window": {"window", "wrap", "class_order"},
-    "shuffled": set(),
-    "as-given": set(),
-}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Experiment(Options):
-    """The data, the stream and the scoring."""
-
-    data: str = option(
-        "digits", "digits, miniimagenet, a TFDS name, an .npz file or a folder of images"
-    )
-    method: str = option("deepccg", f"{', '.join(METHODS)}, or your own as module:function")
-    setting: Literal["disjoint", "window", "class-incremental", "shuffled", "as-given"] | None = (
-        option(
-            None,
-            "the stream (default: disjoint for named data, class-incremental for a path, "
-            "and shuffled for bof)",
-        )
-    )
-    seeds: tuple[int, ...] = option((0,), "one run for each")
-    tasks: int | None = option(None, "how many (default: 2 classes each, or 5 from 50 classes up)")
-    window: int | None = option(None, "classes in the window (default: 2, or 5 from 50 classes up)")
-    wrap: bool = option(False, "let the window wrap round, so that every example is used")
-    class_order: tuple[str, ...] | None = option(None, "all labels, in order (default: by seed)")
-    per_class: int | None = option(None, "train on at most this many examples a class")
-    validation: float | None = option(
-        None, "hold out this share of the training set, and score on it in place of the test set"
-    )
-    image_size: int | None = option(None, "crop and resize images to this many pixels a side")
-    batch_size: int | None = option(None, "new examples a step (default: 10, or 256 for bof)")
-    eval_every: int = option(1, "evaluate after this many tasks, and at the end; 0: only then")
-
-    def stream(self, data: Dataset, seed: int) -> Stream:
-        if self.validation is not None:
-            data = data.validation(self.validation, seed=seed)
-        if self.per_class is not None:
-            data = data.limit(self.per_class, seed=seed)
-        common: dict[str, Any] = {"batch_size": self.batch_size}
-        if self.setting == "as-given":
-            return streams.as_given(data, **common)
-        if self.setting == "shuffled":
-            return streams.shuffled(data, seed=seed, **common)
-        common |= {"seed": seed, "class_order": self.class_order}
-        if self.setting == "window":
-            return streams.window(data, length=self.window, wrap=self.wrap, **common)
-        make = streams.disjoint if self.setting == "disjoint" else streams.class_incremental
-        return make(data, tasks=self.tasks, **common)
+# A continued run keeps its method's options, since its state depends on them, but for these.
+_MAY_CHANGE = {"learning_rate", "replay", "augment", "steps_per_batch"}
 
 
 class Settings(NamedTuple):
@@ -81,6 +32,8 @@ class Settings(NamedTuple):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         common = Experiment.fields()
+        if values.get("continue_from"):
+            values = _inherit(Path(values["continue_from"]), values)
         experiment = Experiment.parse({k: v for k, v in values.items() if k in common})
         kind = method_class(experiment.method)
         for name in values.keys() - common.keys() - kind.fields().keys():
@@ -92,7 +45,7 @@ class Settings(NamedTuple):
         experiment = experiment.with_defaults(
             setting=kind.setting or usual, batch_size=kind.batch_size
         )
-        _check(experiment)
+        experiment.check()
         return cls(experiment, method)
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
@@ -121,7 +74,7 @@ class Settings(NamedTuple):
 
     def describe(self) -> str:
         """For a person."""
-        hidden = {"data", "method", "setting", "eval_every"}
+        hidden = {"data", "method", "setting", "eval_every", "eval_steps"}
         if self.experiment.batch_size == self.method.batch_size:
             hidden.add("batch_size")
         details = described({k: v for k, v in self.given().items() if k not in hidden})
@@ -140,15 +93,18 @@ def method_class(name: str) -> type[Method]:
     return METHODS[name]
 
 
-def stream_options_unused_by(experiment: Experiment) -> set[str]:
-    return set().union(*_TAKES.values()) - _TAKES[str(experiment.setting)]
-
-
-def _check(experiment: Experiment) -> None:
-    for name in sorted(stream_options_unused_by(experiment) & experiment.given().keys()):
-        raise InputError(f"{flag(name)} does not apply to the {experiment.setting} setting")
-    seeds = experiment.seeds
-    if len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**32 for seed in seeds):
-        raise InputError(f"--seeds must differ and lie from 0 to 2**32 - 1, unlike {list(seeds)}")
-    if experiment.eval_every < 0:
-        raise InputError(f"--eval-every cannot be negative, as {experiment.eval_every} is")
+def _inherit(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The given values, over the method and the kind of stream of an earlier run."""
+    values = {name: value for name, value in values.items() if value is not None}
+    with damaged(folder / "run.json"):
+        stored = read_manifest(folder)["settings"]
+        kept = {k: v for k, v in stored.items() if k not in Experiment.fields() or k == "method"}
+        usual = {name: stored[name] for name in ("setting", "seeds", "batch_size")}
+    kind = method_class(kept["method"]).fields()
+    for name in sorted(values.keys() & kept.keys() - _MAY_CHANGE):
+        new = kind[name][1].convert(name, values[name]) if name in kind else values[name]
+        if shown(new) != shown(kept[name]):
+            raise InputError(
+                f"{flag(name)} is {shown(kept[name])} in {folder}, and a continued run keeps it"
+            )
+    return usual | kept | values

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ccgjax.files import read_json, write_json
 from ccgjax.runs import folder
+from ccgjax.runs.manifest import FORMAT
 from ccgjax.runs.results import read_results
 from ccgjax.runs.settings import Settings
 from ccgjax.sweeps.grid import Row
@@ -44,7 +45,7 @@ class Cell(NamedTuple):
     def fail(self, error: str, *, diverged: bool = False, traceback: str = "") -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         failure = {"error": error, "diverged": diverged, "traceback": traceback}
-        write_json(self.folder / "failure.json", {"format": folder.FORMAT, **failure})
+        write_json(self.folder / "failure.json", {"format": FORMAT, **failure})
 
     def retry(self) -> None:
         (self.folder / "failure.json").unlink(missing_ok=True)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from ccgjax.base import InputError, require_one_of
 from ccgjax.files import read_text, require_format
+from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.methods import METHODS
 from ccgjax.runs.options import Kind
-from ccgjax.runs.settings import Experiment, Settings, method_class, stream_options_unused_by
+from ccgjax.runs.settings import Settings, method_class
 
 FORMAT = 1
 MOST_ROWS = 100_000
@@ -25,7 +26,7 @@ class Row(NamedTuple):
     """
 
     settings: Settings
-    label: str | None
+    name: str | None
     candidates: tuple[tuple[dict[str, Any], Settings], ...]
 
 
@@ -73,20 +74,20 @@ def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, An
     unused, known = _named(top), set()
     for grid in grids:
         axes, used = top | grid, set()
-        label = axes.pop("label", None)
+        name = axes.pop("name", None)
         search = {k: v for k, v in _tuned(top).items() if k not in grid} | _tuned(grid)
-        if label is not None and not (isinstance(label, str) and label.strip()):
-            raise InputError(f"label must be some text, not {label!r}")
+        if name is not None and not (isinstance(name, str) and name.strip()):
+            raise InputError(f"name must be some text, not {name!r}")
         for method in _values("method", axes.get("method", Experiment.method), None):
             kinds = {k: v[1] for k, v in (Experiment.fields() | _fields(method)).items()}
             known |= kinds.keys()
             for values in _product(axes | {"method": method}, kinds):
                 tuned = {key: options for key, options in search.items() if key in kinds}
-                row = _row(values, label, tuned, kinds, tuning)
+                row = _row(values, name, tuned, kinds, tuning)
                 used |= {*tuned, *values.keys() - _unused(values)}
-                name = repr((row.settings.with_seeds([0]).name(), label, tuned))
-                seeds = [*rows.get(name, row).settings.experiment.seeds, *_seeds(row)]
-                rows[name] = row._replace(settings=row.settings.with_seeds([*dict.fromkeys(seeds)]))
+                key = repr((row.settings.with_seeds([0]).name(), name, tuned))
+                seeds = [*rows.get(key, row).settings.experiment.seeds, *_seeds(row)]
+                rows[key] = row._replace(settings=row.settings.with_seeds([*dict.fromkeys(seeds)]))
                 if len(rows) > MOST_ROWS:
                     raise InputError(f"the grid has over {MOST_ROWS:,} combinations")
         _require_used(_named(grid) - used, known)
@@ -104,7 +105,7 @@ def _fields(method: Any) -> dict[str, Any]:
 
 
 def _named(table: Mapping[str, Any]) -> set[str]:
-    return (table.keys() - {"label", "tune"}) | _tuned(table).keys()
+    return (table.keys() - {"name", "tune"}) | _tuned(table).keys()
 
 
 def _tuned(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,7 +119,7 @@ def _require_used(unused: set[str], known: set[str]) -> None:
     """An option may apply to only some of a grid's rows, but it must apply to one."""
     for key in sorted(unused):
         everything = known.union(*(kind.fields() for kind in METHODS.values()))
-        sections = ["format", "grid", "label", "slurm", "tune", "tuning"]
+        sections = ["format", "grid", "name", "slurm", "tune", "tuning"]
         if key in sections:
             raise InputError(f"{key} belongs at the top of the file, before any [[grid]]")
         require_one_of("key", key, [*sorted(everything), *sections])
@@ -142,12 +143,12 @@ def _product(axes: Mapping[str, Any], kinds: Mapping[str, Kind]) -> Iterator[dic
 
 def _unused(values: Mapping[str, Any]) -> set[str]:
     basics = {key: values[key] for key in ("data", "method", "setting") if key in values}
-    return stream_options_unused_by(Settings.parse(basics).experiment)
+    return Settings.parse(basics).experiment.unused()
 
 
 def _row(
     values: dict[str, Any],
-    label: str | None,
+    name: str | None,
     tuned: dict[str, Any],
     kinds: Mapping[str, Kind],
     tuning: dict[str, Any],
@@ -165,4 +166,4 @@ def _row(
     }
     choices = _product(tuned, kinds) if tuned else ()
     candidates = tuple((choice, Settings.parse(values | tuning | choice)) for choice in choices)
-    return Row(Settings.parse(values), label, candidates)
+    return Row(Settings.parse(values), name, candidates)

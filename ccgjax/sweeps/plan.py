@@ -12,7 +12,7 @@ from filelock import FileLock
 from ccgjax.base import InputError
 from ccgjax.data.sources import is_path
 from ccgjax.files import damaged, read_json, write_json
-from ccgjax.runs.folder import FORMAT
+from ccgjax.runs.manifest import FORMAT
 from ccgjax.sweeps.cells import choice, final_cells
 from ccgjax.sweeps.grid import Row, Sweep
 
@@ -22,7 +22,7 @@ def plan(sweep: Sweep, out: Path) -> dict[str, Any]:
         folders = {c.seed: c.folder.relative_to(out).as_posix() for c in final_cells(row, out)}
         undecided = dict.fromkeys(row.candidates[0][0] if row.candidates else ())
         return {
-            "label": row.label,
+            "name": row.name,
             "settings": row.settings.as_dict(),
             "tuned": choice(row, out) or undecided,
             "folders": [folders.get(seed) for seed in row.settings.experiment.seeds],

@@ -65,7 +65,7 @@ def listing(rows: Sequence[Row], out: Path) -> list[str]:
 
 def select(rows: Sequence[Row], only: Sequence[str]) -> list[Row]:
     """The rows and seeds that match every KEY=VALUE, where VALUE may be a list with commas."""
-    known = {key for row in rows for key in row.settings.as_dict()} | {"label", "seed"}
+    known = {key for row in rows for key in row.settings.as_dict()} | {"name", "seed"}
     chosen = list(rows)
     for condition in only:
         key, equals, text = condition.partition("=")
@@ -82,7 +82,7 @@ def _narrow(row: Row, key: str, wanted: set[str]) -> Row | None:
     if key in ("seed", "seeds"):
         seeds = [seed for seed in row.settings.experiment.seeds if str(seed) in wanted]
         return row._replace(settings=row.settings.with_seeds(seeds)) if seeds else None
-    value = (row.settings.as_dict() | {"label": row.label}).get(key)
+    value = (row.settings.as_dict() | {"name": row.name}).get(key)
     spellings = {shown(value), f"{value:g}" if isinstance(value, float) else str(value).lower()}
     return row if wanted & spellings else None
 

@@ -1,0 +1,62 @@
+"""A data set as a frozen network sees it."""
+
+import dataclasses
+import functools
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ccgjax.base import pad_rows
+from ccgjax.data.cache import Decoding, cached
+from ccgjax.data.dataset import Dataset, Split
+from ccgjax.embedding import as_embedding
+
+# A long job is cached in parts of this many rows, so that an interruption loses little.
+_PART = 2048
+
+
+def embedded(data: Dataset, net: Any) -> Dataset:
+    """Replaces each input by its embedding under a fixed network, such as `nets.pretrained`.
+
+    The features are computed once, and cached under a checksum of the inputs and the network.
+    """
+    embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
+    train, test = (_embedded(split, embed, identity) for split in (data.train, data.test))
+    return dataclasses.replace(data, train=train, test=test, schema=None)
+
+
+def frozen(net: Any, example: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
+    """A function that embeds any number of rows, and a checksum of its program and weights."""
+    embedding = as_embedding(net)
+    variables, infer = embedding.init(jax.random.key(0), example), jax.jit(embedding.infer)
+    size = 16 if jax.default_backend() == "cpu" else 256
+
+    def embed(x: np.ndarray) -> np.ndarray:
+        pieces = (pad_rows(x[start : start + size], size) for start in range(0, len(x), size))
+        return np.concatenate([infer(*variables, piece) for piece in pieces])[: len(x)]
+
+    program = infer.lower(*variables, example).as_text().encode()
+    arrays = [np.ascontiguousarray(leaf).data for leaf in jax.tree.leaves(variables)]
+    return embed, functools.reduce(lambda crc, b: zlib.crc32(b, crc), [program, *arrays], 0)
+
+
+def _embedded(split: Split, embed: Callable[[np.ndarray], np.ndarray], identity: int) -> Split:
+    def part(start: int) -> np.ndarray:
+        rows = split.select(np.arange(start, min(start + _PART, len(split.y))))
+        about = "features", identity, len(rows.y), rows.checksum()
+        source, _ = cached("features", about, [], lambda: compute(rows))
+        return source[np.arange(len(source))]
+
+    def compute(rows: Split) -> Decoding:
+        z = np.concatenate([embed(piece.inputs()) for piece in rows.pieces()])
+        return Decoding(z.shape[1:], np.float32, len(z), [z], {})
+
+    def gather() -> Decoding:
+        parts = map(part, range(0, len(split.y), _PART))
+        return Decoding(part(0).shape[1:], np.float32, len(split.y), parts, {})
+
+    about = "all features", identity, len(split.y), split.checksum()
+    return Split.whole(cached("features", about, [], gather)[0], split.y)

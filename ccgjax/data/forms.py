@@ -1,0 +1,113 @@
+"""What the readers share: their instructions, and what they give back."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ccgjax.base import InputError
+from ccgjax.data.lazy import Source
+
+#: The side given to images that differ in size.
+MIXED_SIZE = 64
+SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+}
+
+
+class Schema(NamedTuple):
+    """A table's columns.
+
+    Attributes:
+        names: all of them, in the file's order. Without a header they are "0", "1" and so on.
+        inputs: None for each input that is a number, or its categories, which are one-hot.
+    """
+
+    names: list[str]
+    header: bool
+    label: str | None
+    inputs: dict[str, list[str] | None]
+
+    def width(self) -> int:
+        return sum(1 if kinds is None else len(kinds) for kinds in self.inputs.values())
+
+
+class Form(NamedTuple):
+    """What one input looks like. A run keeps it, and reads all later data into the same."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    schema: Schema | None = None
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    @classmethod
+    def of(cls, x: Source, schema: Schema | None = None) -> Self:
+        return cls(tuple(x.shape[1:]), x.dtype.name, schema)
+
+    def as_json(self) -> dict[str, Any]:
+        return self._asdict() | {"schema": self.schema and self.schema._asdict()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        schema = stored["schema"] and Schema(**stored["schema"])
+        return cls(tuple(stored["shape"]), stored["dtype"], schema)
+
+
+class Reading(NamedTuple):
+    """The options of `load`, and these.
+
+    Attributes:
+        like: the form to read into. By default the data decides.
+        labelled: False if labels are neither needed nor read.
+    """
+
+    label: str | int | None = None
+    ignore: Sequence[str | int] = ()
+    categorical: Sequence[str | int] = ()
+    header: bool | None = None
+    image_size: int | None = None
+    mixed_size: int = MIXED_SIZE
+    like: Form | None = None
+    labelled: bool = True
+
+    def refuse(self, source: Any, *, but: Iterable[str] = ()) -> None:
+        """Refuses the options that mean nothing for this kind of source."""
+        for name in ("label", "ignore", "categorical", "header", "image_size"):
+            if name not in but and getattr(self, name) not in (None, (), []):
+                kind = "image files" if name == "image_size" else "tables"
+                raise InputError(f"--{name.replace('_', '-')} applies to {kind}, not to {source}")
+
+
+class Part(NamedTuple):
+    """The examples of one split, as its reader found them.
+
+    Attributes:
+        classes, y: its labels, and each example's index among them.
+        notes: choices that the reader made, for the user to see.
+    """
+
+    x: Source
+    classes: Sequence[Any]
+    y: np.ndarray
+    schema: Schema | None = None
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def labelled(cls, x: Source, labels: Iterable[Any]) -> Self:
+        index: dict[Any, int] = {}
+        y = np.fromiter((index.setdefault(label, len(index)) for label in labels), np.int32)
+        return cls(x, list(index), y)
+
+
+def split_named(path: Path) -> str | None:
+    """The split that a file's name or its folder's gives, as in data/train-00000.parquet."""
+    for name in (path.stem, path.parent.name):
+        if found := [SPLITS[word] for word in re.split("[^a-z]+", name.lower()) if word in SPLITS]:
+            return found[-1]
+    return None

@@ -1,0 +1,133 @@
+"""What happens to a run's inputs between the reader and the learner."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ccgjax import nets
+from ccgjax.base import InputError
+from ccgjax.data import Dataset, embedded
+from ccgjax.data.dataset import Split
+from ccgjax.data.features import frozen
+from ccgjax.data.forms import Form
+from ccgjax.data.lazy import mapped
+from ccgjax.nets.backbones import REPOSITORIES, weights_file
+from ccgjax.runs.method import Method
+
+# A value that is further out than this many deviations would make training diverge.
+_FURTHEST = 10
+
+
+class Preparation(NamedTuple):
+    """It is fixed by a run's first training set, and kept for all that comes later.
+
+    Attributes:
+        mean, deviation: if the inputs are standardised; one for each column, or one for all pixels.
+        weights: a checksum of the frozen backbone's file.
+    """
+
+    mean: list[float] | None = None
+    deviation: list[float] | None = None
+    weights: str | None = None
+
+    @classmethod
+    def fit(cls, method: Method, data: Dataset) -> Self:
+        if method.backbone:
+            if method.standardise:
+                raise InputError("--standardise does not apply to the images of a backbone")
+            return cls(weights=_checksum(method) if method.frozen_backbone() else None)
+        if method.backbone_size is not None:
+            raise InputError("--backbone-size needs a --backbone")
+        unasked = method.takes_raw_values or data.form.dtype == "uint8"
+        if method.standardise is False or (method.standardise is None and unasked):
+            return cls()
+        if method.standardise is None and all(
+            (np.abs(piece.inputs()) <= 1).all()
+            for split in (data.train, data.test)
+            for piece in split.pieces()
+        ):
+            return cls()
+        return cls(*_moments(data))
+
+    def apply(self, method: Method, data: Dataset) -> Dataset:
+        notes = data.notes
+        for name, split in [("training", data.train), (data.test_kind, data.test)]:
+            for piece in split.pieces() if data.form.dtype != "uint8" else ():
+                if self.check(method, piece.inputs(), piece.rows, f" ({name})") and self.mean:
+                    notes = (*data.notes, "Missing values count as their column's mean.")
+        if self.weights:
+            return embedded(data, self._backbone(method))
+        if self.mean is None:
+            return data
+        train, test = (
+            split._replace(source=mapped(self._standardise, split.source))
+            for split in (data.train, data.test)
+        )
+        return dataclasses.replace(data, train=train, test=test, notes=notes)
+
+    def function(self, method: Method, form: Form) -> Callable[[np.ndarray], np.ndarray]:
+        """The same, for any rows of that form."""
+        if self.weights:
+            return frozen(self._backbone(method), np.zeros((1, *form.shape), form.dtype))[0]
+        return np.asarray if self.mean is None else self._standardise
+
+    def check(self, method: Method, x: np.ndarray, rows: Any, where: str) -> bool:
+        """Refuses values that the learner could not take. Returns whether any is missing."""
+        if np.isfinite(x).all():
+            return False
+        tolerant = self.mean or (method.takes_raw_values and not method.backbone)
+        if len(found := np.argwhere(np.isinf(x) if tolerant else ~np.isfinite(x))):
+            what = "an infinite" if tolerant else "a missing or infinite"
+            raise InputError(f"row {rows[found[0, 0]]}{where} has {what} value")
+        return True
+
+    def _standardise(self, x: np.ndarray) -> np.ndarray:
+        scores = (x - np.asarray(self.mean)) / np.asarray(self.deviation)
+        return np.nan_to_num(scores).clip(-_FURTHEST, _FURTHEST).astype(np.float32)
+
+    def _backbone(self, method: Method) -> Any:
+        if _checksum(method) != self.weights:
+            raise InputError(f"the weights of {method.backbone} are not those that the run used")
+        return nets.pretrained(str(method.backbone), size=method.backbone_size or 224)
+
+
+def located(method: Method) -> Method:
+    """With a backbone's folder as an absolute path, so that the run can be used from anywhere."""
+    if method.backbone is None:
+        return method
+    if method.backbone not in REPOSITORIES:
+        weights_file(method.backbone)
+        folder = str(Path(method.backbone).expanduser().resolve())
+        method = dataclasses.replace(method, backbone=folder)
+    return method.with_defaults(backbone_size=224)
+
+
+def _checksum(method: Method) -> str:
+    return f"{zlib.crc32(weights_file(str(method.backbone)).read_bytes()):08x}"
+
+
+def _moments(data: Dataset) -> tuple[list[float], list[float]]:
+    """The training set's means and deviations. One-hot columns are left as they are."""
+    columns = data.form.shape[0] if len(data.form.shape) == 1 else 1
+
+    def mean_of(f: Callable[[np.ndarray], np.ndarray], split: Split) -> np.ndarray:
+        total, count = np.zeros(columns), np.zeros(columns)
+        for piece in split.pieces():
+            x = piece.inputs().reshape(-1, columns).astype(float)
+            known = np.isfinite(x)
+            total, count = (
+                total + f(np.where(known, x, 0)).sum(0, where=known),
+                count + known.sum(0),
+            )
+        return total / np.maximum(count, 1)
+
+    mean = mean_of(np.asarray, data.train)
+    deviation = np.sqrt(mean_of(lambda x: (x - mean) ** 2, data.train))
+    constant = deviation <= 1e-9 * np.abs(mean)
+    kinds = data.schema.inputs.values() if data.schema else [None] * columns
+    one_hot = np.repeat([k is not None for k in kinds], [1 if k is None else len(k) for k in kinds])
+    return np.where(one_hot, 0, mean).tolist(), np.where(one_hot | constant, 1, deviation).tolist()
