@@ -18,6 +18,7 @@ from ccgjax.learners.gss import gss
 from ccgjax.learners.muon import muon
 from ccgjax.learners.packnet import packnet
 from ccgjax.learners.parts import averaged, repeated
+from ccgjax.learners.plus import deepccg_plus
 from ccgjax.learners.sgd import sgd
 from ccgjax.learners.standard_head import deepccg_standard_head
 from ccgjax.learners.streaming import class_means, lda
@@ -41,6 +42,7 @@ __all__ = [
     "class_means",
     "data",
     "deepccg",
+    "deepccg_plus",
     "deepccg_standard_head",
     "derpp",
     "entropy_ss",

@@ -42,9 +42,8 @@ def load_run(folder: StrPath, *, seed: int | None = None) -> FinishedRun:
 def report(*folders: StrPath, out: StrPath | None = None, baseline: str | None = None) -> str:
     """Does what `ccgjax report` does, and returns the tables as Markdown."""
     paths = [Path(folder) for folder in folders]
-    return write_report(collect(paths), Path(out or default_report_folder(paths)), baseline)[
-        "markdown"
-    ]
+    out = Path(out or default_report_folder(paths))
+    return write_report(collect(paths), out, baseline)["markdown"]
 
 
 def _as_path(path: Any) -> str:

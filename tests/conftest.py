@@ -2,14 +2,29 @@ import os
 import shutil
 import tempfile
 
+import hypothesis
 import jax
+import pytest
 import submitit  # noqa: F401 (importing it later would close the stream that pytest captures)
 
 os.environ["NO_GCE_CHECK"] = "true"  # keeps TFDS off the network
-# The tests' time is nearly all compilation, which this cuts to a third.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The tests' time is nearly all compilation, which these flags shorten.
+FLAGS = ["--xla_backend_optimization_level=0"]
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped
+    FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 os.environ["JAX_NUM_CPU_DEVICES"] = "3"  # for the processes that tests start
 jax.config.update("jax_num_cpu_devices", 3)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
 
 
 def pytest_configure(config):

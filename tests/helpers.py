@@ -1,17 +1,21 @@
 """Small data and networks that several test files share."""
 
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
 import optax
 from flax import linen as nn
+from PIL import Image
+from safetensors.numpy import save_file
 
 import ccgjax
 
 KEY = jax.random.key(0)
 NET = ccgjax.nets.MLP((16, 8))
 IDENTITY = ccgjax.Embedding(lambda key, x: ((), ()), lambda params, stats, x, *_: (x, stats))
+WITH_ONE_MEMORY = ("er", "er_ace", "derpp", "deepccg_plus", "agem", "entropy_ss", "gss")
 
 
 class NormalisedNet(nn.Module):
@@ -29,7 +33,7 @@ def learner(method, net=NET, num_classes=6, optimiser=None, **options):
         "deepccg": {"per_class": 4, "embed_size": 8},
         "deepccg_standard_head": {"per_class": 4},
         "packnet": {"num_tasks": 5, "share": 0.5},
-        **{name: {"memory_size": 24} for name in ("er", "agem", "entropy_ss", "gss")},
+        **{name: {"memory_size": 24} for name in WITH_ONE_MEMORY},
     }
     optimiser = optimiser or optax.sgd(0.01 if method == "deepccg" else 0.1)
     options = sizes.get(method, {}) | options
@@ -63,6 +67,44 @@ def save_blobs(seed=0, count=40):
     names = np.array(data.classes)
     train = {"x_train": data.train.inputs(), "y_train": names[data.train.y]}
     np.savez("blobs.npz", **train, x_test=data.test.inputs(), y_test=names[data.test.y])
+
+
+def save_photos(folder, colours, count=10, size=(16, 16)):
+    """A class folder of speckled pictures for each colour."""
+    rng = np.random.default_rng(0)
+    for colour in colours:
+        Path(folder, colour).mkdir(parents=True)
+        for number in range(count):
+            pixels = np.array(Image.new("RGB", size, colour)) * rng.uniform(0.7, 1, (size[0], 1))
+            Image.fromarray(np.uint8(pixels)).save(Path(folder, colour, f"{number}.png"))
+
+
+def save_backbone(folder, seed=0, width=2):
+    """A narrow ResNet-18 with random weights, under timm's names."""
+    rng, weights = np.random.default_rng(seed), {}
+
+    def layer(conv, norm, new, old, size):
+        weights[f"{conv}.weight"] = rng.normal(0, old**-0.5 / size, (new, old, size, size))
+        for name, value in [("weight", 1), ("bias", 0.1), ("running_mean", 0), ("running_var", 1)]:
+            weights[f"{norm}.{name}"] = np.full(new, value)
+
+    layer("conv1", "bn1", old := width, 3, 7)
+    for stage, block in np.ndindex(4, 2):
+        at, new = f"layer{stage + 1}.{block}", width << stage
+        layer(f"{at}.conv1", f"{at}.bn1", new, old, 3)
+        layer(f"{at}.conv2", f"{at}.bn2", new, new, 3)
+        if new != old:
+            layer(f"{at}.downsample.0", f"{at}.downsample.1", new, old, 1)
+        old = new
+    Path(folder).mkdir(exist_ok=True)
+    save_file({k: np.float32(v) for k, v in weights.items()}, Path(folder, "model.safetensors"))
+
+
+def examples(data):
+    """The inputs and labels of data that came without a test set, in the order of its file."""
+    order = np.argsort(np.r_[data.train.rows, data.test.rows])
+    x, y = np.r_[data.train.inputs(), data.test.inputs()], np.r_[data.train.y, data.test.y]
+    return x[order], [data.classes[c] for c in y[order]]
 
 
 def outcome(folder, seed=0):

@@ -169,3 +169,29 @@ def test_the_standard_head_keeps_the_subset_with_the_nearest_mean():
     best = np.linalg.norm(means - rows.mean(0), axis=1).min()
     got = np.linalg.norm(stored.x[stored.mask].mean(0) - rows.mean(0))
     assert stored.mask.sum() == 4 and got == pytest.approx(best, rel=1e-4)
+
+
+def test_er_aces_new_examples_leave_absent_classes_alone():
+    stream = ccgjax.data.class_incremental(blobs(), class_order=range(6))
+    for method, moved in [("er_ace", False), ("er", True)]:
+        model = learner(method)
+        before = fit(model, stream[:6])
+        before = before._replace(
+            memory=ccgjax.memory.empty(stream[0], 24)
+        )  # so nothing is replayed
+        change = fit(model, stream[6:7], before).model.params["bias"] - before.model.params["bias"]
+        assert change[0, :2].any() == moved and change[0, 2:4].all()
+
+
+def test_derpp_adds_the_error_of_the_logits_that_it_stored():
+    first, second = ccgjax.data.shuffled(blobs())[:2]
+    model, without = (learner("derpp", IDENTITY, alpha=alpha) for alpha in (2.0, 0.0))
+    start = model.init(KEY, first)
+    state, seen = fit(model, [first], start), np.unique(first.y)
+    then, now = (
+        (first.x @ s.model.params["weights"][0].T + s.model.params["bias"][0])[:, seen]
+        for s in (start, state)
+    )
+    np.testing.assert_allclose(state.logits[:10, seen], then, atol=1e-5)
+    extra = model.update(KEY, state, second)[1].loss - without.update(KEY, state, second)[1].loss
+    assert extra == pytest.approx(2 * float(np.mean((then - now) ** 2)), rel=1e-2)

@@ -18,8 +18,7 @@ from ccgjax.runs.methods import METHODS
 
 
 @pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def blobs_file(workplace):
     save_blobs()
 
 

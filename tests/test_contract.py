@@ -46,6 +46,22 @@ def test_contract_of_the_papers_other_methods(method):
     check_learner(model, ccgjax.data.window(blobs((13,) * 6)))
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        ccgjax.averaged(ccgjax.repeated(learner("er_ace", NormalisedNet()), 2)),
+        learner("derpp", NormalisedNet()),
+        learner("deepccg_plus", NormalisedNet(), optimiser=ccgjax.muon()),
+        learner("deepccg", head=ccgjax.bayes.shared_covariance_head()),
+        ccgjax.class_means(num_classes=6),
+        ccgjax.lda(num_classes=6, random_features=12),
+    ],
+    ids=["er_ace with parts", "derpp", "plus", "shared", "class_means", "lda"],
+)
+def test_contract_beyond_the_paper(model):
+    check_learner(model, ccgjax.data.disjoint(blobs((13,) * 6)))
+
+
 def test_contract_on_a_multitask_stream():
     stream = ccgjax.data.multitask(ccgjax.data.window(blobs()))
     check_learner(learner("sgd", num_tasks=5), stream)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ccgjax.embedding import as_embedding
-from ccgjax.nets import ResNet18, cpu, split_over_cores, stock
+from ccgjax.nets import ConvNet, ResNet18, cpu, split_over_cores, stock
 
 
 def normal(seed, *shape):
@@ -45,10 +45,10 @@ def value_and_gradient(embedding, x, mask):
     return jax.jit(jax.grad(loss, has_aux=True))(params)
 
 
-@pytest.mark.parametrize("norm", ["instance", "batch"])
-def test_the_whole_network(norm):
+@pytest.mark.parametrize(("net", "norm"), [(ResNet18, "instance"), (ConvNet, "batch")])
+def test_the_whole_network(net, norm):
     x, mask = normal(0, 3, 28, 32, 3), jnp.array([True, True, norm != "batch"])
-    fast, plain = (as_embedding(ResNet18(3, norm, fast=fast)) for fast in (True, False))
+    fast, plain = (as_embedding(net(3, norm, fast=fast)) for fast in (True, False))
     assert_near(value_and_gradient(fast, x, mask), value_and_gradient(plain, x, mask), 2e-3)
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from river import compat, evaluate, metrics, stream
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from ccgjax.estimators import BayesianForestClassifier
+from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
 
 IRIS = load_iris(as_frame=True)
 ORDER = np.random.default_rng(0).permutation(150)
@@ -105,3 +105,19 @@ def test_copies_go_on_learning_apart():
     np.testing.assert_array_equal(*got)
     np.testing.assert_array_equal(forest.predict_proba(X), want)
     assert forest.depth_ == 3 and forest.cumulative_loss_.shape == (2,)
+
+
+def test_deepccg_learns_five_digits_and_after_pickling_five_more():
+    x, y = load_digits(return_X_y=True)
+    names, early, train = np.array(list("abcdefghij"))[y], y < 5, np.arange(len(y)) % 4 > 0
+    model = DeepCCGClassifier().partial_fit(x[train & early], names[train & early])
+    model = pickle.loads(pickle.dumps(model))
+    model.partial_fit(x[train & ~early], names[train & ~early])
+    assert min(model.score(x[~train & s], names[~train & s]) for s in (early, ~early)) > 0.88
+
+    before = model.predict_proba(x[:9])
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(x[:2] * np.nan, ["a", "new"])
+    with pytest.raises(ValueError, match="per_class cannot change"):
+        model.set_params(per_class=3).partial_fit(x[:2], ["a", "new"])
+    np.testing.assert_array_equal(model.predict_proba(x[:9]), before)

@@ -39,6 +39,16 @@ def test_evaluation_equals_scoring_each_task_alone(setting, tasks):
     assert ccgjax.evaluate(model, state, stream, tasks=tasks).accuracies == pytest.approx(want)
 
 
+def test_log_loss_and_calibration_error():
+    # Sure at 90% and right 60% of the time; sure at 60% and right 80% of the time.
+    p, y = np.repeat([[0.9, 0.1], [0.4, 0.6]], 5, 0), [0, 0, 0, 1, 1, 1, 1, 1, 1, 0]
+    stream = ccgjax.data.shuffled(ccgjax.data.from_arrays(p, y, p, y))
+    model = ccgjax.Learner(None, None, lambda state: Partial(lambda x, *_: jnp.log(x)))
+    scores = ccgjax.evaluate(model, (), stream)
+    assert scores.log_loss == pytest.approx(-np.log(p[range(10), y]).mean())
+    assert scores.calibration_error == pytest.approx(0.25) and scores.accuracy == 0.7
+
+
 def test_an_example_in_several_tasks_is_embedded_once():
     embedded = []
 

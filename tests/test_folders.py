@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_equal
+from helpers import assert_equal, examples
 from PIL import Image
 
 from ccgjax import InputError, data
@@ -16,8 +16,7 @@ FEW_SHOT = {"train": ["n03", "n01"], "val": ["n04"], "test": ["n02"]}
 
 
 @pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def mini_folder(workplace, tmp_path, monkeypatch):
     monkeypatch.setenv("MINIIMAGENET_DIR", str(tmp_path / "mini"))
 
 
@@ -144,6 +143,25 @@ def test_a_bad_file_is_named(make, path, content, message):
     assert not Path("made-by-the-pickle").exists()
 
 
+def test_clutter_is_skipped_and_nothing_else_is():
+    for path in ("猫/a.JPG", "猫/deeper/b.png", "dog/c.png", "dog/d.png", "dog/e.png"):
+        save(f"photos/{path}", picture("n01", 0))
+    for clutter in (".DS_Store", "dog/Thumbs.db", "dog/._c.png"):
+        Path("photos", clutter).write_bytes(b"\0")
+    assert examples(data.load("photos"))[1] == ["dog"] * 3 + ["猫"] * 2
+    Path("photos/dog/notes.txt").write_text("good dog")
+    with pytest.raises(InputError, match=r"notes\.txt"):
+        data.load("photos")
+
+
+def test_a_huge_image_is_refused_from_its_header():
+    for name in ("a/0.png", "b/0.png"):
+        save(f"photos/{name}", picture("n01", 0))
+    Path("photos/b/huge.ppm").write_bytes(b"P6 13000 13000 255 ")
+    with pytest.raises(InputError, match=r"huge\.ppm has over 150,000,000 pixels"):
+        data.load("photos")
+
+
 def test_missing_folders():
     with pytest.raises(InputError, match="set MINIIMAGENET_DIR"):
         data.load("miniimagenet")
@@ -156,7 +174,8 @@ def test_missing_folders():
 
 
 def test_layouts_that_would_be_another_problem():
-    save("photos/pets/n01/0.png", picture("n01", 0))
+    for number in range(3):
+        save(f"photos/pets/n01/{number}.png", picture("n01", 0))
     with pytest.raises(InputError, match="only the class 'pets'"):
         data.load("photos/")
     for path in ("Training/n01", "Training/n02", "Testing/unknown"):

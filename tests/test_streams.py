@@ -3,6 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 from helpers import assert_equal
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ccgjax import InputError, data
 
@@ -109,3 +111,45 @@ def test_multitask_mixes_the_tasks_in_as_many_batches_of_twice_the_size():
 
     assert len(mixed) == len(stream) and mixed[0].mask.sum() == 20 and len(set(mixed[0].task)) > 2
     assert rows(mixed[:5]) == rows(mixed[5:]) == rows(stream)
+
+
+@given(
+    st.lists(st.integers(1, 30), min_size=2, max_size=8),
+    st.integers(1, 12),
+    st.floats(0, 5),
+    st.integers(0, 99),
+)
+def test_blurring_keeps_each_example_once(counts, size, blur, seed):
+    source = numbered(counts)
+    stream = data.class_incremental(source, tasks=2, blur=blur, batch_size=size, seed=seed)
+    assert sorted(examples(stream)) == list(range(sum(counts))) and stream[0].task is None
+
+
+def test_blurred_classes_fade_in_and_out_with_no_short_batch_between():
+    stream = data.class_incremental(numbered([503] * 4), tasks=4, blur=0.3, class_order=range(4))
+    y = np.concatenate([batch.y[batch.mask] for batch in stream])
+    assert all(batch.mask.all() for batch in stream[:-1])
+    assert set(y[:50]) == {0} and 0.3 < y[453:553].mean() < 0.7 and set(y[-50:]) == {3}
+
+
+def test_a_long_tail():
+    thinned = data.long_tailed(numbered([80] * 4), 8, seed=3)
+    assert sorted(np.bincount(thinned.train.y)) == [10, 20, 40, 80] and len(thinned.test.y) == 4
+
+
+def test_label_noise_changes_exactly_its_share():
+    clean = numbered([50] * 4)
+    noisy = data.with_label_noise(clean, 0.2)
+    assert (noisy.train.y != clean.train.y).sum() == 40 and noisy.test is clean.test
+
+
+def test_outliers_are_their_share_of_the_stream():
+    clean, other = numbered([40, 40]), data.from_arrays(np.full((50, 1), -1), [0, 1] * 25)
+    mixed = examples(data.as_given(data.with_outliers(clean, 0.2, source=other)))
+    assert [x for x in mixed if x >= 0] == list(range(80)) and mixed.count(-1) == 20
+    with pytest.raises(InputError, match="80 outliers are needed"):
+        data.with_outliers(clean, 0.5, source=other)
+
+    ramps = data.from_arrays(np.tile(np.arange(30), (50, 1)), [0, 1] * 25)
+    x = data.with_outliers(ramps, 0.2).train.inputs()
+    assert (x != np.arange(30)).any(1).sum() == 10 and (np.sort(x) == np.arange(30)).all()

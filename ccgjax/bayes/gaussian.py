@@ -48,6 +48,13 @@ def posterior(z: Array, y: Array, mask: Array, num_classes: int) -> Posterior:
     return Posterior(sums / jnp.maximum(counts, 1)[:, None], counts)
 
 
+def condition(prior: Posterior, evidence: Posterior) -> Posterior:
+    """A Gaussian prior, given the examples that turn a flat prior into `evidence`."""
+    counts = prior.counts + evidence.counts
+    share = evidence.counts / jnp.where(counts > 0, counts, 1)
+    return Posterior(prior.means + share[:, None] * (evidence.means - prior.means), counts)
+
+
 def log_predictive(p: Posterior, z: Array, allowed: Array | None, variance: float | None) -> Array:
     """Eq. 2: log p(y | z), among the allowed classes that have an example."""
     distances = jnp.square(z[:, None] - p.means).sum(-1)

@@ -138,7 +138,8 @@ def assemble(
 
     if sum(len(np.unique(split.y)) for split in splits.values()) <= len(classes):
         if len(splits) == 1:
-            return Dataset(*hold_out(*splits.values(), held_out, 0), classes, "held-out", **about)
+            train, test = hold_out(next(iter(splits.values())), held_out, 0, name)
+            return Dataset(train, test, classes, "held-out", **about)
         if from_text:
             raise InputError(f"in {name}, {' and '.join(sorted(splits))} have no class in common")
     if "train" not in splits:
@@ -155,7 +156,7 @@ def _look_alikes(classes: Sequence[Any]) -> tuple[str, ...]:
     return tuple(f"The labels {a!r} and {b!r} count as two classes." for a, b, *_ in pairs[:3])
 
 
-def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
+def hold_out(split: Split, share: float, seed: int, name: Any = "the data") -> tuple[Split, Split]:
     """Splits off a share of each class, but never its last example."""
     if not 0 < share < 1:
         raise InputError(f"the share to hold out must be between 0 and 1, not {share}")
@@ -163,7 +164,7 @@ def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
     quota = np.minimum(np.round(counts * share), counts - 1)
     held = rank_in_class(split.y, np.random.default_rng([seed, 0])) < quota[split.y]
     if not held.any():
-        raise InputError(f"the classes have too few examples to hold out {share:.0%} of each")
+        raise InputError(f"{name} has too few examples to hold out {share:.0%} of each class")
     return split.select(~held), split.select(held)
 
 

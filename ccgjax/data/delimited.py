@@ -60,7 +60,7 @@ def open_delimited(path: Path, header: bool | None, known: Sequence[str] = ()) -
                 continue
             if len(cells) < kept.stop or any(cells[: kept.start]) or any(cells[kept.stop :]):
                 raise InputError(
-                    f"{path}, line {line}: there are {len(cells)} cells, but other rows have {width}"
+                    f"{path}, line {line}: it has {len(cells)} cells, but others have {width}"
                 )
             yield line, cells[kept]
 
@@ -108,15 +108,13 @@ def _is_title(cells: list[str], width: int) -> bool:
 def _has_header(where: str, rows: list[list[str]], known: Sequence[str]) -> bool:
     first, *rest = rows
     named = {name.casefold() for name in known if not name.isdecimal()}
-    if named and 2 * len(named & {cell.casefold() for cell in first}) >= min(
-        len(named), len(first)
-    ):
+    matches = len(named & {cell.casefold() for cell in first})
+    if named and 2 * matches >= min(len(named), len(first)):
         return True
     counting = [cell for cell in first if cell.isdecimal()]
-    if len(counting) >= max(len(first) - 1, 3) and first not in rest:
-        # The names that pandas gives an array's columns
-        if any(counting == [str(i + n) for i in range(len(counting))] for n in (0, 1)):
-            return True
+    in_order = any(counting == [str(i + n) for i in range(len(counting))] for n in (0, 1))
+    if in_order and len(counting) >= max(len(first) - 1, 3) and first not in rest:
+        return True  # the names that pandas gives an array's columns
 
     words, numbers, recurs = 0, 0, False
     for top, *cells in zip(*rows, strict=True):

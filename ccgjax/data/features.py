@@ -28,7 +28,7 @@ def embedded(data: Dataset, net: Any) -> Dataset:
     return dataclasses.replace(data, train=train, test=test, schema=None)
 
 
-def frozen(net: Any, example: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
+def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
     """A function that embeds any number of rows, and a checksum of its program and weights."""
     embedding = as_embedding(net)
     variables, infer = embedding.init(jax.random.key(0), example), jax.jit(embedding.infer)

@@ -35,16 +35,14 @@ def with_outliers(
 ) -> Dataset:
     """Adds examples of no class, under random labels, until they are this share of the whole.
 
-    They are training inputs of `source`. Without one, each is a real input with its values shuffled.
+    They are training inputs of `source`, or else real inputs with their values shuffled.
     """
     require_share("[)", outliers=share)
     rng, train = np.random.default_rng([seed, 5]), data.train
     count = round(len(train.y) * share / (1 - share))
     if source is None:
-        extra, rows = (
-            _scrambled(train.source, rng.choice(train.rows, count), seed),
-            np.arange(count),
-        )
+        extra = _scrambled(train.source, rng.choice(train.rows, count), seed)
+        rows = np.arange(count)
     else:
         extra, rows = source.train.source, rng.permutation(source.train.rows)[:count]
         if str(source.form) != str(data.form):

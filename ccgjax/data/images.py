@@ -62,8 +62,8 @@ def fit(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if pixels.shape == shape:
         return pixels
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    image = image.convert(_MODES[shape[2] if len(shape) > 2 else 1])
-    return np.asarray(ImageOps.fit(image, (shape[1], shape[0]))).reshape(shape)
+    height, width, channels = [*shape, 1][:3]
+    return np.asarray(ImageOps.fit(image.convert(_MODES[channels]), (width, height))).reshape(shape)
 
 
 def read_image(picture: Picture) -> np.ndarray:

@@ -76,7 +76,7 @@ def _parse(lines: list[str]) -> tuple[Any, np.ndarray]:
     from sklearn.datasets import load_svmlight_file
 
     text = "\n".join(line.rstrip() for line in lines).encode()
-    found: Any = load_svmlight_file(io.BytesIO(text), zero_based=True)
+    found: Any = load_svmlight_file(io.BytesIO(text), zero_based=True)  # type: ignore[arg-type]
     if (np.abs(found[0].data) > np.finfo(np.float32).max).any() or not np.isfinite(found[1]).all():
         raise ValueError("a value or the label is not finite")
     return found

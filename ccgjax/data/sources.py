@@ -145,7 +145,7 @@ def _read_own(
     data = assemble(path, parts, HELD_OUT_SHARE)
     if len(data.classes) < 2 and reading.like is None:
         hint = "; are the classes a level down?" if path.is_dir() else ""
-        raise InputError(f"{path} has only the class {data.classes[0]!r}{hint}")
+        raise InputError(f"{path} has only the class {min(data.classes)!r}{hint}")
     return data
 
 

@@ -70,7 +70,8 @@ class _Tally:
         self.numeric += int((~np.isnan(values)).sum()) + nearly
         self.other += int(odd.sum()) - nearly
         if odd.any() and self.first_odd is None:
-            self.first_odd = lines[odd.argmax()], str(column[int(odd.argmax())])
+            row = int(odd.argmax())
+            self.first_odd = lines[row], str(column[row])
 
 
 def _survey(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, int]:
@@ -182,7 +183,8 @@ def _column(
         return np.array([index.get(word, -1) for word in words])[:, None] == np.arange(len(kinds))
     values, odd = cells.numbers(column, sheet.decimal)
     if (odd := odd | (np.abs(values) > np.finfo(np.float32).max)).any():
-        raise _not_a_number(sheet, place, block.lines[odd.argmax()], str(column[int(odd.argmax())]))
+        row = int(odd.argmax())
+        raise _not_a_number(sheet, place, block.lines[row], str(column[row]))
     return values[:, None]
 
 

@@ -27,7 +27,11 @@ class Programs(NamedTuple):
 def compiled(build: Callable[..., Learner[Any]], **options: Any) -> Programs:
     """Kept apart from the estimator, so that clones share programs and pickles hold none."""
     learner = build(**options)
-    return Programs(*map(jax.jit, [*learner, lambda s, x: learner.predictor(s)(x, None, None)]))
+
+    def predict(state: Any, x: Any) -> Any:
+        return learner.predictor(state)(x, None, None)
+
+    return Programs(*map(jax.jit, [*learner, predict]))
 
 
 class OnlineClassifier(ClassifierMixin, BaseEstimator):
@@ -105,12 +109,12 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         """Checks the rows and makes room for their labels. Returns the inputs and label slots."""
         fresh = not self.__sklearn_is_fitted__()
         x, y = validate_data(self, X, y, reset=fresh, **self._checks)
-        options = self._learner_options()
+        x, options = np.asarray(x), self._learner_options()
         if fresh:
             self._form = x.shape[1:], x.dtype
         elif changed := [k for k in self._fixed if options[k] != self._options[k]]:
             raise InputError(f"{changed[0]} cannot change between calls of partial_fit; call fit")
-        x = self._inputs(np.asarray(x))
+        x = self._inputs(x)
 
         given = [y] if declared is None else [y, np.asarray(declared)]
         slots = {} if fresh else dict(self._slots)

@@ -94,7 +94,7 @@ def repeated(learner: Learner[State], steps: int) -> Learner[State]:
 
 
 def _where(
-    fields: Container[str], inside: Callable[..., Any], outside: Callable[..., Any], *states: PyTree
+    fields: Container[Any], inside: Callable[..., Any], outside: Callable[..., Any], *states: PyTree
 ) -> PyTree:
     """Maps one function over the arrays inside the named fields, and another over the rest."""
 

@@ -17,7 +17,7 @@ from ccgjax.nets.resize import central_square
 REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2-small": "facebook/dinov2-small"}
 _FILE = "model.safetensors"
 # ImageNet's channel statistics, for pixels from 0 to 1. Both networks were trained with them.
-_MEAN, _DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 def pretrained(backbone: str | os.PathLike[str], *, size: int = 224) -> Embedding:
@@ -44,7 +44,8 @@ def pretrained(backbone: str | os.PathLike[str], *, size: int = 224) -> Embeddin
         params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
     ) -> tuple[Array, PyTree]:
         pixels = central_square(_images(blank_padding(as_floats(x), mask)), size) / 2 + 0.5
-        return module.apply({"params": params, **stats}, (pixels - _MEAN) / _DEVIATION), stats
+        z: Any = module.apply({"params": params, **stats}, (pixels - _MEAN) / _DEVIATION)
+        return z, stats
 
     return Embedding(init, jax.jit(apply, static_argnums=5))
 

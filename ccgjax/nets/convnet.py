@@ -17,7 +17,7 @@ class ConvNet(nn.Module):
     max-pool. The attributes are those of `ResNet18`.
     """
 
-    width: int = 64
+    width: int = 32
     norm: str = "batch"
     fast: bool | None = None
 

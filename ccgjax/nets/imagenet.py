@@ -27,7 +27,7 @@ class ImageNetResNet(nn.Module):
             return nn.BatchNorm(use_running_average=True, name=f"{name}_norm")(x)
 
         x = nn.relu(layer("stem", x, 7, self.width, 2))
-        x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+        x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])  # type: ignore[arg-type]
         for block in range(8):
             new = self.width << block // 2
             stride = new // x.shape[-1]

@@ -1,6 +1,5 @@
-"""A finished run, opened to predict with or to learn on from."""
+"""A finished run, opened to predict with."""
 
-import dataclasses
 import functools
 import os
 import warnings
@@ -11,17 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ccgjax import checkpoint
-from ccgjax.base import InputError, require_one_of
+from ccgjax.base import InputError
 from ccgjax.data.dataset import Split
-from ccgjax.data.forms import Form
 from ccgjax.data.inputs import read_inputs
 from ccgjax.evaluation import predict_with
-from ccgjax.files import damaged
-from ccgjax.runs.manifest import checkpoint_path, read_manifest
-from ccgjax.runs.preparation import Preparation
-from ccgjax.runs.problem import Problem
-from ccgjax.runs.settings import Settings
+from ccgjax.runs.stored import read_run
 
 
 class FinishedRun:
@@ -36,31 +29,13 @@ class FinishedRun:
     """
 
     def __init__(self, folder: Path, seed: int | None = None) -> None:
-        manifest = read_manifest(folder)
-        with damaged(folder / "run.json"):
-            # All that it inherited is written out, so the run that it continued may be gone.
-            experiment, method = Settings.parse(manifest["settings"] | {"continue_from": None})
-            self._form = Form.from_json(manifest["data"]["form"])
-            self._preparation = Preparation(**manifest["data"]["preparation"])
-        seed = experiment.seeds[0] if seed is None else seed
-        require_one_of(f"seed of {folder}", seed, experiment.seeds)
-
-        notes = checkpoint.read_notes(path := checkpoint_path(folder, seed))
-        with damaged(path):
-            if notes["record"]["steps"] < notes["length"]:
-                raise InputError(
-                    f"seed {seed} of {folder} has not finished; its command resumes it"
-                )
-            self._problem = Problem.from_json(notes["problem"])
-        self._method = dataclasses.replace(method, split_cores=False)
-        self.classes = tuple(self._problem.classes)
-        self.tasks = tuple(tuple(self.classes[c] for c in task) for task in self._problem.tasks)
-        self.learner = self._method.learner(self._problem)
-        fresh = jax.jit(self.learner.init)(jax.random.key(0), self._problem.blank_batch())
-        self.state = checkpoint.load(path, fresh)[0]
+        self._stored = stored = read_run(folder, seed)
+        self.learner, self.state = stored.learner, stored.state
+        self.classes = tuple(stored.problem.classes)
+        self.tasks = tuple(tuple(self.classes[c] for c in task) for task in stored.problem.tasks)
 
     def __repr__(self) -> str:
-        return f"<FinishedRun: {len(self.classes)} classes, inputs of {self._form}>"
+        return f"<FinishedRun: {len(self.classes)} classes, inputs of {self._stored.form}>"
 
     def predict(self, inputs: Any, *, task: int | None = None) -> np.ndarray:
         """The likeliest labels. A run that had task labels needs a `task`, counted from 0."""
@@ -72,7 +47,7 @@ class FinishedRun:
 
     @functools.cached_property
     def _ready(self) -> tuple[Any, Any]:
-        prepare = self._preparation.function(self._method, self._form)
+        prepare = self._stored.preparation.function(self._stored.method, self._stored.form)
         return prepare, jax.jit(self.learner.predictor)(self.state)
 
 
@@ -81,26 +56,26 @@ def probabilities(
 ) -> tuple[Iterable[str], Iterator[np.ndarray]]:
     """A name for each input, and their probabilities in blocks. Mistakes are raised at once."""
     labels = _task_labels(run, task)
-    names, x, notes = read_inputs(inputs, run._form)
+    names, x, notes = read_inputs(inputs, run._stored.form)
     for note in notes:
         warnings.warn(note, stacklevel=3)
     rows = Split.whole(x, np.zeros(len(x)))
     where = f" of {inputs}" if isinstance(inputs, str | os.PathLike) else ""
     for piece in rows.pieces() if x.dtype != np.uint8 else ():
-        run._preparation.check(run._method, piece.inputs(), piece.rows, where)
+        run._stored.preparation.check(run._stored.method, piece.inputs(), piece.rows, where)
     prepare, predictor = run._ready
     blocks = (predict_with(predictor, prepare(piece.inputs()), *labels) for piece in rows.pieces())
     return names, map(np.exp, blocks)
 
 
 def _task_labels(run: FinishedRun, task: int | None) -> tuple[Any, Any]:
-    if not run._problem.task_labels:
+    if not run._stored.problem.task_labels:
         if task is not None:
             raise InputError("this run had no task labels, so it takes no --task")
         return None, None
     if task not in range(len(run.tasks)):
         some = "; ".join(f"{i}: {', '.join(map(str, t))}" for i, t in enumerate(run.tasks[:20]))
         raise InputError(
-            f"this run had task labels, so it needs a --task from 0 to {len(run.tasks) - 1} ({some})"
+            f"this run had task labels, so give a --task from 0 to {len(run.tasks) - 1} ({some})"
         )
-    return task, run._problem.allowed(task or 0)
+    return task, run._stored.problem.allowed(task or 0)

@@ -29,6 +29,7 @@ class Method(Options):
     batch_size: ClassVar[int] = 10
     setting: ClassVar[str | None] = None
     takes_raw_values: ClassVar[bool] = False
+    trains_among_all: ClassVar[bool] = False  # classes, even where it has task labels
     split_cores: bool = True  # not an option: seeds that train together need the cores themselves
 
     def own_values(self) -> dict[str, Any]:
@@ -62,7 +63,7 @@ class Gradient(Method):
     net: Literal["resnet18", "convnet", "mlp"] | None = option(
         None, "the embedding (default: mostly resnet18 for images over 8 pixels a side, or mlp)"
     )
-    width: int | None = option(None, "the first layer's width (default: 11, 64 or 128, by net)")
+    width: int | None = option(None, "the first layer's width (default: 11, 32 or 128, by net)")
     norm: Literal["instance", "batch", "layer"] | None = option(
         None, "the normalisation (default: instance for resnet18, batch for convnet)"
     )
@@ -77,6 +78,7 @@ class Gradient(Method):
     steps_per_batch: int = option(1, "optimiser steps on each batch")
 
     rates: ClassVar[dict[str, float]] = {"images": 0.1, "mlp": 0.1}
+    averages_itself: ClassVar[bool] = False
 
     def frozen_backbone(self) -> str | None:
         return None if self.fine_tune else self.backbone
@@ -115,7 +117,9 @@ class Gradient(Method):
         learner = self.build(problem)
         if self.steps_per_batch != 1:
             learner = repeated(learner, self.steps_per_batch)
-        return averaged(learner, self.average) if self.average else learner
+        if not self.average or self.averages_itself:
+            return learner
+        return averaged(learner, self.average)
 
     def _network(self) -> Any:
         if self.fine_tune:
@@ -130,7 +134,7 @@ class Gradient(Method):
 
 _NETS: dict[str | None, dict[str, Any]] = {
     "resnet18": {"net": "resnet18", "width": 11, "norm": "instance"},
-    "convnet": {"net": "convnet", "width": 64, "norm": "batch"},
+    "convnet": {"net": "convnet", "width": 32, "norm": "batch"},
     "mlp": {"net": "mlp", "width": 128},
     None: {},
 }

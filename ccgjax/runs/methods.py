@@ -17,10 +17,11 @@ from ccgjax.learners.er_ace import er_ace
 from ccgjax.learners.ewc import ewc
 from ccgjax.learners.gss import gss
 from ccgjax.learners.packnet import packnet
+from ccgjax.learners.plus import deepccg_plus
 from ccgjax.learners.sgd import sgd
 from ccgjax.learners.standard_head import deepccg_standard_head
 from ccgjax.learners.streaming import class_means, lda
-from ccgjax.runs.method import Gradient, Linear, Method, Replay, ReplayByClass, options
+from ccgjax.runs.method import Gradient, Linear, Method, Replay, ReplayByClass, has_images, options
 from ccgjax.runs.options import option
 from ccgjax.runs.problem import Problem
 
@@ -127,10 +128,8 @@ class Gaussian(ReplayByClass):
         )
 
     def selecting(self, problem: Problem, selection: Any) -> Learner[Any]:
-        sizes, head = (
-            self.sizes(problem),
-            gaussian_head(None if self.variance == "exact" else self.variance),
-        )
+        sizes = self.sizes(problem)
+        head = gaussian_head(None if self.variance == "exact" else self.variance)
         return deepccg(
             *self.parts(),
             num_classes=len(problem.classes),
@@ -161,6 +160,35 @@ class DeepCCG(Gaussian):
 class DeepCCGReservoir(Gaussian):
     def build(self, problem: Problem) -> Learner[Any]:
         return self.selecting(problem, "reservoir")
+
+
+@options
+class DeepCCGPlus(Replay):
+    replay: int = option(20, "stored examples replayed at each step")
+    prior_weight: float = option(10.0, "how many stored examples a learnt prior mean counts as")
+    distillation: float = option(1.0, "the weight of matching the averaged weights' predictions")
+
+    averages_itself: ClassVar[bool] = True
+    trains_among_all: ClassVar[bool] = True
+
+    def resolve(self, problem: Problem) -> Self:
+        usual: dict[str, Any] = {
+            "optimiser": "adam" if self.fine_tune else "muon",
+            "average": 0.995,
+        }
+        if has_images(problem):
+            usual |= {"augment": "crop-flip", "net": None if self.fine_tune else "convnet"}
+        return Replay.resolve(self.with_defaults(**usual), problem)
+
+    def build(self, problem: Problem) -> Learner[Any]:
+        return deepccg_plus(
+            *self.parts(),
+            num_classes=len(problem.classes),
+            prior_weight=self.prior_weight,
+            distillation=self.distillation,
+            decay=self.average or 0.0,
+            **self.sizes(problem),
+        )
 
 
 @options
@@ -215,6 +243,7 @@ class BOF(Method):
 
 METHODS: dict[str, type[Method]] = {
     "deepccg": DeepCCG,
+    "deepccg-plus": DeepCCGPlus,
     "deepccg-reservoir": DeepCCGReservoir,
     "deepccg-standard-head": StandardHead,
     "er": ER,

@@ -119,10 +119,8 @@ def _moments(data: Dataset) -> tuple[list[float], list[float]]:
         for piece in split.pieces():
             x = piece.inputs().reshape(-1, columns).astype(float)
             known = np.isfinite(x)
-            total, count = (
-                total + f(np.where(known, x, 0)).sum(0, where=known),
-                count + known.sum(0),
-            )
+            total += f(np.where(known, x, 0)).sum(0, where=known)
+            count += known.sum(0)
         return total / np.maximum(count, 1)
 
     mean = mean_of(np.asarray, data.train)

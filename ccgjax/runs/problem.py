@@ -37,7 +37,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Problem":
-        return cls(**stored | {"form": Form.from_json(stored["form"])})
+        return cls(**stored)._replace(form=Form.from_json(stored["form"]))
 
     def allowed(self, task: int) -> np.ndarray:
         return np.isin(np.arange(len(self.classes)), self.tasks[task])

@@ -83,6 +83,7 @@ def summarise(
     accuracies = [run["accuracy"] for run in runs]
     drops = [run["forgetting"] for run in runs if run["forgetting"] is not None]
     allowed = "those of the example's task" if stream.task_labels else "all seen so far"
+    in_training = "all seen so far" if settings.method.trains_among_all else allowed
 
     notes = list(stream.data.notes)
     if earlier := settings.experiment.continue_from:
@@ -101,7 +102,7 @@ def summarise(
         "standard_error": metrics.standard_error(accuracies),
         "forgetting": statistics.fmean(drops) if drops else None,
         "scored_on": stream.data.test_kind,
-        "allowed_classes": {"training": allowed, "testing": allowed},
+        "allowed_classes": {"training": in_training, "testing": allowed},
         "notes": notes,
         "settings": settings.as_dict(),
         "runs": runs,

@@ -16,7 +16,6 @@ from ccgjax.devices import request_cpu_devices
 from ccgjax.files import write_json
 from ccgjax.learners.grow import grow
 from ccgjax.runs import folder
-from ccgjax.runs.finished import FinishedRun
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import checkpoint_path
 from ccgjax.runs.plot import plot_accuracy
@@ -25,6 +24,7 @@ from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import summarise
 from ccgjax.runs.seeds import Seed, finish
 from ccgjax.runs.settings import Settings
+from ccgjax.runs.stored import StoredRun, read_run
 
 
 def run(
@@ -53,11 +53,11 @@ class Runner:
         self.settings = settings._replace(method=method)
 
         source = experiment.continue_from
-        self.earlier = {s: FinishedRun(Path(source), s) for s in experiment.seeds} if source else {}
+        self.earlier = {s: read_run(Path(source), s) for s in experiment.seeds} if source else {}
         before = self.earlier.get(experiment.seeds[0])
         self.streams = self._streams(data, before)
         problem = self._problem(experiment.seeds[0])
-        method = method.widen(before._problem, problem) if before else method.resolve(problem)
+        method = method.widen(before.problem, problem) if before else method.resolve(problem)
         self.settings, self.learner = settings._replace(method=method), method.learner(problem)
         # Tracing brings out mistakes in the options before they are written to a folder.
         first = self.streams[experiment.seeds[0]][0]
@@ -77,14 +77,14 @@ class Runner:
                 records[out][number] = seed.record
         return [self._write(out, records[out]) for out in folders]
 
-    def _streams(self, data: Dataset | None, before: FinishedRun | None) -> dict[int, Stream]:
+    def _streams(self, data: Dataset | None, before: StoredRun | None) -> dict[int, Stream]:
         experiment, method = self.settings
-        like = before._form if before else None
+        like = before.form if before else None
         if data is None:
             reading = experiment.reading(method.backbone_size or MIXED_SIZE, like)
             data = read(experiment.data, experiment.test, reading)
         data = reconcile(experiment.data, data, like)
-        preparation = before._preparation if before else Preparation.fit(method, data)
+        preparation = before.preparation if before else Preparation.fit(method, data)
         self.about_data = {
             "classes": list(data.classes),
             "fingerprint": data.fingerprint(),
@@ -99,18 +99,18 @@ class Runner:
         for seed in experiment.seeds:
             stream = experiment.stream(data, seed, outliers)
             if earlier := self.earlier.get(seed):
-                if stream.task_labels != earlier._problem.task_labels:
+                if stream.task_labels != earlier.problem.task_labels:
                     raise InputError(
                         f"{experiment.continue_from} and the {experiment.setting} setting differ "
                         "in whether they have task labels"
                     )
-                stream = stream.after(earlier.classes, len(earlier.tasks))
+                stream = stream.after(earlier.problem.classes, len(earlier.problem.tasks))
             streams[seed] = method.arrange(stream, seed)
         return streams
 
     def _problem(self, seed: int) -> Problem:
         earlier = self.earlier.get(seed)
-        return Problem.of(self.streams[seed], earlier._problem if earlier else None)
+        return Problem.of(self.streams[seed], earlier.problem if earlier else None)
 
     def _seed(self, out: Path, number: int) -> Seed:
         stream = self.streams[number]

@@ -1,0 +1,168 @@
+"""DeepCCG with a learnt prior, so that training need not embed the memory. This project's own."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from ccgjax import memory
+from ccgjax.base import (
+    Batch,
+    Info,
+    Key,
+    Learner,
+    Predictor,
+    PyTree,
+    blank_padding,
+    label_losses,
+    log_softmax_among,
+    require_at_least,
+    require_not_negative,
+    require_share,
+)
+from ccgjax.bayes import gaussian
+from ccgjax.embedding import as_embedding
+from ccgjax.learners.classifier import mean_weights
+from ccgjax.learners.er_ace import asymmetric
+from ccgjax.learners.parts import follow
+from ccgjax.learners.support import embed_slots
+
+_VARIANCE = 0.1  # of each class, about a mean on the unit sphere
+_TEMPERATURE = 4
+_SETTLING_STEPS, _CHUNK = 30, 50
+
+
+class PlusState(NamedTuple):
+    params: PyTree  # the network's, and the prior means
+    stats: PyTree
+    opt_state: PyTree
+    average: PyTree  # of the params
+    memory: Batch
+    seen: Array
+    steps: Array
+    examples: Array  # how many so far
+
+
+def deepccg_plus(
+    net: Any,
+    optimiser: optax.GradientTransformation,
+    *,
+    num_classes: int,
+    memory_size: int,
+    replay_size: int = 20,
+    prior_weight: float = 10.0,
+    distillation: float = 1.0,
+    decay: float = 0.995,
+) -> Learner[PlusState]:
+    """Class-conditional Gaussians on a sphere, with a learnt prior on each class's mean.
+
+    Training fits the embedding and the prior means to the batch and a replay set. Prediction
+    conditions that prior on the whole memory, embedded afresh, and applies DeepCCG's Eq. 2.
+
+    Args:
+        net: the embedding, a Linen module or an Embedding.
+        optimiser: any Optax transformation. `ccgjax.muon()` suits it.
+        num_classes: how many classes there is room for.
+        memory_size, replay_size: as in `er`.
+        prior_weight: how many stored examples a prior mean counts as.
+        distillation: the weight of matching the predictions of the averaged weights.
+        decay: of that average, which also makes the predictions.
+    """
+    require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
+    require_not_negative(prior_weight=prior_weight, distillation=distillation)
+    require_share("[)", decay=decay)
+    embedding = as_embedding(net)
+
+    def init(key: Key, batch: Batch) -> PlusState:
+        net_key, prior_key = jax.random.split(key)
+        net, stats = embedding.init(net_key, batch.x)
+        size = jax.eval_shape(embedding.infer, net, stats, batch.x).shape[1:]
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(prior_key, jnp.arange(num_classes))
+        params = {"net": net, "prior": 0.1 * jax.vmap(lambda k: jax.random.normal(k, size))(keys)}
+        stored, seen = memory.empty(batch, memory_size), jnp.zeros(num_classes, bool)
+        zero = jnp.int32(0)
+        return PlusState(params, stats, optimiser.init(params), params, stored, seen, zero, zero)
+
+    def update(key: Key, state: PlusState, batch: Batch) -> tuple[PlusState, Info]:
+        replay_key, net_key, store_key = jax.random.split(key, 3)
+        batch = blank_padding(batch, batch.mask)
+        replay = memory.draw(replay_key, state.memory, replay_size)
+        rows, weights = memory.join(replay, batch), mean_weights(replay, batch)
+        seen = state.seen.at[batch.y].max(batch.mask)
+        rivals = asymmetric(None, len(replay.y), batch, num_classes)
+
+        def prior_logits(params: PyTree) -> tuple[Array, PyTree]:
+            h, stats = embedding.apply(params["net"], state.stats, rows.x, rows.mask, net_key, True)
+            return _on_sphere(h, *_moments(h, rows.mask)) @ _unit(
+                params["prior"]
+            ).T / _VARIANCE, stats
+
+        def loss(params: PyTree) -> tuple[Array, PyTree]:
+            logits, stats = prior_logits(params)
+            value = weights @ label_losses(
+                log_softmax_among(logits, seen, rivals), rows.y, rows.mask
+            )
+            if distillation:
+                gaps = _softened_kl(prior_logits(state.average)[0], logits, seen)
+                value += distillation * mean_weights(rows) @ gaps
+            return value, stats
+
+        (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
+        updates, opt_state = optimiser.update(grads, state.opt_state, state.params)
+        params = optax.apply_updates(state.params, updates)
+        average = follow(state.average, params, decay, state.steps)
+        slots = memory.reservoir(store_key, memory_size, state.examples, batch.mask)
+        stored = memory.write(state.memory, batch, slots)
+        counts = state.steps + 1, state.examples + batch.mask.sum()
+        return PlusState(params, stats, opt_state, average, stored, seen, *counts), Info(value)
+
+    def settled_stats(state: PlusState) -> PyTree:
+        """Batch statistics for the averaged weights, on all classes and not just the latest."""
+
+        def step(i: Array, stats: PyTree) -> PyTree:
+            draw_key, net_key = jax.random.split(jax.random.key(i))
+            x, _, mask = memory.draw(draw_key, state.memory, _CHUNK)[:3]
+            return embedding.apply(state.average["net"], stats, x, mask, net_key, True)[1]
+
+        steps = _SETTLING_STEPS * bool(jax.tree.leaves(state.stats)) * state.memory.mask.any()
+        return jax.lax.fori_loop(0, steps, step, state.stats)
+
+    def predict(fitted: PyTree, x: Array, task: Any, allowed: Array | None) -> Array:
+        weights, moments, posterior = fitted
+        z = _on_sphere(embedding.infer(*weights, x), *moments)
+        return gaussian.log_predictive(posterior, z, allowed, _VARIANCE)
+
+    def predictor(state: PlusState) -> Predictor:
+        stored, weights = state.memory, (state.average["net"], settled_stats(state))
+        h = embed_slots(
+            lambda w, at: embedding.infer(*w, stored.x[at]), weights, stored.mask, _CHUNK
+        )
+        moments = _moments(h, stored.mask)
+        evidence = gaussian.posterior(_on_sphere(h, *moments), stored.y, stored.mask, num_classes)
+        prior = gaussian.Posterior(_unit(state.average["prior"]), prior_weight * state.seen)
+        return Partial(predict, (weights, moments, gaussian.condition(prior, evidence)))
+
+    return Learner(init, update, predictor)
+
+
+def _moments(h: Array, mask: Array) -> tuple[Array, Array]:
+    def mean(a: Array) -> Array:
+        return jnp.where(mask[:, None], a, 0).sum(0) / jnp.maximum(mask.sum(), 1)
+
+    return mean(h), mean(jnp.square(h - mean(h)))
+
+
+def _on_sphere(h: Array, mean: Array, variance: Array) -> Array:
+    return _unit((h - mean) * jax.lax.rsqrt(variance + 1e-5))
+
+
+def _unit(a: Array) -> Array:
+    return a * jax.lax.rsqrt(jnp.square(a).sum(-1, keepdims=True) + 1e-8)
+
+
+def _softened_kl(target: Array, logits: Array, seen: Array) -> Array:
+    p, q = (jax.nn.log_softmax(jnp.where(seen, a / _TEMPERATURE, -1e4)) for a in (target, logits))
+    return _TEMPERATURE**2 * (jnp.exp(p) * (p - q)).sum(1)

@@ -1,0 +1,49 @@
+"""Reading back all that a finished run has learnt."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from ccgjax import checkpoint
+from ccgjax.base import InputError, Learner, require_one_of
+from ccgjax.data.forms import Form
+from ccgjax.files import damaged
+from ccgjax.runs.manifest import checkpoint_path, read_manifest
+from ccgjax.runs.method import Method
+from ccgjax.runs.preparation import Preparation
+from ccgjax.runs.problem import Problem
+from ccgjax.runs.settings import Settings
+
+
+class StoredRun(NamedTuple):
+    """One seed. `form` is that of the inputs before their preparation."""
+
+    method: Method
+    form: Form
+    preparation: Preparation
+    problem: Problem
+    learner: Learner[Any]
+    state: Any
+
+
+def read_run(folder: Path, seed: int | None) -> StoredRun:
+    manifest = read_manifest(folder)
+    with damaged(folder / "run.json"):
+        # All that it inherited is written out, so the run that it continued may be gone.
+        experiment, method = Settings.parse(manifest["settings"] | {"continue_from": None})
+        form = Form.from_json(manifest["data"]["form"])
+        preparation = Preparation(**manifest["data"]["preparation"])
+    seed = experiment.seeds[0] if seed is None else seed
+    require_one_of(f"seed of {folder}", seed, experiment.seeds)
+
+    notes = checkpoint.read_notes(path := checkpoint_path(folder, seed))
+    with damaged(path):
+        if notes["record"]["steps"] < notes["length"]:
+            raise InputError(f"seed {seed} of {folder} has not finished; its command resumes it")
+        problem = Problem.from_json(notes["problem"])
+    method = dataclasses.replace(method, split_cores=False)
+    learner = method.learner(problem)
+    fresh = jax.jit(learner.init)(jax.random.key(0), problem.blank_batch())
+    return StoredRun(method, form, preparation, problem, learner, checkpoint.load(path, fresh)[0])

@@ -1,0 +1,64 @@
+"""Backbones from a folder, and cached features. `test_originals.py` checks the real weights."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from helpers import KEY, assert_equal, examples, fit, learner, save_backbone, save_photos
+
+import ccgjax
+from ccgjax import InputError
+
+pytestmark = pytest.mark.usefixtures("workplace")
+
+
+def test_features_are_computed_once_for_each_network_and_data():
+    calls = []
+
+    def scaled(factor):
+        def apply(params, stats, x, *_):
+            jax.debug.callback(lambda x: calls.append(x.any(1).sum()), x)
+            return params * x, stats
+
+        return ccgjax.Embedding(lambda key, x: (np.float32(factor), ()), apply)
+
+    x = np.arange(1, 41, dtype="f")[:, None]
+    for inputs, factor, fresh in [(x, 2, True), (x, 2, False), (x, 3, True), (x + 1, 3, True)]:
+        calls.clear()
+        data = ccgjax.data.from_arrays(inputs, [0, 1] * 20)
+        got = ccgjax.data.embedded(data, scaled(factor))
+        np.testing.assert_array_equal(got.test.inputs(), factor * data.test.inputs())
+        assert sum(calls) == 40 * fresh and sorted(examples(got)[1]) == [0] * 20 + [1] * 20
+
+
+def test_a_run_on_frozen_features_predicts_from_images_and_notices_other_weights():
+    save_backbone("weights")
+    save_photos("photos", ["red", "blue"])
+    results = ccgjax.run("photos", "out", method="lda", backbone="weights", backbone_size=16)
+    assert results["accuracy"] == 1
+    assert ccgjax.load_run("out").predict("photos/red/0.png").tolist() == ["red"]
+    save_backbone("weights", seed=1)
+    with pytest.raises(InputError, match="not those that the run used"):
+        ccgjax.load_run("out").predict("photos/red/0.png")
+
+
+def test_the_resnet_trains_as_deepccgs_embedding():
+    save_backbone("weights")
+    save_photos("photos", ["red", "blue"])
+    stream = ccgjax.data.shuffled(ccgjax.data.load("photos"), batch_size=4)
+    model = learner("deepccg", ccgjax.nets.pretrained("weights", size=16), num_classes=2)
+    before = model.init(KEY, stream[0])
+    after = fit(model, stream, before)
+    assert 0 < np.abs(after.params["stem"] - before.params["stem"]).max() < 0.1
+    assert_equal(after.stats, before.stats)
+
+
+def test_bad_backbones():
+    with pytest.raises(InputError, match="did you mean 'resnet18'"):
+        ccgjax.nets.pretrained("resnet-18")
+    save_backbone("weights")
+    file = Path("weights/model.safetensors")
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(InputError, match=r"model\.safetensors holds neither"):
+        ccgjax.nets.pretrained("weights")

@@ -1,0 +1,166 @@
+"""Using what a run has learnt: predicting with it, and learning on from it."""
+
+import csv
+import errno
+import io
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, save_photos
+
+import ccgjax
+from ccgjax import InputError, checkpoint, cli
+
+pytestmark = pytest.mark.usefixtures("workplace")
+
+NAMES = ["=1+1", "bee", "cat", "dog", "émeu", "fox", "gnu", "hen", "ibis", "jay"]
+FIXTURES = Path(__file__).parent / "formats"
+
+
+def table(classes, count=60, seed=0):
+    """Columns that are far from standard, so that predictions need the run's scaling."""
+    rng, y = np.random.default_rng(seed), np.repeat(classes, count)
+    x = 1000 + 50 * (np.eye(10)[y] + rng.normal(scale=0.1, size=(len(y), 10)))
+    return pd.DataFrame(x, columns=list("abcdefghij")).assign(kind=np.array(NAMES)[y])
+
+
+@pytest.fixture
+def command(capsys):
+    def call(line, status=0):
+        got, printed = cli.main(line.split()), capsys.readouterr()
+        assert got == status, printed.err
+        assert not (status and printed.out)
+        return printed.err if status else list(csv.reader(io.StringIO(printed.out)))
+
+    return call
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def test_five_classes_today_and_five_tomorrow_in_another_process(command):
+    table(range(5)).to_csv("monday.csv", index=False)
+    command("run --data monday.csv --out monday")
+    Path("monday.csv").unlink()
+    before = contents("monday")
+
+    table(range(5, 10)).iloc[:, ::-1].to_csv("tuesday.csv", index=False)
+    line = "run --data tuesday.csv --continue-from monday --out tuesday"
+    subprocess.run([sys.executable, "-m", "ccgjax", *line.split()], check=True)
+    assert contents("monday") == before
+    shutil.rmtree("monday")
+
+    new = table(range(10), 10, seed=1)
+    new.drop(columns="kind").to_csv("new.csv", index=False)
+    header, *rows = command("predict tuesday new.csv --all")
+    assert header == ["input", "label", "probability", "'=1+1", *NAMES[1:]]
+    assert rows[0][:2] == ["new.csv:1", "'=1+1"]
+    right = np.array([row[1].lstrip("'") for row in rows]) == new.kind
+    assert right[:50].mean() > 0.9 and right[50:].mean() > 0.9
+    probabilities = ccgjax.load_run("tuesday").predict_proba(new)
+    np.testing.assert_allclose(np.float32([row[3:] for row in rows]), probabilities, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["deepccg-plus", "packnet"])
+def test_continuing_with_task_labels_from_python(method):
+    x = blobs().test.inputs()
+    first, second = blobs((60,) * 2, labels=["b", "d"]), blobs((0, 0, 60, 60), labels=list("bdac"))
+    second = ccgjax.data.from_arrays(second.train.inputs(), np.array(list("abcd"))[second.train.y])
+    ccgjax.run(first, "first", method=method, setting="disjoint", batch_size=10)
+    ccgjax.run(second, "second", continue_from="first")
+    run = ccgjax.load_run("second")
+    assert run.classes == ("b", "d", "a", "c") and run.tasks == (("b", "d"), ("a", "c"))
+    assert run.predict(x[[0, 10]], task=0).tolist() == ["b", "d"]
+    assert run.predict(x[[20, 30]], task=1).tolist() == ["a", "c"]
+    with pytest.raises(InputError, match=r"--task from 0 to 1 \(0: b, d; 1: a, c\)"):
+        run.predict(x)
+
+
+def test_images_of_any_size_get_their_labels(command):
+    save_photos("photos", ["red", "blue"])
+    save_photos("new", ["blue", "red"], count=1, size=(50, 31))
+    command("run --data photos --method class-means --out out")
+    rows = command("predict out new photos/red/3.png")[1:]
+    assert [(Path(name).as_posix(), label) for name, label, _ in rows] == [
+        ("new/blue/0.png", "blue"),
+        ("new/red/0.png", "red"),
+        ("photos/red/3.png", "red"),
+    ]
+    assert ccgjax.load_run("out").predict(np.uint8([[[[200, 9, 9]]]])).tolist() == ["red"]
+
+
+def test_mistakes_are_named_and_change_nothing(command, monkeypatch):
+    table(range(2)).to_csv("t.csv", index=False)
+    table(range(2)).drop(columns="c").to_csv("narrow.csv", index=False)
+    command("run --data t.csv --method lda --out out")
+    more = "run --data t.csv --continue-from out --out"
+    for line, message in [
+        ("predict out t.csv narrow.csv", "narrow.csv lacks the training data's column 'c'"),
+        ("predict out t.csv --task 0", "takes no --task"),
+        ("predict out t.csv --seed 3", "unknown seed"),
+        ("predict out gone.png", "no file gone.png"),
+        ("predict gone t.csv", "gone is missing"),
+        (f"{more} out", "needs another --out"),
+        (f"{more} more --shrinkage 0.5", "a continued run keeps it"),
+        (f"{more} more --setting disjoint", "whether they have task labels"),
+    ]:
+        assert message in command(line, status=2)
+
+    path = Path("out/checkpoint-0.npz")
+    damaged = path.read_bytes()[:-30]
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "FORMAT", 99)
+        checkpoint.save("newer.npz", ())
+    for content, message in [(damaged, "damaged"), (Path("newer.npz").read_bytes(), "upgrade")]:
+        path.write_bytes(content)
+        for line in (
+            "predict out t.csv",
+            f"{more} more",
+            "run --data t.csv --method lda --out out",
+        ):
+            assert message in command(line, status=2)
+        assert path.read_bytes() == content
+    path.unlink()
+    assert "no checkpoint at" in command("predict out t.csv", status=2)
+    assert not Path("more").exists()
+
+
+def test_a_full_disk_loses_nothing(command, monkeypatch):
+    table(range(4)).to_csv("t.csv", index=False)
+    line, room = "run --data t.csv --method lda --checkpoint-seconds 0 --out", iter(range(2))
+    command(f"{line} whole")
+
+    def fsync(file):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        assert "No space left on device: 'out" in command(f"{line} out", status=1)
+    assert checkpoint.read_notes("out/checkpoint-0.npz")["record"]["steps"] == 1
+    assert "has not finished" in command("predict out t.csv", status=2)
+    command(f"{line} out")
+    assert command("predict out t.csv --all") == command("predict whole t.csv --all")
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("*/*/")), ids=lambda p: "-".join(p.parts[-2:])
+)
+def test_runs_of_every_format_open_whole(folder):
+    """Each folder was made by the version that brought its format. Never make one anew."""
+    inputs = folder.parent / "inputs.csv"
+    want = np.loadtxt(folder / "predicted.csv", delimiter=",", skiprows=1, usecols=(3, 4, 5))
+    np.testing.assert_allclose(ccgjax.load_run(folder).predict_proba(inputs), want, atol=1e-3)
+    assert ccgjax.run(inputs, "more", continue_from=folder)["runs"][0]["examples"] > 0
+    assert folder.name in ccgjax.report(folder, out="report")
+
+
+def test_the_newest_format_has_its_runs():
+    assert list(FIXTURES.glob(f"{checkpoint.FORMAT}/*/checkpoint-0.npz"))
