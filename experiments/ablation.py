@@ -14,8 +14,8 @@ import ccgjax
 from experiments.common import resumable
 
 
-def build(net=None, optimiser=None, **options):
-    net = ccgjax.nets.augmented(net or ccgjax.nets.ConvNet())
+def build(optimiser=None, **options):
+    net = ccgjax.nets.augmented(ccgjax.nets.ConvNet())
     optimiser = optimiser or ccgjax.muon()
     return ccgjax.deepccg_plus(net, optimiser, num_classes=100, memory_size=1000, **options)
 
@@ -42,7 +42,6 @@ if __name__ == "__main__":
     changes = {
         "no distillation": {"distillation": 0},
         "Adam for Muon": {"optimiser": optax.adam(0.002, b2=0.99)},
-        "ResNet18 for ConvNet": {"net": ccgjax.nets.ResNet18(11, "batch")},
     }
     jobs = {name: functools.partial(measure, change) for name, change in changes.items()}
     resumable("ablation", {"all parts": functools.partial(measure, {}, **heads)} | jobs)

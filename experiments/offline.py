@@ -17,7 +17,7 @@ from experiments.common import resumable
 
 @functools.cache
 def features():
-    net = ccgjax.nets.pretrained("dinov2-small", size=112)
+    net = ccgjax.nets.pretrained("dinov2-small", size=126)
     return ccgjax.data.embedded(ccgjax.data.load("cifar100"), net)
 
 
@@ -56,7 +56,7 @@ if __name__ == "__main__":
     heads = {
         "class-means": ccgjax.class_means(num_classes=100),
         "lda": ccgjax.lda(num_classes=100),
-        "random-lda": ccgjax.lda(num_classes=100, shrinkage=0.1, random_features=4000),
+        "random-lda": ccgjax.lda(num_classes=100, random_features=4000),
     }
     jobs = {name: functools.partial(orders, head) for name, head in heads.items()}
     resumable("offline", {"logistic regression": logistic_regression} | jobs)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ccgjax.sweeps.grid import read_sweep
-from experiments import paper
+from experiments.pages import filled
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,8 +35,10 @@ def test_ci_runs_the_readmes_test_command():
     assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci/run").read_text()
 
 
-def test_the_papers_tables_match_the_stored_results():
-    assert paper.page() == paper.PAGE.read_text("utf-8"), "run: python -m experiments.paper"
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_tables_match_the_stored_results(page):
+    text = page.read_text("utf-8")
+    assert filled(text) == text, "run: python -m experiments.pages"
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "toml")], ids=lambda p: p.name)

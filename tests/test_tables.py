@@ -96,6 +96,12 @@ def test_ignored_and_categorical_columns():
     assert data.form.shape == (30,) and (data.train.inputs().sum(1) == 1).all()
 
 
+@pytest.mark.parametrize("typo", ["CAT", "cat.", "ｃａｔ"])
+def test_labels_that_look_alike_get_a_note(typo):
+    notes = load(saved(changed(5, 3, typo))).notes
+    assert any("count as two classes" in note and typo in note for note in notes)
+
+
 def test_whole_labels_are_numbers_unless_that_would_merge_them():
     assert load(saved("x,y\n" + "1,10\n2,9.0\n3,9\n" * 5)).classes == (9, 10)
     assert load(saved("x,y\n" + "1,01\n2,1\n" * 5)).classes == ("01", "1")

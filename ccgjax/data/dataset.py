@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import unicodedata
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -151,7 +152,8 @@ def _look_alikes(classes: Sequence[Any]) -> tuple[str, ...]:
     spellings: dict[str, list[Any]] = {}
     for label in classes:
         if len(str(label)) > 1:  # a and A may well be two classes
-            spellings.setdefault(str(label).casefold(), []).append(label)
+            plain = unicodedata.normalize("NFKC", str(label)).casefold().strip(". ")
+            spellings.setdefault(plain, []).append(label)
     pairs = [labels for labels in spellings.values() if len(labels) > 1]
     return tuple(f"The labels {a!r} and {b!r} count as two classes." for a, b, *_ in pairs[:3])
 

@@ -81,7 +81,8 @@ def deepccg_plus(
         net, stats = embedding.init(net_key, batch.x)
         size = jax.eval_shape(embedding.infer, net, stats, batch.x).shape[1:]
         keys = jax.vmap(jax.random.fold_in, (None, 0))(prior_key, jnp.arange(num_classes))
-        params = {"net": net, "prior": 0.1 * jax.vmap(lambda k: jax.random.normal(k, size))(keys)}
+        # Small, so that a new class's first gradients set its direction.
+        params = {"net": net, "prior": 0.01 * jax.vmap(lambda k: jax.random.normal(k, size))(keys)}
         stored, seen = memory.empty(batch, memory_size), jnp.zeros(num_classes, bool)
         zero = jnp.int32(0)
         return PlusState(params, stats, optimiser.init(params), params, stored, seen, zero, zero)

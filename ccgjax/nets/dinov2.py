@@ -51,6 +51,8 @@ class DINOv2(nn.Module):
         patches = x.reshape(rows, side, PATCH, side, PATCH, 3).swapaxes(2, 3)
         x = nn.Dense(self.width, name="patch")(patches.reshape(rows, side * side, -1))
         positions = self.param("positions", zeros, (1, self.grid, self.grid, self.width))
+        # Below 16×16 it was trained only at 7×7. Sampling other small grids directly aliases.
+        positions = bicubic(positions, 7 if side < 12 else max(side, 16))
         x += bicubic(positions, side).reshape(side * side, -1)
         token = self.param("token", zeros, (self.width,))
         x = jnp.concatenate([jnp.broadcast_to(token, (rows, 1, self.width)), x], 1)

@@ -214,9 +214,6 @@ class LDA(ClassMeans):
 class RandomLDA(LDA):
     random_features: int = option(4000, "how many")
 
-    def resolve(self, problem: Problem) -> Self:
-        return self.with_defaults(shrinkage=0.1)
-
 
 @options
 class BOF(Method):

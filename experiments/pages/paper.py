@@ -1,21 +1,12 @@
-"""Rewrites the tables of docs/paper.md from the cells in experiments/results/paper.
+"""The DeepCCG paper's tables: its figures beside ours."""
 
-python -m experiments.paper
-"""
+from functools import partial
 
-import re
-import sys
-from pathlib import Path
-
-from ccgjax.reports.collect import from_plan
 from ccgjax.reports.formats import markdown_table
-from ccgjax.reports.layout import arrange
-from ccgjax.reports.tables import accuracy_text, estimate_text, record
-from ccgjax.sweeps.grid import read_sweep
-from ccgjax.sweeps.plan import plan
+from ccgjax.reports.tables import accuracy_text
+from experiments.pages.cells import cell, difference, stored
 
-HERE = Path(__file__).parent
-CELLS, PAGE = HERE / "results" / "paper", HERE.parent / "docs" / "paper.md"
+layout_of = partial(stored, "paper")
 
 # Lee and Storkey's means of three runs: the window and then disjoint tasks, for each data set.
 PROBLEMS = [
@@ -51,14 +42,6 @@ PAPER = (
         for size, a in zip((750, 1250), row, strict=True)
     }
 )
-
-
-def layout_of(name):
-    return arrange(list(from_plan(plan(read_sweep(HERE / f"{name}.toml"), CELLS), CELLS)))
-
-
-def cell(layout, row, column, text=accuracy_text):
-    return text(record(layout, row, column, "er")) if (row, column) in layout.cells else ""
 
 
 def ours_and_paper(layout, row, column):
@@ -104,9 +87,6 @@ def calibration():
     def accuracy(record):
         return accuracy_text(record) + f", at {record['tuned']}" * bool(record["tuned"])
 
-    def difference(record):
-        return estimate_text(record, "difference", "paired_seeds", "+")
-
     header = ["method", *(title for column in layout.columns for title in (column, "less er"))]
     rows = [
         [row, *(cell(layout, row, c, f) for c in layout.columns for f in (accuracy, difference))]
@@ -115,19 +95,5 @@ def calibration():
     return markdown_table(header, rows)
 
 
-def page():
-    """The page as it should be. Each table stands between two comments, the first with its name."""
-
-    def fill(match):
-        name = match[1]
-        table = beside_paper(name) if name in ("table1", "table2", "table4") else TABLES[name]()
-        return f"<!-- {name} -->\n{table}\n<!-- end -->"
-
-    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, PAGE.read_text("utf-8"), flags=re.S)
-
-
-TABLES = {"table3": table3, "table5": table5, "calibration": calibration}
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
-    print(f"wrote {PAGE}", file=sys.stderr)
+TABLES = {name: partial(beside_paper, name) for name in ("table1", "table2", "table4")}
+TABLES |= {"table3": table3, "table5": table5, "calibration": calibration}

@@ -1,0 +1,19 @@
+"""Rewrites the manual's tables from experiments/results.
+
+python -m experiments.pages
+"""
+
+import re
+
+from experiments.pages import beyond, paper
+
+TABLES = paper.TABLES | beyond.TABLES
+
+
+def filled(text):
+    """A page as it should be. Each table stands between two comments, the first with its name."""
+
+    def fill(match):
+        return f"<!-- {match[1]} -->\n{TABLES[match[1]]()}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, text, flags=re.DOTALL)
