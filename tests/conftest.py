@@ -21,6 +21,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def free_programs():
+    """Each compiled program holds memory maps, and a process that runs out of them crashes."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def workplace(tmp_path, monkeypatch):
     """An empty working directory."""

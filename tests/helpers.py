@@ -79,12 +79,12 @@ def save_photos(folder, colours, count=10, size=(16, 16)):
             Image.fromarray(np.uint8(pixels)).save(Path(folder, colour, f"{number}.png"))
 
 
-def save_backbone(folder, seed=0, width=2):
+def save_backbone(folder, seed=0, width=4):
     """A narrow ResNet-18 with random weights, under timm's names."""
     rng, weights = np.random.default_rng(seed), {}
 
     def layer(conv, norm, new, old, size):
-        weights[f"{conv}.weight"] = rng.normal(0, old**-0.5 / size, (new, old, size, size))
+        weights[f"{conv}.weight"] = rng.normal(0, (2 / old) ** 0.5 / size, (new, old, size, size))
         for name, value in [("weight", 1), ("bias", 0.1), ("running_mean", 0), ("running_var", 1)]:
             weights[f"{norm}.{name}"] = np.full(new, value)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 from helpers import KEY, assert_equal, examples, fit, learner, save_backbone, save_photos
 
@@ -46,8 +47,10 @@ def test_a_run_on_frozen_features_predicts_from_images_and_notices_other_weights
 def test_the_resnet_trains_as_deepccgs_embedding():
     save_backbone("weights")
     save_photos("photos", ["red", "blue"])
-    stream = ccgjax.data.shuffled(ccgjax.data.load("photos"), batch_size=4)
-    model = learner("deepccg", ccgjax.nets.pretrained("weights", size=16), num_classes=2)
+    noisy = ccgjax.data.with_label_noise(ccgjax.data.load("photos"), 0.3)  # so that there is a loss
+    stream = ccgjax.data.shuffled(noisy, batch_size=4)
+    net = ccgjax.nets.pretrained("weights", size=16)
+    model = learner("deepccg", net, num_classes=2, optimiser=optax.adam(1e-3))
     before = model.init(KEY, stream[0])
     after = fit(model, stream, before)
     assert 0 < np.abs(after.params["stem"] - before.params["stem"]).max() < 0.1

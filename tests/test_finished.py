@@ -70,15 +70,15 @@ def test_five_classes_today_and_five_tomorrow_in_another_process(command):
 
 @pytest.mark.parametrize("method", ["deepccg-plus", "packnet"])
 def test_continuing_with_task_labels_from_python(method):
-    x = blobs().test.inputs()
-    first, second = blobs((60,) * 2, labels=["b", "d"]), blobs((0, 0, 60, 60), labels=list("bdac"))
-    second = ccgjax.data.from_arrays(second.train.inputs(), np.array(list("abcd"))[second.train.y])
-    ccgjax.run(first, "first", method=method, setting="disjoint", batch_size=10)
+    data = blobs((200,) * 4)
+    x, y = data.train.inputs() / 4, np.array(list("bdac"))[data.train.y]
+    first, second = (ccgjax.data.from_arrays(x[s], y[s]) for s in (slice(400), slice(400, 800)))
+    ccgjax.run(first, "first", method=method, setting="disjoint", standardise=False)
     ccgjax.run(second, "second", continue_from="first")
     run = ccgjax.load_run("second")
     assert run.classes == ("b", "d", "a", "c") and run.tasks == (("b", "d"), ("a", "c"))
-    assert run.predict(x[[0, 10]], task=0).tolist() == ["b", "d"]
-    assert run.predict(x[[20, 30]], task=1).tolist() == ["a", "c"]
+    assert (run.predict(x[:400], task=0) == y[:400]).mean() > 0.9
+    assert (run.predict(x[400:], task=1) == y[400:]).mean() > 0.9
     with pytest.raises(InputError, match=r"--task from 0 to 1 \(0: b, d; 1: a, c\)"):
         run.predict(x)
 

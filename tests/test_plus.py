@@ -35,6 +35,7 @@ def test_the_loss():
         "deepccg_plus", IDENTITY, optimiser=optax.sgd(1), replay_size=24, distillation=2
     )
     state, batch = fit(model, STREAM[:7]), STREAM[7]
+    state = state._replace(average=model.init(KEY, batch).params)  # far from the latest
     x, y = np.r_[state.memory.x, batch.x], np.r_[state.memory.y, batch.y]
     latest, average = (
         on_sphere(x, x) @ unit(np.float64(params["prior"][:4])).T / 0.1

@@ -52,7 +52,10 @@ def configure(execution: Execution) -> None:
 def repeat_lost_interrupt(event: Any) -> None:
     """Python discards a Ctrl-C that lands in a garbage-collection callback, and JAX has one."""
     if event.exc_type is KeyboardInterrupt:
-        threading.Timer(0.01, _thread.interrupt_main).start()
+        try:
+            threading.Timer(0.1, _thread.interrupt_main).start()
+        except KeyboardInterrupt:  # on a busy machine it can land here, and be discarded again
+            repeat_lost_interrupt(event)
     else:
         sys.__unraisablehook__(event)
 
