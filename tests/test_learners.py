@@ -111,6 +111,7 @@ def test_batch_norm_without_a_mask_is_refused():
     ("method", "options", "message"),
     [
         ("deepccg", {"per_class": 0}, "per_class must be a whole number of at least 1"),
+        ("deepccg", {"replay_size": 24}, "leaves none for the class means"),
         ("deepccg", {"selection": "laso"}, "did you mean 'lasso'"),
         ("er", {"memory_size": 2.5}, "memory_size"),
         ("ewc", {"strength": -1}, "strength must be"),

@@ -12,6 +12,7 @@ from ccgjax import memory
 from ccgjax.base import (
     Batch,
     Info,
+    InputError,
     Key,
     Learner,
     Predictor,
@@ -73,6 +74,11 @@ def deepccg(
         require_one_of("selection", selection, [*SEARCHES, "reservoir"])
     search = selection if isinstance(selection, memory.Search) else SEARCHES.get(selection)
     embedding, size = as_embedding(net), num_classes * per_class
+    if replay_size >= size:
+        raise InputError(
+            f"replaying {replay_size} of {size} stored examples leaves none for the class means, "
+            "so nothing would be learnt; replay fewer, or store more"
+        )
     head = head or gaussian_head()
 
     def embed_stored(state: DeepCCGState) -> Embed:
