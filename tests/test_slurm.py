@@ -91,7 +91,7 @@ def cluster(monkeypatch):
 
 
 def test_a_preempted_job_requeues_and_resumes(cluster):
-    Path("grid.toml").write_text(TOP + "pause = 1.0\nblur = 1\nseeds = [0, 1]\nslurm.time = 60")
+    Path("grid.toml").write_text(TOP + "pause = 1.0\njitter = 1\nseeds = [0, 1]\nslurm.time = 60")
     process = in_new_process("--slurm --checkpoint-seconds 0")
 
     def after_steps(count):
@@ -110,7 +110,7 @@ def test_a_preempted_job_requeues_and_resumes(cluster):
     table, errors = process.communicate(timeout=300)
     assert process.returncode == 0 and "(2)" in table, errors
     assert len(lines("steps")) < 2 * 16 + 8  # starting again would repeat at least 8 steps
-    flags = "--data blobs.npz --method toy:means --eval-every 0 --blur 1 --seeds 0 1 --out whole"
+    flags = "--data blobs.npz --method toy:means --eval-every 0 --jitter 1 --seeds 0 1 --out whole"
     assert cli.main(["run", *flags.split()]) == 0
     for seed, path in enumerate(sorted(finished())):
         assert_equal(outcome(path.parent, seed), outcome(Path("whole"), seed))

@@ -26,9 +26,9 @@ from jax.tree_util import Partial
 import ccgjax
 
 
-def means(num_classes, stream, blur=0.0, fault="none", pause=0.0):
+def means(num_classes, jitter=0.0, fault="none", pause=0.0):
     with open("log", "a") as log:
-        print(stream.data.test_kind, file=log)
+        print(jitter, file=log)
     if fault == "raise":
         raise RuntimeError("a fault in the user's code")
     if fault == "kill":
@@ -44,8 +44,8 @@ def means(num_classes, stream, blur=0.0, fault="none", pause=0.0):
 
     def update(key, sums, batch):
         jax.debug.callback(note, jax.random.bits(key))
-        rows = batch.x + blur * jax.random.normal(key, batch.x.shape)
-        loss = jnp.sqrt(jnp.float32(blur))
+        rows = batch.x + jitter * jax.random.normal(key, batch.x.shape)
+        loss = jnp.sqrt(jnp.float32(jitter))
         return sums.at[batch.y].add(rows * batch.mask[:, None]), ccgjax.Info(loss)
 
     def predict(sums, x, task, allowed):
@@ -57,8 +57,7 @@ TOP = 'data = "blobs.npz"\nmethod = "toy:means"\neval-every = 0\n'
 
 
 @pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def toy_files(workplace):
     save_blobs()
     Path("toy.py").write_text(TOY)
 
@@ -179,18 +178,18 @@ def test_failing_cells_stop_no_others_and_finished_ones_are_skipped(sweep):
 
 
 def test_options_are_chosen_before_the_test_set_is_touched(sweep, capsys, tmp_path, monkeypatch):
-    text = TOP + "tune.blur = [30, -1, 0.1]"  # -1 diverges
+    text = TOP + "tune.jitter = [30, -1, 0.1]"  # -1 diverges
     assert sweep(text, "--dry-run").splitlines()[-1].startswith("to tune")
     monkeypatch.chdir(tmp_path.parent)  # paths and modules go by the file's folder
     assert cli.main(["sweep", f"{tmp_path.name}/grid.toml", "--out", f"{tmp_path}/out"]) == 0
     monkeypatch.chdir(tmp_path)
-    assert lines("log") == ["validation"] * 3 + ["test"]
+    assert list(map(float, lines("log"))) == [30, -1, 0.1, 0.1]
     results = [json.loads(path.read_text("utf-8")) for path in finished()]
-    assert [r["settings"]["blur"] for r in results if r["scored_on"] == "test"] == [0.1]
+    assert [r["settings"]["jitter"] for r in results if r["scored_on"] == "test"] == [0.1]
 
     sweep(text)
     assert len(lines("log")) == 4
-    assert cli.main(["report", "out"]) == 0 and "blur 0.1" in capsys.readouterr().out
+    assert cli.main(["report", "out"]) == 0 and "jitter 0.1" in capsys.readouterr().out
 
 
 def test_two_sweeps_never_take_the_same_cell(sweep):
@@ -203,7 +202,7 @@ def test_two_sweeps_never_take_the_same_cell(sweep):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 def test_a_broken_off_cell_resumes(sweep):
-    Path("grid.toml").write_text(TOP + "pause = 0.4\nblur = 1")
+    Path("grid.toml").write_text(TOP + "pause = 0.4\njitter = 1")
     for sent, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
         process, before = in_new_process("--checkpoint-seconds 0"), len(lines("steps"))
         while len(lines("steps")) < before + 3:
@@ -217,7 +216,7 @@ def test_a_broken_off_cell_resumes(sweep):
     sweep(None)
     assert len(lines("steps")) - before < 16
 
-    flags = "--data blobs.npz --method toy:means --eval-every 0 --blur 1 --out whole"
+    flags = "--data blobs.npz --method toy:means --eval-every 0 --jitter 1 --out whole"
     assert cli.main(["run", *flags.split()]) == 0
     (path,) = finished()
     assert_equal(outcome(path.parent), outcome(Path("whole")))
