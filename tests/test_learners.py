@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 import ccgjax
 from ccgjax import InputError
 
-each_method = pytest.mark.parametrize("method", ["deepccg", "er", "sgd"])
+each_method = pytest.mark.parametrize("method", ["deepccg", "deepccg_plus", "derpp", "er", "sgd"])
 
 
 def test_replay_remembers_what_sgd_forgets():

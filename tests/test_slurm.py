@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from helpers import assert_equal, outcome
-from test_sweep import TOP, finished, in_new_process, lines, workplace  # noqa: F401 (a fixture)
+from test_sweep import TOP, finished, in_new_process, lines, toy_files  # noqa: F401 (a fixture)
 
 from ccgjax import cli
 
