@@ -97,15 +97,13 @@ def deepccg_plus(
 
         def prior_logits(params: PyTree) -> tuple[Array, PyTree]:
             h, stats = embedding.apply(params["net"], state.stats, rows.x, rows.mask, net_key, True)
-            return _on_sphere(h, *_moments(h, rows.mask)) @ _unit(
-                params["prior"]
-            ).T / _VARIANCE, stats
+            z = _on_sphere(h, *_moments(h, rows.mask))
+            return z @ _unit(params["prior"]).T / _VARIANCE, stats  # Eq. 2, as all have length 1
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             logits, stats = prior_logits(params)
-            value = weights @ label_losses(
-                log_softmax_among(logits, seen, rivals), rows.y, rows.mask
-            )
+            log_probs = log_softmax_among(logits, seen, rivals)
+            value = weights @ label_losses(log_probs, rows.y, rows.mask)
             if distillation:
                 gaps = _softened_kl(prior_logits(state.average)[0], logits, seen)
                 value += distillation * mean_weights(rows) @ gaps
@@ -132,19 +130,21 @@ def deepccg_plus(
         return jax.lax.fori_loop(0, steps, step, state.stats)
 
     def predict(fitted: PyTree, x: Array, task: Any, allowed: Array | None) -> Array:
-        weights, moments, posterior = fitted
-        z = _on_sphere(embedding.infer(*weights, x), *moments)
+        net, stats, moments, posterior = fitted
+        z = _on_sphere(embedding.infer(net, stats, x), *moments)
         return gaussian.log_predictive(posterior, z, allowed, _VARIANCE)
 
     def predictor(state: PlusState) -> Predictor:
-        stored, weights = state.memory, (state.average["net"], settled_stats(state))
-        h = embed_slots(
-            lambda w, at: embedding.infer(*w, stored.x[at]), weights, stored.mask, _CHUNK
-        )
+        stored, net, stats = state.memory, state.average["net"], settled_stats(state)
+
+        def embed(net: PyTree, slots: Array) -> Array:
+            return embedding.infer(net, stats, stored.x[slots])
+
+        h = embed_slots(embed, net, stored.mask, _CHUNK)
         moments = _moments(h, stored.mask)
         evidence = gaussian.posterior(_on_sphere(h, *moments), stored.y, stored.mask, num_classes)
         prior = gaussian.Posterior(_unit(state.average["prior"]), prior_weight * state.seen)
-        return Partial(predict, (weights, moments, gaussian.condition(prior, evidence)))
+        return Partial(predict, (net, stats, moments, gaussian.condition(prior, evidence)))
 
     return Learner(init, update, predictor)
 

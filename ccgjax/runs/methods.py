@@ -172,13 +172,11 @@ class DeepCCGPlus(Replay):
     trains_among_all: ClassVar[bool] = True
 
     def resolve(self, problem: Problem) -> Self:
-        usual: dict[str, Any] = {
-            "optimiser": "adam" if self.fine_tune else "muon",
-            "average": 0.995,
-        }
+        usual = self.with_defaults(optimiser="adam" if self.fine_tune else "muon", average=0.995)
         if has_images(problem):
-            usual |= {"augment": "crop-flip", "net": None if self.fine_tune else "convnet"}
-        return Replay.resolve(self.with_defaults(**usual), problem)
+            net = None if self.fine_tune else "convnet"
+            usual = usual.with_defaults(augment="crop-flip", net=net)
+        return super(DeepCCGPlus, usual).resolve(problem)
 
     def build(self, problem: Problem) -> Learner[Any]:
         return deepccg_plus(

@@ -56,8 +56,8 @@ def ablation():
 
 
 TABLES = {
-    "disjoint": partial(methods, "plus", "disjoint", "er-ace"),
-    "class_incremental": partial(methods, "plus", "class-incremental", "er-ace"),
+    "disjoint": partial(methods, "plus", "disjoint", "er"),
+    "class_incremental": partial(methods, "plus", "class-incremental", "er"),
     "frozen": partial(methods, "frozen", "class-incremental"),
     "hardships": hardships,
     "ablation": ablation,
