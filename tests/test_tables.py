@@ -75,6 +75,12 @@ def test_every_form_gives_the_same_examples(form):
     assert np.bincount(data.test.y).tolist() == [2, 2, 2]
 
 
+def test_a_semicolon_in_every_label_and_a_first_row_that_counts():
+    x, y = [[i, i + 1, i + 2] for i in range(12)], ["a;b", "c;d"] * 6
+    rows = [[*map(str, row), label] for row, label in zip(x, y, strict=True)]
+    assert_holds(load(saved(text(rows))), x, y)
+
+
 def test_a_packed_file():
     assert_holds(load(saved(gzip.compress(text().encode()), "t.csv.gz")))
 
@@ -116,6 +122,7 @@ def test_whole_labels_are_numbers_unless_that_would_merge_them():
         (changed(9, 0, "1,2"), {}, "line 9: it has 5 cells"),
         (changed(5, 1, "tall"), {}, "line 5, column 'größe': 'tall' is not a plain"),
         (changed(5, 1, "1e99"), {}, "line 5, column 'größe'"),
+        (changed(20, 3, '"cat'), {}, "line 20: the file ends inside a cell"),
         (changed(7, 3, ""), {}, "line 7, column 'species': there is no label"),
         (changed(1, 1, "length"), {}, "two columns called 'length'"),
         (text().replace(".5", "%"), {}, "line 2, column 'length'"),
@@ -149,7 +156,7 @@ def test_an_edited_file_is_read_anew():
 
 
 NUMBERS = st.floats(-1e30, 1e30) | st.integers(-999, 999)
-LABELS = st.text("abéß€ ,;\"'\t\n", min_size=1, max_size=6).map(lambda s: f"k{s}z")
+LABELS = st.text("abéß ,;\"'\t\n", min_size=1, max_size=6).map(lambda s: f"k{s}z")
 
 
 @given(

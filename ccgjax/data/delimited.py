@@ -1,6 +1,7 @@
 """CSV and TSV as people save them: finding the delimiter, the header and the decimal mark."""
 
 import collections
+import contextlib
 import csv
 import itertools
 import re
@@ -18,6 +19,7 @@ from ccgjax.files import text_lines
 _SAMPLE_ROWS, _BLOCK_CELLS = 1000, 100_000
 # In order of preference, as decimal commas can make a file look evenly split by commas too.
 _DELIMITERS = "\t;,|"
+_END = "\0"  # no text file has it
 
 #: a line's number, and its cells
 Row = tuple[int, list[str]]
@@ -25,10 +27,14 @@ Row = tuple[int, list[str]]
 
 def rows_of(path: Path, delimiter: str) -> Iterator[Row]:
     """The rows that are not blank, with their cells trimmed."""
-    reader = csv.reader(text_lines(path), delimiter=delimiter, skipinitialspace=True)
+    # An open quote swallows the rest of the file, and so this mark after it too.
+    lines = itertools.chain(text_lines(path), [_END])
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
-        for cells in reader:
+        for cells in itertools.takewhile(lambda cells: cells != [_END], reader):
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("the file ends inside a cell")
             if any(cells := [cell.strip() for cell in cells]):
                 yield line, cells
             line = reader.line_num + 1
@@ -38,7 +44,7 @@ def rows_of(path: Path, delimiter: str) -> Iterator[Row]:
 
 def open_delimited(path: Path, header: bool | None, known: Sequence[str] = ()) -> Sheet:
     """`header` is None to work it out. `known` are names that a header would probably have."""
-    delimiter = max(_DELIMITERS, key=lambda d: _evenness(path, d))
+    delimiter = max(_DELIMITERS, key=lambda d: _suitability(path, d))
     sample = _sample(rows_of(path, delimiter))
     if not sample:
         raise InputError(f"{path} is empty")
@@ -89,16 +95,19 @@ def _usual_width(sample: list[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _evenness(path: Path, delimiter: str) -> float:
-    """The share of rows that this delimiter cuts into the usual number of cells."""
-    try:
-        sample = _sample(rows_of(path, delimiter))
-    except InputError:  # the chosen delimiter reports it, if it is a fault of the file
-        return 0
+def _suitability(path: Path, delimiter: str) -> tuple[int, int]:
+    """How evenly this delimiter cuts the rows, and then how many numbers it leaves whole."""
+    sample = _sample(_until_fault(rows_of(path, delimiter)))
     if not sample or (width := _usual_width(sample)) < 2:
-        return 0
-    # Rounded, so that a title or one bad row does not outweigh the order of preference.
-    return round(2 * sum(len(cells) == width for _, cells in sample) / len(sample))
+        return 0, 0
+    # Rounded, so that a title or one bad row does not outweigh the rest.
+    evenness = round(2 * sum(len(cells) == width for _, cells in sample) / len(sample))
+    return evenness, sum(is_number(cell) for _, cells in sample for cell in cells)
+
+
+def _until_fault(rows: Iterator[Row]) -> Iterator[Row]:
+    with contextlib.suppress(InputError):  # reading with the chosen delimiter reports it
+        yield from rows
 
 
 def _is_title(cells: list[str], width: int) -> bool:
@@ -113,7 +122,8 @@ def _has_header(where: str, rows: list[list[str]], known: Sequence[str]) -> bool
         return True
     counting = [cell for cell in first if cell.isdecimal()]
     in_order = any(counting == [str(i + n) for i in range(len(counting))] for n in (0, 1))
-    if in_order and len(counting) >= max(len(first) - 1, 3) and first not in rest:
+    labelled = any(first[i] not in counting and first[i] == r[i] for r in rest for i in (0, -1))
+    if in_order and len(counting) >= max(len(first) - 1, 3) and not (labelled or first in rest):
         return True  # the names that pandas gives an array's columns
 
     words, numbers, recurs = 0, 0, False
