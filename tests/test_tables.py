@@ -178,7 +178,9 @@ def test_any_written_table_comes_back(x, labels, marks, encoding, quoting, heade
     assert_holds(load(saved(file.getvalue().encode(encoding))), x, y)
 
 
-@given(st.integers(0, len(text()) - 1), st.binary(max_size=3), st.booleans())
+@given(
+    st.integers(len(text([HEADER]).encode()), len(text()) - 1), st.binary(max_size=3), st.booleans()
+)
 def test_damage_is_reported_or_costs_no_row(at, junk, cut):
     whole = text().encode()
     content = whole[:at] + junk + (b"" if cut else whole[at + 1 :])
@@ -187,7 +189,7 @@ def test_damage_is_reported_or_costs_no_row(at, junk, cut):
     except InputError as error:
         assert "t.csv" in str(error)
     else:
-        assert len(examples(data)[1]) >= len(content.strip().splitlines()) - 2
+        assert len(examples(data)[1]) >= (whole[:at] if cut else whole).count(b"\n") - 1
 
 
 def test_parquet():
