@@ -92,11 +92,11 @@ def make_batch(
         if value is None:
             return None
         value = np.asarray(value)
-        if not np.can_cast(value.dtype, dtype, "same_kind"):
+        if value.dtype != dtype and not np.can_cast(value.dtype, dtype, "same_kind"):
             raise InputError(f"{name} must be of type {np.dtype(dtype)}, not {value.dtype}")
         if value.ndim < axes or value.shape[: value.ndim - axes] not in ((), y.shape):
             raise InputError(f"{name} has shape {value.shape}, which does not fit {len(y)} rows")
-        return np.broadcast_to(value.astype(dtype), y.shape + value.shape[value.ndim - axes :])
+        return np.full(y.shape + value.shape[value.ndim - axes :], value, dtype)
 
     return Batch(
         x=x if x.dtype == np.uint8 else x.astype(np.float32, copy=False),

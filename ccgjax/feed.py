@@ -2,11 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ccgjax.base import Batch, InputError, make_batch, pad_rows
+
+T = TypeVar("T")
 
 
 def as_batch(item: Any) -> Batch:
@@ -58,11 +61,21 @@ def feed(
         yield pad_rows(batch, usual << (max(len(batch.y) - 1, 0) // usual).bit_length())
 
 
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items and errors, each made on a thread while the one before it is in use."""
+    item, thread = next(items, None), ThreadPoolExecutor(1)  # which ends once it is collected
+    while item is not None:
+        coming = thread.submit(next, items, None)
+        yield item
+        item = coming.result()
+
+
 def _check(batch: Batch, first: Batch, num_classes: int) -> None:
     """Catches what compiled code would clamp or promote in silence."""
     for name, *columns in zip(Batch._fields, batch, first, strict=True):
-        new, old = (None if a is None else (a.dtype.name, a.shape[1:]) for a in columns)
+        new, old = (None if a is None else (a.dtype, a.shape[1:]) for a in columns)
         if new != old:
+            new, old = (kind and (kind[0].name, kind[1]) for kind in (new, old))
             raise InputError(f"its rows have {name} as {new}, but the first batch's have {old}")
     y = batch.y[batch.mask]
     if len(outside := y[(y < 0) | (y >= num_classes)]):

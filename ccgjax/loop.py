@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from ccgjax.base import Batch, InputError, Key, Learner, PyTree, State, pad_rows, require_at_least
-from ccgjax.feed import feed
+from ccgjax.feed import feed, read_ahead
 
 
 class NonFiniteError(FloatingPointError):
@@ -64,6 +64,7 @@ def train(
         key: the run's random key.
         state: the state to start from.
         batches: any iterable of Batches, (x, y) pairs, or mappings with "image" and "label".
+            A sequence, such as a list or a Stream, is read one chunk ahead.
         start: how many batches to skip, as `state` has already learnt them.
         stops: steps at which a chunk must end, such as a stream's `boundaries`.
         chunk_size: the most steps in a chunk. No chunk has over 64, and large batches get fewer.
@@ -114,6 +115,16 @@ def chunks(
 ) -> Iterator[Chunk]:
     """Checks the batches, and stacks them on the host."""
     require_at_least(0, start=start)
+    fed = feed(batches, start, functools.partial(_count_classes, learner, state))
+    stacked = _stack(fed, start, stops, pace)
+    # On a GPU, making a batch takes a good part of a step. Other iterables may be live, or depend
+    # on the caller's loop body, so they are read no sooner than they are learnt.
+    return read_ahead(stacked) if isinstance(batches, Sequence) else stacked
+
+
+def _stack(
+    batches: Iterable[Batch], start: int, stops: Container[int], pace: Pace
+) -> Iterator[Chunk]:
     waiting: list[Batch] = []
 
     def flush() -> Chunk:
@@ -124,7 +135,7 @@ def chunks(
         waiting.clear()
         return chunk
 
-    for batch in feed(batches, start, functools.partial(_count_classes, learner, state)):
+    for batch in batches:
         if waiting and len(batch.y) != len(waiting[0].y):
             yield flush()
         waiting.append(batch)

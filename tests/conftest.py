@@ -9,9 +9,11 @@ import submitit  # noqa: F401 (importing it later would close the stream that py
 
 os.environ["NO_GCE_CHECK"] = "true"  # keeps TFDS off the network
 # The tests' time is nearly all compilation, which these flags shorten.
-FLAGS = ["--xla_backend_optimization_level=0"]
+FLAGS = ["--xla_backend_optimization_level=0", "--xla_gpu_autotune_level=0"]
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped
     FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+FLAGS.append("--xla_gpu_deterministic_ops=true")  # many tests compare runs bit for bit
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # processes share a GPU
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 os.environ["JAX_NUM_CPU_DEVICES"] = "3"  # for the processes that tests start
 jax.config.update("jax_num_cpu_devices", 3)

@@ -34,6 +34,21 @@ def test_each_example_of_a_generator_is_used_once():
     assert traces == [4, 8]
 
 
+def test_a_generator_is_read_no_sooner_than_it_is_learnt():
+    totals = [0]
+    batches = (pair(totals[-1] + 1) for _ in range(4))
+    for chunk in train(summing(), KEY, jnp.zeros(()), batches, chunk_size=1):
+        totals.append(int(chunk.state))
+    assert totals == [0, 1, 3, 7, 15]
+
+
+def test_reading_a_list_ahead_loses_no_chunk_to_a_later_mistake():
+    chunks = train(summing(), KEY, jnp.zeros(()), [pair(1), pair(2), "x"], chunk_size=1)
+    assert [next(chunks).state for _ in range(2)] == [1, 3]
+    with pytest.raises(InputError, match="batch 3"):
+        next(chunks)
+
+
 def test_tfds_style_mappings():
     batches = [{"image": x, "label": y, "id": b"?"} for x, y in (pair(1, 2), pair(3))]
     assert fit(summing(), batches, jnp.zeros(())) == 6

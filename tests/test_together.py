@@ -14,7 +14,9 @@ STREAMS = [ccgjax.data.disjoint(blobs((31, 9, 22, 14, 26, 18)), seed=seed) for s
 
 @pytest.mark.parametrize(("method", "devices"), [("deepccg", 2), ("packnet", 1), ("er", 3)])
 def test_together_equals_alone(method, devices):
-    assert len(jax.devices()) >= 3 and len({len(stream) for stream in STREAMS}) > 1
+    if jax.default_backend() != "cpu" and jax.device_count() < devices:
+        pytest.skip(f"needs {devices} accelerators")
+    assert jax.device_count() >= devices and len({len(stream) for stream in STREAMS}) > 1
     model, starts = learner(method), [0, 2, 0]
     states = [jax.jit(model.init)(key, STREAMS[0][0]) for key in KEYS]
     stops = [stream.boundaries for stream in STREAMS]

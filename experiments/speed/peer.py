@@ -146,7 +146,7 @@ class DeepCCG:
         size, search = gram.shape[1], self.search
         beta = torch.rand(len(labels), search.restarts, size, device=DEVICE) * valid
         for _ in range(search.steps):
-            pull, norm = beta @ gram, beta.sum(2, keepdim=True)
+            pull, norm = beta @ gram, beta.sum(2, keepdim=True).clamp(min=1e-6)
             slope = 2 * (pull - (pull * beta).sum(2, keepdim=True) / norm) / norm**2
             beta = (beta - search.rate * (slope + search.penalty)).clamp(0, 1) * valid
         kept = torch.zeros_like(beta).scatter_(2, (beta + valid).topk(PER_CLASS).indices, 1)
