@@ -14,6 +14,9 @@ from helpers import assert_equal, outcome, save_blobs
 
 from ccgjax import checkpoint, cli
 from ccgjax.runs import seeds as runner
+from ccgjax.runs.experiment import Experiment
+from ccgjax.runs.machine import Execution
+from ccgjax.runs.method import Gradient
 from ccgjax.runs.methods import METHODS
 
 
@@ -160,6 +163,21 @@ def test_a_users_own_learner(run, tmp_path):
         ("mine:empty", "must return a ccgjax.Learner"),
     ]:
         assert message in run(f"--out other --method {flags}", status=2)
+
+
+TAKEN = """
+augment average backbone backbone_size batch_size blur categorical checkpoint_seconds class_order
+continue_from data deterministic eval_every eval_steps fine_tune header ignore image_size imbalance
+label label_noise learning_rate method net norm optimiser outlier_data outliers per_class seeds
+seeds_at_once setting standardise steps_per_batch tasks test validation weight_decay width window
+wrap
+"""
+
+
+def test_no_new_flag_takes_a_name_from_users_methods():
+    """Any other name may be a parameter of someone's method, and must go on reaching it."""
+    shared = Experiment.fields() | Execution.fields() | Gradient.fields()
+    assert sorted(shared) == TAKEN.split()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")

@@ -23,8 +23,9 @@ def small(**options):
     return BayesianForestClassifier(**{"trees": 4, "depth": 3} | options)
 
 
-def test_scikit_learns_own_checks():
-    results = check_estimator(small(), on_skip=None)
+@pytest.mark.parametrize("estimator", [small(), DeepCCGClassifier()], ids=["forest", "deepccg"])
+def test_scikit_learns_own_checks(estimator):
+    results = check_estimator(estimator, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 

@@ -156,6 +156,7 @@ def test_a_file_saved_on_windows(sweep, encoding):
         ("name = 3", "name must be"),
         ("format = 2", "upgrade"),
         ("method = er", "line 1"),
+        ("# to do", "sets no key"),
         ("data = 'gone.npz'", "start from the sweep's folder"),
     ],
 )

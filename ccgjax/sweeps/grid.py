@@ -39,7 +39,8 @@ class Sweep(NamedTuple):
 def read_sweep(path: Path) -> Sweep:
     text = read_text(path)
     try:
-        top = _keys(tomllib.loads(text))
+        if not (top := _keys(tomllib.loads(text))):
+            raise InputError("it sets no key, so it names nothing to run")
         require_format(path, top.pop("format", FORMAT), FORMAT)
         slurm, tuning = (_table(name, top.pop(name, {})) for name in ("slurm", "tuning"))
         grids = top.pop("grid", {})
