@@ -2,11 +2,11 @@
 
 from ccgjax import bayes, checkpoint, data, memory, metrics, nets
 from ccgjax.api import load_run, report, run
-from ccgjax.base import Batch, Info, InputError, Learner, make_batch
+from ccgjax.base import Batch, Info, InputError, Learner, Predictor, make_batch
 from ccgjax.embedding import Embedding
-from ccgjax.evaluation import evaluate, predict
+from ccgjax.evaluation import Scores, evaluate, predict_log_proba
 from ccgjax.learners.agem import agem
-from ccgjax.learners.bof import bof, bof_uncertainty
+from ccgjax.learners.bof import Uncertainty, bof, bof_uncertainty
 from ccgjax.learners.deepccg import deepccg
 from ccgjax.learners.derpp import derpp
 from ccgjax.learners.entropy_ss import entropy_ss
@@ -23,16 +23,21 @@ from ccgjax.learners.sgd import sgd
 from ccgjax.learners.standard_head import deepccg_standard_head
 from ccgjax.learners.streaming import class_means, lda
 from ccgjax.loop import NonFiniteError, Progress, train
+from ccgjax.runs.finished import FinishedRun
 from ccgjax.together import train_together
 
 __all__ = [
     "Batch",
     "Embedding",
+    "FinishedRun",
     "Info",
     "InputError",
     "Learner",
     "NonFiniteError",
+    "Predictor",
     "Progress",
+    "Scores",
+    "Uncertainty",
     "agem",
     "averaged",
     "bayes",
@@ -60,7 +65,7 @@ __all__ = [
     "muon",
     "nets",
     "packnet",
-    "predict",
+    "predict_log_proba",
     "repeated",
     "report",
     "run",

@@ -8,6 +8,7 @@ from ccgjax.data import Dataset
 from ccgjax.reports.collect import collect
 from ccgjax.reports.report import default_report_folder, write_report
 from ccgjax.runs import run as runs
+from ccgjax.runs.custom import name_of
 from ccgjax.runs.finished import FinishedRun
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.settings import Settings
@@ -25,7 +26,7 @@ def run(data: StrPath | Dataset, out: StrPath, **options: Any) -> dict[str, Any]
             a Learner. `deterministic` is for the command line alone.
     """
     if callable(function := options.get("method")):
-        options["method"] = f"{function.__module__}:{function.__name__}"
+        options["method"] = name_of(function)
     given = {name: options.pop(name, None) for name in ("seeds_at_once", "checkpoint_seconds")}
     own = data if isinstance(data, Dataset) else None
     # Named like a path, so that the defaults are those for a user's own data.

@@ -165,7 +165,7 @@ def require_share(ends: str, **values: Any) -> None:
     """Checks that each named value lies from 0 to 1. `ends`, such as "[)", says which count."""
     for name, value in values.items():
         edges = [edge for edge, end in enumerate(ends) if end in "[]"]
-        if not _is_number(value) or not (0 < value < 1 or value in edges):
+        if not is_number(value) or not (0 < value < 1 or value in edges):
             low = "at least" if 0 in edges else "above"
             high = "at most" if 1 in edges else "below"
             raise InputError(f"{name} must be {low} 0 and {high} 1, not {value!r}")
@@ -173,11 +173,11 @@ def require_share(ends: str, **values: Any) -> None:
 
 def require_not_negative(**values: Any) -> None:
     for name, value in values.items():
-        if not _is_number(value) or not 0 <= value < np.inf:
+        if not is_number(value) or not 0 <= value < np.inf:
             raise InputError(f"{name} must be zero or a positive number, not {value!r}")
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and not isinstance(value, bool)
 
 

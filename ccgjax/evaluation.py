@@ -39,12 +39,13 @@ class Scores:
     calibration_error: float | None
 
 
-def predict(
+def predict_log_proba(
     learner: Learner[State], state: State, x: Any, *, task: Any = None, allowed: Any = None
 ) -> np.ndarray:
     """Log probabilities for any number of inputs, (rows, classes).
 
-    `task` and `allowed` are as in `make_batch`. The inputs have the type used in training.
+    `task` and `allowed` are as in `make_batch`: only `allowed` narrows the classes. The inputs have
+    the type used in training.
     """
     return predict_with(jax.jit(learner.predictor)(state), x, task, allowed)
 

@@ -181,10 +181,14 @@ def run_chunk(
 _run_compiled = jax.jit(run_chunk, static_argnums=0)
 
 
+@functools.partial(jax.jit, static_argnums=0)  # so that each call of `train` need not trace it
+def _predict(predictor: Callable[..., Any], state: PyTree, x: Array, task: Array | None) -> Array:
+    return predictor(state)(x, task, None)
+
+
 def _count_classes(learner: Learner[State], state: State, batch: Batch) -> int:
     """Reads the learner's capacity off the shape of a prediction, which computes nothing."""
-    log_probs = jax.eval_shape(lambda s: learner.predictor(s)(batch.x, batch.task, None), state)
-    num_classes = log_probs.shape[1]
+    num_classes = _predict.eval_shape(learner.predictor, state, batch.x, batch.task).shape[1]
     if batch.allowed is not None and batch.allowed.shape[1] != num_classes:
         raise InputError(
             f"the batches' `allowed` covers {batch.allowed.shape[1]} classes, "

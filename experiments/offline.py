@@ -44,7 +44,7 @@ def orders(learner):
     ]:
         for progress in ccgjax.train(learner, key, learner.init(key, stream[0]), stream):
             state = progress.state
-        found.append(np.exp(ccgjax.predict(learner, state, data.test.inputs())))
+        found.append(np.exp(ccgjax.predict_log_proba(learner, state, data.test.inputs())))
     pairs = list(itertools.combinations(found, 2))
     return {
         "largest_difference": max(float(np.abs(a - b).max()) for a, b in pairs),

@@ -13,8 +13,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 import ccgjax
-from ccgjax import make_batch, memory
+from ccgjax import make_batch
 from ccgjax.learners.packnet import FREE
+from ccgjax.memory.scored import displace
+from ccgjax.memory.spread import spread_out
 
 
 def flat(tree):
@@ -89,9 +91,9 @@ def test_packnets_old_outputs_never_change(packed):
     model, stream, states = packed
     x, tasks = stream.data.test.inputs(), np.arange(60) % 5
     again = fit(model, stream[:3], states[-1])  # the first task comes back
-    last = ccgjax.predict(model, again, x, task=tasks, allowed=stream.allowed[tasks])
+    last = ccgjax.predict_log_proba(model, again, x, task=tasks, allowed=stream.allowed[tasks])
     for task, state in enumerate(states):
-        fresh = ccgjax.predict(model, state, x, task=task, allowed=stream.allowed[task])
+        fresh = ccgjax.predict_log_proba(model, state, x, task=task, allowed=stream.allowed[task])
         assert_equal(fresh[tasks == task], last[tasks == task])
     assert ccgjax.evaluate(model, again, stream).accuracy > 0.85
 
@@ -133,9 +135,7 @@ def test_gss_replaces_in_proportion_to_score():
 
     def frequencies(score):
         return slot_frequencies(
-            lambda key: memory.displace(
-                key, *jax.device_put((stored, old, row, np.ones(1) * score))
-            )
+            lambda key: displace(key, *jax.device_put((stored, old, row, np.ones(1) * score)))
         )
 
     assert frequencies(0.5)[:4] == pytest.approx(old / 4 * old / (old + 0.5), abs=0.02)
@@ -146,7 +146,7 @@ def test_entropy_ss_evicts_near_neighbours_from_the_largest_class():
     stored = make_batch([[0.0], [1.0], [3.0], [9.0], [9.0], [9.0]], [0, 0, 0, 0, 1, 1])
     row, distances = make_batch([[5.0]], [1]), cdist(stored.x, stored.x)
     got = slot_frequencies(
-        lambda key: memory.spread_out(key, *jax.device_put((stored, distances, row)))[0]
+        lambda key: spread_out(key, *jax.device_put((stored, distances, row)))[0]
     )
     weights = 1 - np.array([1, 1, 2, 6]) / 6
     assert got == pytest.approx([*weights / weights.sum(), 0], abs=0.02)

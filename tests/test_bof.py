@@ -34,7 +34,7 @@ def shuffled_blobs(count):
 
 
 def accuracy(model, state, x, y):
-    return np.mean(ccgjax.predict(model, state, x).argmax(1) == y)
+    return np.mean(ccgjax.predict_log_proba(model, state, x).argmax(1) == y)
 
 
 @each_variant
@@ -47,7 +47,7 @@ def test_it_learns_and_the_cut_into_batches_does_not_matter(options):
     model, (x, y) = small(**options), shuffled_blobs(40)
     whole, pieces = (fit(model, cut(x, y, size)) for size in (256, 7))
     assert accuracy(model, whole, x, y) > 0.9
-    got, want = (np.exp(ccgjax.predict(model, state, x)) for state in (pieces, whole))
+    got, want = (np.exp(ccgjax.predict_log_proba(model, state, x)) for state in (pieces, whole))
     np.testing.assert_allclose(got, want, atol=2e-3)
     np.testing.assert_allclose(pieces.cumulative_loss, whole.cumulative_loss, rtol=1e-3)
     np.testing.assert_allclose(pieces.power_losses, whole.power_losses, rtol=1e-2)
@@ -110,7 +110,9 @@ def test_calibration_lowers_the_log_loss_and_keeps_the_labels():
     x, y = shuffled_blobs(60)
     plain, calibrated = small(), small(calibrate=True)
     state = fit(plain, cut(x[:300], y[:300]))
-    before, after = (ccgjax.predict(model, state, x[300:]) for model in (plain, calibrated))
+    before, after = (
+        ccgjax.predict_log_proba(model, state, x[300:]) for model in (plain, calibrated)
+    )
     np.testing.assert_array_equal(before.argmax(1), after.argmax(1))
     assert -after[range(60), y[300:]].mean() < -0.8 * before[range(60), y[300:]].mean()
 
@@ -120,7 +122,7 @@ def test_uncertainty():
     state = fit(model, cut(x, y))
     between = (x[y == 0][:50] + x[y == 1][:50]) / 2
     sure, unsure = (ccgjax.bof_uncertainty(state, rows) for rows in (x[:50], between))
-    want = entr(np.exp(ccgjax.predict(model, state, between))).sum(1)
+    want = entr(np.exp(ccgjax.predict_log_proba(model, state, between))).sum(1)
     np.testing.assert_allclose(unsure.entropy, want, atol=1e-2)
     assert (unsure.disagreement < unsure.entropy).all()
     assert unsure.disagreement.mean() > 3 * sure.disagreement.mean() > 0
@@ -165,8 +167,8 @@ def test_classes_that_arrive_later_and_spare_room():
     early, late = cut(x[y < 2], y[y < 2]), cut(x, y)
     two, six, nine = (small(n) for n in (2, 6, 9))
     grown = ccgjax.grow(fit(two, early), six.init(KEY, late[0]))
-    got = np.exp(ccgjax.predict(six, fit(six, late, grown), x))
-    want = np.exp(ccgjax.predict(nine, fit(nine, late, fit(nine, early)), x))
+    got = np.exp(ccgjax.predict_log_proba(six, fit(six, late, grown), x))
+    want = np.exp(ccgjax.predict_log_proba(nine, fit(nine, late, fit(nine, early)), x))
     np.testing.assert_allclose(got, want[:, :6], atol=2e-3)
     assert np.mean(got.argmax(1) == y) > 0.9 and not want[:, 6:].any()
 

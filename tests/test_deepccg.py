@@ -21,7 +21,7 @@ def one_step(net, stream, steps, **options):
     state = fit(learner("deepccg", net, replay_size=5, **options), stream[:steps])
     unit_rate = learner("deepccg", net, optimiser=optax.sgd(1.0), replay_size=5, **options)
     after, info = jax.jit(unit_rate.update)(KEY, state, stream[steps])
-    replayed = memory.sample(jax.random.split(KEY, 3)[0], state.memory, 5)
+    replayed = memory.sample_slots(jax.random.split(KEY, 3)[0], state.memory, 5)
     queries = memory.join(memory.take(state.memory, replayed), stream[steps])
     support = state.memory.mask & ~np.isin(range(24), replayed)
     rows = memory.take(queries, np.flatnonzero(queries.mask)), memory.take(state.memory, support)
@@ -86,9 +86,10 @@ def test_only_needed_examples_are_embedded_and_each_once():
     assert sorted(s for s in embedded if s < 24) == np.flatnonzero(needs.any(0)).tolist()
 
 
-def test_rare_classes_keep_all_their_examples():
+@pytest.mark.parametrize("method", ["deepccg", "deepccg_standard_head"])
+def test_rare_classes_keep_all_their_examples(method):
     stream = ccgjax.data.shuffled(blobs((500, 3, 1)))
-    stored = fit(learner("deepccg", num_classes=3, per_class=10), stream).memory
+    stored = fit(learner(method, num_classes=3, per_class=10), stream).memory
     assert np.bincount(stored.y[stored.mask]).tolist() == [10, 3, 1]
     assert len(np.unique(stored.x[stored.mask], axis=0)) == 14
 

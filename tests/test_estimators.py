@@ -1,10 +1,12 @@
 import copy
+import inspect
 import pickle
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from flax import linen as nn
 from river import compat, evaluate, metrics, stream
 from sklearn.datasets import load_digits, load_iris
 from sklearn.decomposition import PCA
@@ -12,7 +14,9 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
+import ccgjax
 from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
+from ccgjax.runs.methods import METHODS
 
 IRIS = load_iris(as_frame=True)
 ORDER = np.random.default_rng(0).permutation(150)
@@ -106,6 +110,19 @@ def test_copies_go_on_learning_apart():
     np.testing.assert_array_equal(*got)
     np.testing.assert_array_equal(forest.predict_proba(X), want)
     assert forest.depth_ == 3 and forest.cumulative_loss_.shape == (2,)
+
+
+def test_the_forest_has_the_same_defaults_in_python_as_an_estimator_and_as_flags():
+    flags = METHODS["bof"]().own_values()
+    function = {name: p.default for name, p in inspect.signature(ccgjax.bof).parameters.items()}
+    for other in (function, BayesianForestClassifier().get_params()):
+        assert {name: other[name] for name in flags} == flags
+
+
+def test_a_network_built_from_a_list():
+    assert DeepCCGClassifier(net=ccgjax.nets.MLP([8, 8])).fit(X, Y).score(X, Y) > 0.7
+    with pytest.raises(ValueError, match="tuples, not lists"):
+        DeepCCGClassifier(net=nn.Sequential([nn.Dense(8)])).fit(X, Y)
 
 
 def test_deepccg_learns_five_digits_and_after_pickling_five_more():

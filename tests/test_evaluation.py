@@ -34,7 +34,11 @@ def test_evaluation_equals_scoring_each_task_alone(setting, tasks):
     for task, allowed in enumerate(stream.allowed[:tasks]):
         given = {"task": task, "allowed": allowed} if stream.task_labels else {}
         own = test.select(allowed[test.y])
-        want.append(np.mean(ccgjax.predict(model, state, own.inputs(), **given).argmax(1) == own.y))
+        want.append(
+            np.mean(
+                ccgjax.predict_log_proba(model, state, own.inputs(), **given).argmax(1) == own.y
+            )
+        )
     assert 0 < np.mean(want) < 1
     assert ccgjax.evaluate(model, state, stream, tasks=tasks).accuracies == pytest.approx(want)
 

@@ -60,11 +60,11 @@ def test_a_class_that_arrives_later(method):
     early, late = stream[:20], stream[20:]
     small, large = (learner(method, num_classes=n, optimiser=optax.adam(0.02)) for n in (2, 3))
     state, x = fit(small, early), data.test.inputs()
-    before = ccgjax.predict(small, state, x)
+    before = ccgjax.predict_log_proba(small, state, x)
 
     state = ccgjax.grow(state, large.init(KEY, early[0]))
-    np.testing.assert_allclose(ccgjax.predict(large, state, x)[:, :2], before, atol=1e-4)
-    after = ccgjax.predict(large, fit(large, late, state), x)
+    np.testing.assert_allclose(ccgjax.predict_log_proba(large, state, x)[:, :2], before, atol=1e-4)
+    after = ccgjax.predict_log_proba(large, fit(large, late, state), x)
     assert data.classes[before[0].argmax()] == "cat" and data.classes[after[-1].argmax()] == "emu"
     np.testing.assert_allclose([np.exp(before).sum(1), np.exp(after).sum(1)], 1, atol=1e-5)
 
@@ -72,8 +72,10 @@ def test_a_class_that_arrives_later(method):
 def test_spare_capacity_changes_nothing():
     stream, x = ccgjax.data.shuffled(blobs()), blobs().test.inputs()
     exact, roomy = (learner("er", num_classes=n) for n in (6, 9))
-    want = ccgjax.predict(exact, fit(exact, stream), x)
-    np.testing.assert_allclose(ccgjax.predict(roomy, fit(roomy, stream), x)[:, :6], want, atol=1e-4)
+    want = ccgjax.predict_log_proba(exact, fit(exact, stream), x)
+    np.testing.assert_allclose(
+        ccgjax.predict_log_proba(roomy, fit(roomy, stream), x)[:, :6], want, atol=1e-4
+    )
 
 
 def test_grow_does_not_shrink_or_convert():
@@ -96,7 +98,9 @@ def test_predictions_ignore_how_the_test_set_is_batched(method):
     whole = predictor(x, None, None)
     singly = np.concatenate([predictor(x[i : i + 1], None, None) for i in range(20)])
     np.testing.assert_allclose(singly, whole[:20], atol=1e-4)
-    np.testing.assert_allclose(ccgjax.predict(model, state, x[order]), whole[order], atol=1e-4)
+    np.testing.assert_allclose(
+        ccgjax.predict_log_proba(model, state, x[order]), whole[order], atol=1e-4
+    )
     ccgjax.evaluate(model, state, stream)
     assert_equal(state, before)
 
@@ -113,6 +117,7 @@ def test_batch_norm_without_a_mask_is_refused():
         ("deepccg", {"per_class": 0}, "per_class must be a whole number of at least 1"),
         ("deepccg", {"replay_size": 24}, "leaves none for the class means"),
         ("deepccg", {"selection": "laso"}, "did you mean 'lasso'"),
+        ("deepccg", {"selection": ccgjax.memory.Search(restarts=0)}, "restarts must be"),
         ("er", {"memory_size": 2.5}, "memory_size"),
         ("ewc", {"strength": -1}, "strength must be"),
         ("packnet", {"share": 0}, "share must be above 0"),

@@ -9,6 +9,7 @@ import ccgjax
 from ccgjax import memory
 from ccgjax.base import pad_rows
 from ccgjax.memory import Search, matching
+from ccgjax.memory.matching import match_means
 
 
 def candidates(seed, count):
@@ -71,7 +72,7 @@ def test_matching_keeps_the_subset_nearest_the_mean():
     old = ccgjax.make_batch([[-1.0], [50.0], [7.0]], [0, 0, 1])
     stored = memory.write(memory.empty(old, 4), old, jnp.array([0, 1, 3]))
     new = pad_rows(ccgjax.make_batch([[9.0], [1.0], [-20.0], [-30.0]], [1, 0, 0, 0]), 5)
-    slots = memory.match_means(KEY, stored, stored.x, new, new.x, 2)
+    slots = match_means(KEY, stored, stored.x, new, new.x, 2)
     assert slots.tolist() == [2, 1, -1, -1, -1]
     assert memory.write(stored, new, slots).x[:, 0].tolist() == [-1, 1, 9, 7]
 
@@ -92,10 +93,10 @@ def test_the_reservoir_keeps_every_example_equally_often():
 
 def test_sampling_is_uniform_over_filled_slots():
     stored = pad_rows(ccgjax.make_batch(np.zeros((4, 1)), np.arange(4)), 9)
-    slots = jax.vmap(lambda key: memory.sample(key, stored, 2))(jax.random.split(KEY, 4000))
+    slots = jax.vmap(lambda key: memory.sample_slots(key, stored, 2))(jax.random.split(KEY, 4000))
     assert (slots[:, 0] != slots[:, 1]).all()
     np.testing.assert_allclose(np.bincount(slots.ravel()) / 4000, np.full(4, 0.5), atol=0.03)
-    assert sorted(memory.sample(KEY, stored, 6)[:4].tolist()) == [0, 1, 2, 3]
+    assert sorted(memory.sample_slots(KEY, stored, 6)[:4].tolist()) == [0, 1, 2, 3]
 
 
 def test_floats_cannot_enter_a_memory_of_pixels():

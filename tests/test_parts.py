@@ -23,9 +23,9 @@ def test_averaging_changes_the_predictions_and_not_the_training():
 
     model, x = ccgjax.averaged(plain, 0.5), STREAM[0].x
     state, average = fit(model, STREAM), states[-1]._replace(params=want[0], stats=want[1])
-    got = ccgjax.predict(model, state, x)
-    np.testing.assert_allclose(got, ccgjax.predict(plain, average, x), atol=1e-4)
-    assert np.abs(got - ccgjax.predict(plain, state.latest, x)).max() > 0.01
+    got = ccgjax.predict_log_proba(model, state, x)
+    np.testing.assert_allclose(got, ccgjax.predict_log_proba(plain, average, x), atol=1e-4)
+    assert np.abs(got - ccgjax.predict_log_proba(plain, state.latest, x)).max() > 0.01
     np.testing.assert_allclose(state.latest.params["bias"], states[-1].params["bias"], atol=1e-5)
 
 

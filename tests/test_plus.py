@@ -26,7 +26,7 @@ def test_it_predicts_from_the_prior_conditioned_on_its_memory():
     own = [on_sphere(stored.x, stored.x)[stored.y == c] for c in range(4)]
     means = np.array([(3 * prior[c] + z.sum(0)) / (3 + len(z)) for c, z in enumerate(own)])
     want = softmax(-np.square(on_sphere(x, stored.x)[:, None] - means).sum(2) / 0.2, 1)
-    got = np.exp(ccgjax.predict(model, state, x))
+    got = np.exp(ccgjax.predict_log_proba(model, state, x))
     np.testing.assert_allclose(got, np.pad(want, [(0, 0), (0, 2)]), atol=1e-4)
 
 
@@ -53,4 +53,6 @@ def test_a_class_that_left_the_memory_keeps_its_prior():
     model = learner("deepccg_plus", IDENTITY)
     state, test = fit(model, STREAM), STREAM.data.test
     without = state._replace(memory=state.memory._replace(mask=state.memory.y != 0))
-    assert (ccgjax.predict(model, without, test.inputs()).argmax(1) == test.y).mean() > 0.95
+    assert (
+        ccgjax.predict_log_proba(model, without, test.inputs()).argmax(1) == test.y
+    ).mean() > 0.95

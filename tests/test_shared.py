@@ -66,7 +66,7 @@ def test_streaming_equals_the_offline_fit_in_any_order(method, shrinkage):
         ccgjax.data.shuffled(data, batch_size=7),
         ccgjax.data.class_incremental(data, tasks=3, batch_size=1),
     ]:
-        got = ccgjax.predict(model, fit(model, stream), z)
+        got = ccgjax.predict_log_proba(model, fit(model, stream), z)
         np.testing.assert_allclose(np.exp(got), np.exp(want), atol=1e-3)
 
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ccgjax.base import HIGHEST, InputError, log_softmax_among
+from ccgjax.base import HIGHEST, InputError, is_number, log_softmax_among
 
 
 class Head(NamedTuple):
@@ -86,6 +86,6 @@ def gaussian_head(variance: float | None = 1.1) -> Head:
     >>> jnp.exp(head.log_predictive(p, jnp.array([[0.0]]), None))
     Array([[0.5, 0.5, 0. ]], dtype=float32)
     """
-    if variance is not None and not (isinstance(variance, int | float) and 0 < variance < jnp.inf):
+    if variance is not None and not (is_number(variance) and 0 < variance < jnp.inf):
         raise InputError(f"variance must be a positive number, not {variance!r}")
     return Head(posterior, jax.jit(partial(log_predictive, variance=variance)), kl)

@@ -189,7 +189,7 @@ def window(
     rng = np.random.default_rng(seed)
     order = _class_order(data, class_order, rng)
     length = _usual_task_size(len(order)) if length is None else length
-    _require_enough_classes("window", length, len(order))
+    _require_enough_classes("the window's length", length, len(order))
     starts = range(len(order) if wrap else len(order) - length + 1)
     classes = [order[(start + np.arange(length)) % len(order)] for start in starts]
     parts = {c: np.array_split(_shuffled_rows(data, [c], rng), length) for c in order}

@@ -18,6 +18,7 @@ from ccgjax.estimators.online import OnlineClassifier, Programs, compiled
 from ccgjax.evaluation import call_predictor
 from ccgjax.learners.deepccg import deepccg
 from ccgjax.loop import NonFiniteError
+from ccgjax.nets.layers import are_images
 
 
 class DeepCCGClassifier(OnlineClassifier):
@@ -75,11 +76,15 @@ class DeepCCGClassifier(OnlineClassifier):
 
     def _programs(self, room: int, options: dict[str, Any]) -> Programs:
         options = {name: value for name, value in options.items() if name != "batch_size"}
+        try:
+            hash(options["net"])
+        except TypeError:
+            raise InputError("net must be hashable: give its fields tuples, not lists") from None
         return compiled(_build, num_classes=room, images=self._has_images(), **options)
 
     def _has_images(self) -> bool:
         shape, dtype = self._form
-        return dtype == np.uint8 and len(shape) in (2, 3) and min(shape[:2]) > 8
+        return dtype == np.uint8 and are_images(shape)
 
     def _inputs(self, x: np.ndarray) -> np.ndarray:
         shape, dtype = self._form

@@ -23,6 +23,7 @@ from ccgjax.base import (
     log_softmax_among,
     require_at_least,
     require_one_of,
+    require_share,
 )
 from ccgjax.bayes import dirichlet, forest, scaling
 from ccgjax.bayes.forest import Forest, Form
@@ -230,8 +231,7 @@ def _check_options(
         require_at_least(1, projection=projection)
     if not dirichlet.FLOOR <= prior < math.inf:
         raise InputError(f"prior must be at least {dirichlet.FLOOR}, not {prior!r}")
-    if not 0 <= forgetting < 1:
-        raise InputError(f"forgetting must be at least 0 and below 1, not {forgetting!r}")
+    require_share("[)", forgetting=forgetting)
 
 
 def _require_room(forms: list[Form], limit: int | None) -> None:

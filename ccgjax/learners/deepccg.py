@@ -19,11 +19,13 @@ from ccgjax.base import (
     PyTree,
     label_losses,
     require_at_least,
+    require_not_negative,
     require_one_of,
 )
 from ccgjax.bayes import Head, gaussian_head
 from ccgjax.embedding import as_embedding
 from ccgjax.learners.support import Embed, embed_slots, support_gradient
+from ccgjax.memory.matching import match_means
 
 SEARCHES = {"swaps": memory.Search(), "lasso": memory.Search(restarts=1, swaps=0)}
 
@@ -70,7 +72,11 @@ def deepccg(
     """
     require_at_least(1, num_classes=num_classes, per_class=per_class, embed_size=embed_size)
     require_at_least(0, replay_size=replay_size)
-    if not isinstance(selection, memory.Search):
+    if isinstance(selection, memory.Search):
+        require_at_least(1, restarts=selection.restarts)
+        require_at_least(0, steps=selection.steps, swaps=selection.swaps)
+        require_not_negative(rate=selection.rate, penalty=selection.penalty)
+    else:
         require_one_of("selection", selection, [*SEARCHES, "reservoir"])
     search = selection if isinstance(selection, memory.Search) else SEARCHES.get(selection)
     embedding, size = as_embedding(net), num_classes * per_class
@@ -93,7 +99,7 @@ def deepccg(
     def update(key: Key, state: DeepCCGState, batch: Batch) -> tuple[DeepCCGState, Info]:
         replay_key, net_key, store_key = jax.random.split(key, 3)
         stored = state.memory
-        replayed = memory.sample(replay_key, stored, replay_size)
+        replayed = memory.sample_slots(replay_key, stored, replay_size)
         support = stored.mask.at[replayed].set(False)
         queries = memory.join(memory.take(stored, replayed), batch)
         scored = queries.mask & (support & (stored.y == queries.y[:, None])).any(1)
@@ -125,7 +131,7 @@ def deepccg(
             rows, every_z = memory.join(stored, batch), jnp.vstack([stored_z, z[len(replayed) :]])
             whole = head.posterior(every_z, rows.y, rows.mask, num_classes)
             stored_z, new_z = jnp.split(head.whiten(whole, every_z), [size])
-            slots = memory.match_means(store_key, stored, stored_z, batch, new_z, per_class, search)
+            slots = match_means(store_key, stored, stored_z, batch, new_z, per_class, search)
         stored, count = memory.write(stored, batch, slots), state.examples + batch.mask.sum()
         return DeepCCGState(params, stats, opt_state, stored, count), Info(value)
 

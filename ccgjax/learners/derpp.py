@@ -47,7 +47,7 @@ def derpp(
 
     def update(key: Key, state: DERState, batch: Batch) -> tuple[DERState, Info]:
         logit_key, label_key, net_key, store_key = jax.random.split(key, 4)
-        at = memory.sample(logit_key, state.memory, replay_size)
+        at = memory.sample_slots(logit_key, state.memory, replay_size)
         labelled, size = memory.draw(label_key, state.memory, replay_size), len(at)
         rows = memory.join(memory.take(state.memory, at), memory.join(labelled, batch))
         weights = [jnp.zeros(size), beta * mean_weights(labelled), mean_weights(batch)]

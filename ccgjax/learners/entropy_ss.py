@@ -11,6 +11,7 @@ from ccgjax import memory
 from ccgjax.base import Batch, Info, Key, Learner, require_at_least
 from ccgjax.learners.classifier import Classifier, Model
 from ccgjax.learners.er import rehearse
+from ccgjax.memory.spread import spread_out
 
 
 class EntropySSState(NamedTuple):
@@ -42,7 +43,7 @@ def entropy_ss(
     def update(key: Key, state: EntropySSState, batch: Batch) -> tuple[EntropySSState, Info]:
         step_key, store_key = jax.random.split(key)
         model, loss = rehearse(classifier, step_key, state.model, state.memory, batch, replay_size)
-        slots, distances = memory.spread_out(store_key, state.memory, state.distances, batch)
+        slots, distances = spread_out(store_key, state.memory, state.distances, batch)
         stored = memory.write(state.memory, batch, slots)
         return EntropySSState(model, stored, distances), Info(loss)
 

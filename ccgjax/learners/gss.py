@@ -11,6 +11,7 @@ from ccgjax import memory
 from ccgjax.base import HIGHEST, Batch, Info, Key, Learner, PyTree, require_at_least
 from ccgjax.learners.classifier import Classifier, Model, mean_weights
 from ccgjax.learners.er import rehearse
+from ccgjax.memory.scored import displace
 
 
 class GSSState(NamedTuple):
@@ -51,7 +52,7 @@ def gss(
 
         old = jax.lax.map(subset_gradient, jax.random.split(subset_key, subsets))
         scores = 1 + cosines(classifier.row_gradients(model, batch), old).max(1)
-        slots = memory.displace(store_key, state.memory, state.scores, batch, scores)
+        slots = displace(store_key, state.memory, state.scores, batch, scores)
         scores = memory.put(state.scores, scores, slots)
         return GSSState(model, memory.write(state.memory, batch, slots), scores), Info(loss)
 

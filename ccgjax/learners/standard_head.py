@@ -11,6 +11,7 @@ from ccgjax.base import Batch, Info, Key, Learner, PyTree, require_at_least
 from ccgjax.learners.classifier import Classifier, Model
 from ccgjax.learners.er import rehearse
 from ccgjax.learners.support import embed_slots
+from ccgjax.memory.matching import match_means
 
 
 class StandardHeadState(NamedTuple):
@@ -47,7 +48,7 @@ def deepccg_standard_head(
         rivals = stored.mask & (batch.mask & (batch.y == stored.y[:, None])).any(1)
         stored_z = embed_slots(lambda p, at: embed(p, stored.x[at]), params, rivals, len(batch.y))
         z = embed(params, batch.x)
-        slots = memory.match_means(store_key, stored, stored_z, batch, z, per_class)
+        slots = match_means(store_key, stored, stored_z, batch, z, per_class)
         return StandardHeadState(model, memory.write(stored, batch, slots)), Info(loss)
 
     return Learner(init, update, lambda state: classifier.predictor(state.model))

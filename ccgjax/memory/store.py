@@ -24,7 +24,7 @@ def join(first: Batch, second: Batch) -> Batch:
     return blank_padding(rows, rows.mask)
 
 
-def sample(key: Key, memory: Batch, size: int) -> Array:
+def sample_slots(key: Key, memory: Batch, size: int) -> Array:
     """Distinct slots, drawn uniformly. Unfilled slots come only after all the filled ones."""
     lots = jnp.where(memory.mask, jax.random.uniform(key, memory.mask.shape), -1)
     return jax.lax.top_k(lots, min(size, len(lots)))[1]
@@ -32,7 +32,7 @@ def sample(key: Key, memory: Batch, size: int) -> Array:
 
 def draw(key: Key, memory: Batch, size: int) -> Batch:
     """The rows of a `sample`."""
-    return take(memory, sample(key, memory, size))
+    return take(memory, sample_slots(key, memory, size))
 
 
 def write(memory: Batch, batch: Batch, slots: Array) -> Batch:

@@ -17,10 +17,11 @@ from ccgjax.nets.resize import central_square
 REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2-small": "facebook/dinov2-small"}
 _FILE = "model.safetensors"
 # ImageNet's channel statistics, for pixels from 0 to 1. Both networks were trained with them.
+USUAL_SIZE = 224
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
-def pretrained(backbone: str | os.PathLike[str], *, size: int = 224) -> Embedding:
+def pretrained(backbone: str | os.PathLike[str], *, size: int = USUAL_SIZE) -> Embedding:
     """An embedding whose `init` gives pretrained weights, to train further or to keep frozen.
 
     It takes grey or RGB images of any size, as uint8 or as floats from −1 to 1.

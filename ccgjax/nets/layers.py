@@ -74,6 +74,16 @@ def _normalise(ops: ModuleType, x: Array, moments: Array, scale: Array, offset: 
     return ops.affine(x, scale, offset - mean * scale)
 
 
+def are_images(shape: tuple[int, ...]) -> bool:
+    """Whether inputs of this shape suit a convolutional network."""
+    if len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 8:
+        raise InputError(
+            f"inputs of shape {list(shape)} look like images with their channels first; put those "
+            "last, with x.transpose(0, 2, 3, 1)"
+        )
+    return len(shape) in (2, 3) and min(shape[:2]) > 8
+
+
 def checked_images(x: Array, name: str, width: int, norm: str) -> Array:
     """With a channel axis. Both networks halve an image's sides three times."""
     require_at_least(1, width=width)

@@ -11,6 +11,10 @@ class MLP(nn.Module):
 
     widths: Sequence[int] = (128, 128)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "widths", tuple(self.widths))  # Flax cannot hash a list
+        super().__post_init__()
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = x.reshape(len(x), -1)

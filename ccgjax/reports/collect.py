@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ccgjax.base import InputError
 from ccgjax.files import damaged, read_json, require_format
@@ -17,6 +17,7 @@ class Entry(NamedTuple):
         tuned: the options that are chosen on validation data, with None until they are.
         run: its object in results.json's `runs`, or None if it has not finished.
         command: what finishes it, if that is known.
+        fingerprint: a checksum of its data.
     """
 
     settings: Mapping[str, Any]
@@ -27,6 +28,11 @@ class Entry(NamedTuple):
     tuned: Mapping[str, Any] = {}
     failed: bool = False
     command: str | None = None
+    fingerprint: str | None = None
+
+    def finished(self, results: Mapping[str, Any], run: Mapping[str, Any]) -> Self:
+        known = {"scored_on": results["scored_on"], "fingerprint": results.get("fingerprint")}
+        return self._replace(run=run, **known)
 
 
 def collect(paths: Sequence[Path]) -> list[Entry]:
@@ -48,7 +54,7 @@ def from_plan(plan: Mapping[str, Any], out: Path) -> Iterator[Entry]:
             entry = Entry(row["settings"], seed, None, None, row["name"], row["tuned"])
             if cell and (path := out / cell / "results.json").exists():
                 results = read_results(path)
-                yield entry._replace(run=results["runs"][0], scored_on=results["scored_on"])
+                yield entry.finished(results, results["runs"][0])
             else:
                 failed = bool(cell) and (out / cell / "failure.json").exists()
                 yield entry._replace(failed=failed, command=plan["command"])
@@ -79,4 +85,4 @@ def _from_file(path: Path) -> Iterator[Entry]:
         else:
             results = read_results(path)
             for run in results["runs"]:
-                yield Entry(results["settings"], run["seed"], run, results["scored_on"])
+                yield Entry(results["settings"], run["seed"], None).finished(results, run)

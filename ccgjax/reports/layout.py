@@ -28,6 +28,7 @@ class Layout(NamedTuple):
 
 def arrange(entries: Sequence[Entry]) -> Layout:
     """Names show just the options that it takes to tell rows, or columns, apart."""
+    entries = _told_apart(entries)
     problem_keys = _varying(entries, _headline, _problem)
     method_keys = _varying(entries, lambda e: (_name(e), repr(_problem(e))), _options)
     telling: dict[str, set[str]] = {}
@@ -49,6 +50,20 @@ def arrange(entries: Sequence[Entry]) -> Layout:
             warnings.warn(message, stacklevel=2)
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     return Layout(rows, columns, cells)
+
+
+def _told_apart(entries: Sequence[Entry]) -> list[Entry]:
+    """Where one name stood for different data, adds each one's checksum to that name."""
+    known = [entry for entry in entries if entry.fingerprint]
+    versions = _varying(known, lambda e: repr(_problem(e)), lambda e: {"data": e.fingerprint})
+    return [
+        entry._replace(
+            settings={**entry.settings, "data": f"{entry.settings['data']} {entry.fingerprint}"}
+        )
+        if entry.fingerprint and versions[repr(_problem(entry))]
+        else entry
+        for entry in entries
+    ]
 
 
 def _name(entry: Entry) -> str:

@@ -3,10 +3,13 @@
 import dataclasses
 import functools
 import importlib
+import importlib.util
 import inspect
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 from ccgjax.base import InputError, Learner, require_one_of
@@ -20,25 +23,55 @@ _SUPPLIED = (*_NETWORK, "num_classes", "num_tasks", "batch_size")
 
 def custom_method(name: str, reserved: set[str]) -> type[Method]:
     """A Method that calls the function. Its parameters that a run does not supply are options."""
-    kind = _method_for(_find(name), name)
-    if clashes := sorted(reserved & kind.fields().keys()):
+    kind = _method_for(function := _find(name), name)
+    # A run applies these two around the learner, so the function must not apply them as well.
+    around = {"average", "steps_per_batch"} if issubclass(kind, Gradient) else set()
+    around &= inspect.signature(function).parameters.keys()
+    if clashes := sorted(around | reserved & kind.fields().keys()):
         raise InputError(f"{name} has a parameter {clashes[0]}, but {flag(clashes[0])} is taken")
     return kind
 
 
-def _find(name: str) -> Callable[..., Any]:
-    source, _, function = name.rpartition(":")
-    folder, module = Path.cwd(), source
-    if source.endswith(".py"):
-        folder, module = Path(source).resolve().parent, Path(source).stem
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise InputError(f"{name!r} is not of the form module:function or file.py:function")
+def name_of(function: Callable[..., Any]) -> str:
+    """The `module:function` under which a later process finds it again."""
+    name, module = getattr(function, "__name__", ""), function.__module__
+    # The library's own are named by their public place, which alone is sure to last.
+    for source in (module.partition(".")[0], module):
+        if getattr(sys.modules.get(source), name, None) is function:
+            return f"{source}:{name}"
+    raise InputError(
+        f"a run stores its method by name, so {function!r} must be a function at the top level of "
+        "a module; pass its options to run as keywords"
+    )
+
+
+def _import(source: str) -> ModuleType:
+    path = Path(source).resolve()
+    folder = path.parent if source.endswith(".py") else Path.cwd()
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
+    if not source.endswith(".py"):
+        return importlib.import_module(source)
+    # Named by its whole path, as two folders may each have a file of that name.
+    if (name := f"{path.stem}_{zlib.crc32(bytes(path)):08x}") not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(name, path)
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _find(name: str) -> Callable[..., Any]:
+    source, _, function = name.rpartition(":")
+    if not (source.endswith(".py") or all(part.isidentifier() for part in source.split("."))):
+        raise InputError(f"{name!r} is not of the form module:function or file.py:function")
     try:
-        found = importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise InputError(f"cannot import {source} from {folder}: {error}") from None
+        found = _import(source)
+    except (FileNotFoundError, ModuleNotFoundError) as error:
+        raise InputError(f"cannot import {source} from {Path.cwd()}: {error}") from None
     functions = [n for n in dir(found) if callable(getattr(found, n)) and not n.startswith("__")]
     require_one_of(f"function of {source}", function, functions)
     return getattr(found, function)

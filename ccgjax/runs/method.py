@@ -6,10 +6,12 @@ from typing import Any, ClassVar, Literal, Self
 import optax
 
 from ccgjax import nets
-from ccgjax.base import InputError, Learner, require_at_least, require_not_negative
+from ccgjax.base import InputError, Learner, require_at_least, require_not_negative, require_share
 from ccgjax.data import Stream
 from ccgjax.learners.muon import muon
 from ccgjax.learners.parts import averaged, repeated
+from ccgjax.nets.backbones import USUAL_SIZE
+from ccgjax.nets.layers import are_images
 from ccgjax.runs.options import Options, flag, option
 from ccgjax.runs.problem import Problem
 
@@ -21,7 +23,7 @@ class Method(Options):
     backbone: str | None = option(
         None, "learn from frozen features: resnet18, dinov2-small, or a folder with their weights"
     )
-    backbone_size: int | None = option(None, "its input's pixels a side (default: 224)")
+    backbone_size: int | None = option(None, f"its input's pixels a side (default: {USUAL_SIZE})")
     standardise: bool | None = option(
         None, "scale inputs by the training set (default: if floats are missing or beyond ±1)"
     )
@@ -86,9 +88,15 @@ class Gradient(Method):
     def resolve(self, problem: Problem) -> Self:
         if self.learning_rate is not None and self.learning_rate <= 0:
             raise InputError(f"--learning-rate must be positive, not {self.learning_rate}")
+        require_share("[)", **{"--average": self.average or 0})
+        require_at_least(1, **{"--steps-per-batch": self.steps_per_batch})
         if self.fine_tune and not self.backbone:
             raise InputError("--fine-tune needs a --backbone")
-        net = None if self.fine_tune else self.net or ("resnet18" if has_images(problem) else "mlp")
+        net = (
+            None
+            if self.fine_tune
+            else self.net or ("resnet18" if are_images(problem.form.shape) else "mlp")
+        )
         usual = _NETS[net]
         for name in {"net", "width", "norm"} - usual.keys():
             if getattr(self, name) is not None:
@@ -123,7 +131,7 @@ class Gradient(Method):
 
     def _network(self) -> Any:
         if self.fine_tune:
-            return nets.pretrained(str(self.backbone), size=self.backbone_size or 224)
+            return nets.pretrained(str(self.backbone), size=self.backbone_size or USUAL_SIZE)
         assert self.width is not None
         require_at_least(1, width=self.width)
         if self.norm is None:
@@ -140,22 +148,14 @@ _NETS: dict[str | None, dict[str, Any]] = {
 }
 
 
-def has_images(problem: Problem) -> bool:
-    shape = problem.form.shape
-    if len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 8:
-        raise InputError(
-            f"inputs of shape {list(shape)} look like images with their channels first; put those "
-            "last, with x.transpose(0, 2, 3, 1)"
-        )
-    return len(shape) in (2, 3) and min(shape[:2]) > 8
-
-
 @options
 class Replay(Gradient):
     memory: int | None = option(None, "stored examples in all (default: 10 a class)")
     replay: int = option(10, "stored examples replayed at each step")
 
     def resolve(self, problem: Problem) -> Self:
+        if self.memory is not None:
+            require_at_least(1, **{"--memory": self.memory})
         return super().resolve(problem).with_defaults(memory=10 * len(problem.classes))
 
     def sizes(self, problem: Problem) -> dict[str, Any]:
@@ -182,16 +182,16 @@ class ReplayByClass(Replay):
 
 @options
 class Linear(Gradient):
-    heads: Literal["per-task", "shared"] = option(
-        "per-task", "the output layer, where tasks share classes"
+    output_layer: Literal["per-task", "shared"] = option(
+        "per-task", "it matters only where tasks share classes"
     )
 
     def widen(self, earlier: Problem, later: Problem) -> Self:
         joins = later.tasks_overlap() and not earlier.tasks_overlap()
-        return dataclasses.replace(self, heads="shared") if joins else self
+        return dataclasses.replace(self, output_layer="shared") if joins else self
 
     def outputs(self, problem: Problem) -> dict[str, Any]:
         # Unless tasks overlap, one masked layer is the same model as one a task, and smaller.
-        separate = self.heads == "per-task" and problem.tasks_overlap()
+        separate = self.output_layer == "per-task" and problem.tasks_overlap()
         num_tasks = len(problem.tasks) if separate else None
         return {"num_classes": len(problem.classes), "num_tasks": num_tasks}

@@ -21,7 +21,8 @@ from ccgjax.learners.plus import deepccg_plus
 from ccgjax.learners.sgd import sgd
 from ccgjax.learners.standard_head import deepccg_standard_head
 from ccgjax.learners.streaming import class_means, lda
-from ccgjax.runs.method import Gradient, Linear, Method, Replay, ReplayByClass, has_images, options
+from ccgjax.nets.layers import are_images
+from ccgjax.runs.method import Gradient, Linear, Method, Replay, ReplayByClass, options
 from ccgjax.runs.options import option
 from ccgjax.runs.problem import Problem
 
@@ -173,7 +174,7 @@ class DeepCCGPlus(Replay):
 
     def resolve(self, problem: Problem) -> Self:
         usual = self.with_defaults(optimiser="adam" if self.fine_tune else "muon", average=0.995)
-        if has_images(problem):
+        if are_images(problem.form.shape):
             net = None if self.fine_tune else "convnet"
             usual = usual.with_defaults(augment="crop-flip", net=net)
         return super(DeepCCGPlus, usual).resolve(problem)

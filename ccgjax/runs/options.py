@@ -8,6 +8,8 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
+
 from ccgjax.base import InputError, require_one_of
 
 
@@ -54,8 +56,8 @@ class Kind(NamedTuple):
     def convert(self, name: str, value: Any) -> Any:
         """Checks one value, parsing it if it is text."""
         if self.many:
-            value = [value] if isinstance(value, str | int) else value
-            value = list(value) if isinstance(value, range) else value
+            value = [value] if isinstance(value, str | int | np.integer) else value
+            value = list(value) if isinstance(value, range | np.ndarray) else value
             if not isinstance(value, list | tuple) or not value:
                 raise InputError(f"{flag(name)} takes a list of values, not {value!r}")
             return tuple(self._replace(many=False).convert(name, item) for item in value)

@@ -15,7 +15,7 @@ from ccgjax.data.dataset import Split
 from ccgjax.data.features import frozen
 from ccgjax.data.forms import Form
 from ccgjax.data.lazy import mapped
-from ccgjax.nets.backbones import REPOSITORIES, weights_file
+from ccgjax.nets.backbones import REPOSITORIES, USUAL_SIZE, weights_file
 from ccgjax.runs.method import Method
 
 # A value that is further out than this many deviations would make training diverge.
@@ -92,7 +92,7 @@ class Preparation(NamedTuple):
     def _backbone(self, method: Method) -> Any:
         if _checksum(method) != self.weights:
             raise InputError(f"the weights of {method.backbone} are not those that the run used")
-        return nets.pretrained(str(method.backbone), size=method.backbone_size or 224)
+        return nets.pretrained(str(method.backbone), size=method.backbone_size or USUAL_SIZE)
 
 
 def located(method: Method) -> Method:
@@ -103,7 +103,7 @@ def located(method: Method) -> Method:
         weights_file(method.backbone)
         folder = str(Path(method.backbone).expanduser().resolve())
         method = dataclasses.replace(method, backbone=folder)
-    return method.with_defaults(backbone_size=224)
+    return method.with_defaults(backbone_size=USUAL_SIZE)
 
 
 def _checksum(method: Method) -> str:

@@ -80,9 +80,15 @@ class Runner:
     def _streams(self, data: Dataset | None, before: StoredRun | None) -> dict[int, Stream]:
         experiment, method = self.settings
         like = before.form if before else None
+        reading = experiment.reading(method.backbone_size or MIXED_SIZE, like)
         if data is None:
-            reading = experiment.reading(method.backbone_size or MIXED_SIZE, like)
             data = read(experiment.data, experiment.test, reading)
+        elif experiment.test:
+            raise InputError("--test goes with a path, but a Dataset has its own test set")
+        else:
+            reading.refuse("a Dataset")
+        if odd := [c for c in data.classes if not isinstance(c, str | int | float)]:
+            raise InputError(f"a run folder holds labels that are text or numbers, not {odd[0]!r}")
         data = reconcile(experiment.data, data, like)
         preparation = before.preparation if before else Preparation.fit(method, data)
         self.about_data = {
@@ -125,6 +131,7 @@ class Runner:
 
     def _write(self, out: Path, records: dict[int, Any]) -> dict[str, Any]:
         results = summarise(self.settings.with_seeds(list(records)), self.streams, records)
+        results["fingerprint"] = self.about_data["fingerprint"]
         plot_accuracy(results, out / "accuracy.png")
         write_json(out / "results.json", results)  # last, as it marks the run as finished
         return results

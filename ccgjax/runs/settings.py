@@ -20,7 +20,7 @@ from ccgjax.runs.methods import METHODS
 from ccgjax.runs.options import described, flag, shown
 
 # A continued run keeps its method's options, since its state depends on them, but for these.
-_MAY_CHANGE = {"learning_rate", "replay", "augment", "steps_per_batch"}
+_MAY_CHANGE = {"learning_rate", "replay", "augment", "steps_per_batch", "max_bytes"}
 
 
 class Settings(NamedTuple):

@@ -1,6 +1,7 @@
 """Reading back all that a finished run has learnt."""
 
 import dataclasses
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ccgjax.data.forms import Form
 from ccgjax.files import damaged
 from ccgjax.runs.manifest import checkpoint_path, read_manifest
 from ccgjax.runs.method import Method
+from ccgjax.runs.methods import BOF
 from ccgjax.runs.preparation import Preparation
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.settings import Settings
@@ -44,6 +46,8 @@ def read_run(folder: Path, seed: int | None) -> StoredRun:
             raise InputError(f"seed {seed} of {folder} has not finished; its command resumes it")
         problem = Problem.from_json(notes["problem"])
     method = dataclasses.replace(method, split_cores=False)
+    if isinstance(method, BOF):  # its limit is there to leave room for training
+        method = dataclasses.replace(method, max_bytes=sys.maxsize)
     learner = method.learner(problem)
     fresh = jax.jit(learner.init)(jax.random.key(0), problem.blank_batch())
     return StoredRun(method, form, preparation, problem, learner, checkpoint.load(path, fresh)[0])

@@ -41,13 +41,13 @@ def time_avalanche(python, stream, form):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--avalanche", help="the Python of an environment with avalanche-lib")
-    parser.add_argument("--steps", type=int, default=4, help="DeepCCG steps a task; er takes 8×")
     args = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the GPU is shared with the peers
     data = ccgjax.data.load("cifar100")
     result = {}
     torch.backends.cudnn.benchmark = True
-    for method, count in [("deepccg", args.steps), ("er", 8 * args.steps)]:
+    each_task = 4 if jax.default_backend() == "cpu" else 24
+    for method, count in [("deepccg", each_task), ("er", 8 * each_task)]:
         race = steps.Race(method, data)
         if (jax.default_backend() == "cpu") != (peer.DEVICE.type == "cpu"):
             parser.error(f"JAX is on {jax.default_backend()} but PyTorch is on {peer.DEVICE}")

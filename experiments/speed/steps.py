@@ -15,6 +15,7 @@ import torch
 import ccgjax
 from ccgjax import memory
 from ccgjax.base import pad_rows
+from ccgjax.memory.matching import match_means
 from ccgjax.runs.settings import Settings
 from experiments.speed import peer
 
@@ -50,9 +51,9 @@ class Race:
         self.key = jax.random.key(0)
         self.state = jax.jit(self.learner.init)(self.key, self.stream[0])
 
-    def position(self, task):
-        """Puts our side in the middle of a task. Returns that step, and the memory's rows."""
-        step = self.stream.boundaries[task] - 125
+    def position(self, task, steps=1):
+        """Readies our side for a task's middle steps. Returns the first, and the memory's rows."""
+        step = self.stream.boundaries[task] - 125 - steps // 2
         filled, slots = memory_at(self.stream, step, self.method)
         slots = jax.tree.map(
             lambda new, old: jax.device_put(new, old.sharding), slots, self.state.memory
@@ -93,7 +94,7 @@ class Race:
         step, filled = self.position(9)
         rival, batch = self.rival(form), self.stream[step]
         rival.net.load(jax.device_get(self.state.params))
-        slots = memory.sample(
+        slots = memory.sample_slots(
             jax.random.split(jax.random.fold_in(self.key, 0), 3)[0], self.state.memory, 10
         )
         rows = np.cumsum(np.asarray(self.state.memory.mask))[np.asarray(slots)] - 1
@@ -108,15 +109,19 @@ class Race:
         if self.method == "deepccg":
             self.require_same_loss(form)
         rival, ours, theirs = self.rival(form), [], []
+        if peer.DEVICE.type == "cuda":  # cuDNN tunes itself for each size of batch that it meets
+            for task in range(len(self.stream.tasks)):
+                step, filled = self.position(task)
+                self.theirs(rival, peer.Rows.of(filled), step, min(steps, 24))
         for task in range(len(self.stream.tasks)):
-            step, filled = self.position(task)
+            step, filled = self.position(task, steps)
             stored = peer.Rows.of(filled)
             ours.append(timed(lambda at=step: self.ours(at, steps)) / steps)
             theirs.append(timed(lambda at=step, s=stored: self.theirs(rival, s, at, steps)) / steps)
         return {
             "steps_timed": steps * len(ours),
-            "ccgjax_ms": round(1000 * np.mean(ours), 1),
-            "pytorch_ms": round(1000 * np.mean(theirs), 1),
+            "ccgjax_ms": round(1000 * np.mean(ours), 2),
+            "pytorch_ms": round(1000 * np.mean(theirs), 2),
             "speedup": round(np.mean(theirs) / np.mean(ours), 2),
             "compile_seconds": round(compile_seconds, 1),
             "pytorch_form": form._asdict(),
@@ -129,7 +134,7 @@ class Race:
         @jax.jit
         def loop(z):
             def select(key):
-                return memory.match_means(key, stored, z, batch, z[:10], 10)
+                return match_means(key, stored, z, batch, z[:10], 10)
 
             return jax.lax.map(select, jax.random.split(self.key, repeats))
 
