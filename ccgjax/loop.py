@@ -117,8 +117,8 @@ def chunks(
     require_at_least(0, start=start)
     fed = feed(batches, start, functools.partial(_count_classes, learner, state))
     stacked = _stack(fed, start, stops, pace)
-    # On a GPU, making a batch takes a good part of a step. Other iterables may be live, or depend
-    # on the caller's loop body, so they are read no sooner than they are learnt.
+    # So that a fast device need not wait for the host. Other iterables may be live, or depend on
+    # the caller's loop body, so they are read no sooner than they are learnt.
     return read_ahead(stacked) if isinstance(batches, Sequence) else stacked
 
 

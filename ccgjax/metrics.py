@@ -47,7 +47,7 @@ def log_loss(log_probs: Any) -> float:
 
     A probability counts as at least 1e-15, since that of a class never seen is zero.
     """
-    return float(-np.maximum(np.asarray(log_probs, float), np.log(1e-15)).mean())
+    return 0 - float(np.maximum(np.asarray(log_probs, float), np.log(1e-15)).mean())  # never -0.0
 
 
 def calibration_error(confidence: Any, right: Any) -> float:

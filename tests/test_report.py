@@ -62,7 +62,7 @@ def test_means_errors_and_paired_differences(report):
     assert "| er | 60.00 ± 5.77 (3) | |" in text
     assert "| deepccg | 76.00 ± 7.21 (3) | 40.00 (1) |" in text
     assert "| deepccg | +4.00 ± 2.00 (2) | |" in text
-    assert "| er | 11.0 s; 1.20 GB | |" in text
+    assert "| er | 11.0 s; 1.20GB | |" in text
     assert "| er | -4.00 ± 2.00 (2) | |" in report("runs --baseline deepccg")
 
     _, row, _ = csv.DictReader(io.StringIO(report("runs --format csv")))
@@ -80,7 +80,7 @@ def test_runs_that_differ_are_never_averaged(report):
     store("d", {3: 0.8}, method="er", memory=20, validation=0.1)
     store("e", {0: 0.1}, method="sgd")
     text = report("e a b c d")
-    assert "Accuracy less that of er (memory 10)" in text
+    assert "Accuracy minus that of er (memory 10)" in text
     assert "| digits, disjoint (per-class 5) | digits, disjoint (validation) |" in text
     assert "| er (memory 20) | 60.00 (1) | 70.00 (1) | 80.00 (1) |" in text
 

@@ -48,6 +48,12 @@ def test_the_seed_alone_fixes_the_stream():
     assert examples(data.as_given(source)) == list(range(120))
 
 
+def test_three_classes_make_two_tasks_only_without_task_labels():
+    three = numbered((5, 5, 5))
+    assert list(map(len, data.class_incremental(three).tasks)) == [2, 1]
+    assert list(map(len, data.disjoint(three).tasks)) == [3]
+
+
 def test_tasks_are_reported_in_the_users_labels():
     stream = data.disjoint(numbered([5] * 6), tasks=2, class_order=[5, 4, 3, 2, 1, 0])
     assert stream.tasks == ((5, 4, 3), (2, 1, 0))

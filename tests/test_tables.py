@@ -129,6 +129,7 @@ def test_whole_labels_are_numbers_unless_that_would_merge_them():
         (text(), {"label": "spcies"}, "did you mean 'species'"),
         (text(), {"label": 4}, "has columns 0 to 3"),
         (text(), {"label": "length"}, "holds measurements"),
+        (text([["kind", "size"], *(["a", str(n)] for n in range(30))]), {}, "30 different values"),
         (text(ROWS), {"label": "species"}, "has no header"),
         (text([["1", "2", "kind"]] + [["1", "5", c] for c in "ab" * 9]), {}, "could be a header"),
         (b"\x89PNG\0\0\1" * 9, {}, "is not text"),

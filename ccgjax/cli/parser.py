@@ -56,6 +56,8 @@ def _methods(argv: Sequence[str] | None) -> Mapping[str, type[Options]]:
 
 
 def _add_run(command: argparse.ArgumentParser, methods: Mapping[str, type[Options]]) -> None:
+    command.usage = "%(prog)s [--data NAME_OR_PATH] [--method NAME] [--out FOLDER] [options]"
+    command.epilog = "For example: ccgjax run --data birds.csv --label species --method bof"
     add = command.add_argument
     add("--out", type=Path, help="the run folder (default: one under runs/)")
     add("--json", action="store_true", help="print the results as JSON")
@@ -110,7 +112,7 @@ def _add_options(
             text += (
                 f" [{'not ' * (len(others) < len(users))}{', '.join(min(users, others, key=len))}]"
             )
-        words = [{int: "N", float: "X", str: "NAME"}.get(kind.type), *kind.choices]
+        words = [{int: "N", float: "X", str: "TEXT"}.get(kind.type), *kind.choices]
         shape: Any = {"metavar": "|".join(filter(None, words)), "nargs": "+" if kind.many else None}
         if kind.type is bool:
             on_or_off = argparse.BooleanOptionalAction

@@ -178,7 +178,8 @@ def warn_of_unscored(data: Dataset) -> None:
         (test - train, "have no training examples, so they will never be predicted"),
     ]:
         if odd:
-            names = ", ".join(repr(data.classes[c]) for c in sorted(odd))
+            names = ", ".join(repr(data.classes[c]) for c in sorted(odd)[:10])
+            names += f" and {len(odd) - 10:,} more" * (len(odd) > 10)
             warnings.warn(f"classes {names} {problem}", stacklevel=4)
 
 

@@ -165,6 +165,8 @@ def class_incremental(
     """
     require_not_negative(blur=blur)
     require_at_least(1, batch_size=batch_size)
+    if tasks is None and len(data.classes) == 3:
+        tasks = 2  # without task labels, a task of one class still has rivals
     classes, examples = _partition(data, tasks, seed, class_order)
     if blur:
         examples = _blurred(examples, blur, batch_size, np.random.default_rng([seed, 7]))

@@ -207,6 +207,11 @@ def _check_labels(sheet: Sheet, label: int, classes: list[str], y: list[int], ho
             f"{where}: it holds measurements such as {fractions[0]}, not classes; name the label "
             "column with --label"
         )
+    if len(classes) > 10 and np.median(counts) <= 2 and how.label is None and how.like is None:
+        raise InputError(
+            f"{where}: it has {len(classes):,} different values in {len(y):,} rows, which is "
+            "unlike classes; name the label column with --label, even if it is this one"
+        )
     lonely = counts[0] == 1 and np.median(counts) > 5 and not cells.is_number(classes[0])
     if lonely and not sheet.header and how.header is None and how.like is None:
         raise InputError(

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
+from tqdm import tqdm
+
 from ccgjax.base import require_one_of
 from ccgjax.metrics import standard_error
 from ccgjax.reports.layout import Layout
@@ -12,7 +14,7 @@ from ccgjax.runs.options import described
 
 _MORE = {
     "forgetting": "Forgetting (points)",
-    "anytime_accuracy": "Accuracy over time (%)",
+    "anytime_accuracy": "Mean accuracy over all evaluations (%)",
     "log_loss": "Log loss",
     "calibration_error": "Calibration error (points)",
 }
@@ -78,7 +80,7 @@ def tables(layout: Layout, baseline: str) -> list[Table]:
     every = [
         table("Average accuracy (%)", spread, accuracy_text),
         table(
-            f"Accuracy less that of {baseline} (points)",
+            f"Accuracy minus that of {baseline} (points)",
             f"Paired by seed. {spread}",
             lambda r: estimate_text(r, "difference", "paired_seeds", "+"),
         ),
@@ -112,12 +114,9 @@ def estimate_text(record: dict[str, Any], name: str, count: str, sign: str = "")
 
 
 def _cost_text(record: dict[str, Any]) -> str:
-    units = [("seconds", 1, ",.1f", "s"), ("peak_bytes", 1e9, ".2f", "GB")]
-    return "; ".join(
-        f"{record[key] / size:{digits}} {unit}"
-        for key, size, digits, unit in [*units, ("state_bytes", 1e6, ",.1f", "MB")]
-        if record[key] is not None
-    )
+    seconds = [] if record["seconds"] is None else [f"{record['seconds']:,.1f} s"]
+    sizes = [record[key] for key in ("peak_bytes", "state_bytes") if record[key] is not None]
+    return "; ".join([*seconds, *(tqdm.format_sizeof(size, "B") for size in sizes)])
 
 
 def _estimate(name: str, values: list[float]) -> dict[str, float | None]:

@@ -39,7 +39,9 @@ class Experiment(Options):
     header: bool | None = option(
         None, "whether a table's first row has names (default: work it out)"
     )
-    method: str = option("deepccg", f"{', '.join(METHODS)}, or your own as module:function")
+    method: str = option(
+        "deepccg", f"{', '.join(METHODS)} (the forest), or your own as module:function"
+    )
     setting: Literal["disjoint", "window", "class-incremental", "shuffled", "as-given"] | None = (
         option(
             None,

@@ -63,18 +63,26 @@ class Method(Options):
 @options
 class Gradient(Method):
     net: Literal["resnet18", "convnet", "mlp"] | None = option(
-        None, "the embedding (default: mostly resnet18 for images over 8 pixels a side, or mlp)"
+        None, "the embedding (default: mlp, or for images resnet18; convnet in deepccg-plus)"
     )
-    width: int | None = option(None, "the first layer's width (default: 11, 32 or 128, by net)")
+    width: int | None = option(
+        None, "the first layer's width (default: 11 for resnet18, 32 for convnet, 128 for mlp)"
+    )
     norm: Literal["instance", "batch", "layer"] | None = option(
         None, "the normalisation (default: instance for resnet18, batch for convnet)"
     )
     fine_tune: bool = option(False, "train the backbone as the embedding")
-    optimiser: Literal["sgd", "adam", "muon"] | None = option(None, "(default: mostly sgd)")
-    learning_rate: float | None = option(None, "its step size (default: mostly 0.1 for sgd)")
+    optimiser: Literal["sgd", "adam", "muon"] | None = option(
+        None, "what takes the steps (default: sgd; muon in deepccg-plus)"
+    )
+    learning_rate: float | None = option(
+        None,
+        "its step size (default: 0.1 for sgd, but 0.2 in multitask and 0.01 for deepccg's mlp; "
+        "0.002 for adam; 0.01 for muon; a hundredth of these with --fine-tune)",
+    )
     weight_decay: float | None = option(None, "a step shrinks the weights by this times the rate")
     augment: Literal["none", "crop", "crop-flip", "zoom-flip"] | None = option(
-        None, "change the images at random in training (default: mostly none)"
+        None, "change the images at random in training (default: none; crop-flip in deepccg-plus)"
     )
     average: float | None = option(None, "predict with weights averaged at this decay, as 0.995")
     steps_per_batch: int = option(1, "optimiser steps on each batch")

@@ -46,8 +46,9 @@ def averages(run: Mapping[str, Any]) -> dict[float, float]:
 
 
 def label_curves(axes: Any, tasks: float) -> None:
-    axes.set(xlabel="tasks learnt", ylabel="average accuracy on them (%)")
-    axes.set(xlim=(0, tasks * 1.03), ylim=(0, 102))
+    axes.set(xlabel="tasks learnt", ylabel="average accuracy on the tasks so far (%)")
+    low, high = axes.get_ylim()
+    axes.set(xlim=(0, tasks * 1.03), ylim=(max(low - 2, 0), min(high + 2, 101)))
     axes.locator_params("x", integer=True, min_n_ticks=1)
     axes.grid(alpha=0.3)
 
@@ -61,14 +62,14 @@ def draw_matrix(axes: Any, runs: Sequence[Mapping[str, Any]]) -> Any:
             cell[scored.index(len(row)), : len(row)] = 100 * np.array(row, float)
     mean = np.ma.masked_invalid(cells).mean(0)
 
-    extent = (0.5, scored[-1] + 0.5, len(scored) - 0.5, -0.5)
+    extent = (-0.5, scored[-1] - 0.5, len(scored) - 0.5, -0.5)
     image = axes.imshow(mean, vmin=0, vmax=100, extent=extent, aspect="auto")
-    axes.set(xlabel="task scored", ylabel="tasks learnt")
+    axes.set(xlabel="task scored, from 0", ylabel="tasks learnt")
     axes.locator_params("x", integer=True, min_n_ticks=1)
     ticks = range(len(scored))[:: -(-len(scored) // 10)]
     axes.set_yticks(ticks, [scored[i] for i in ticks])
     if scored[-1] <= 10:
         for (i, j), value in np.ma.ndenumerate(mean):
             colour = "black" if value > 55 else "white"
-            axes.text(j + 1, i, f"{value:.0f}", ha="center", va="center", color=colour)
+            axes.text(j, i, f"{value:.0f}", ha="center", va="center", color=colour)
     return image

@@ -96,6 +96,8 @@ def summarise(
     if not drops:
         why = "has one task" if len(stream.tasks) == 1 else "was scored only at its end"
         notes.append(f"Forgetting is not measured, as the stream {why}.")
+    if len(stream.tasks) == 1 and not settings.experiment.eval_steps:
+        notes.append("For a curve of accuracy along it, give --eval-steps.")
     return {
         "format": FORMAT,
         "accuracy": statistics.fmean(accuracies),

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 import ccgjax
+from ccgjax.devices import request_cpu_devices
 from experiments.common import save_result
 from experiments.speed import peer, steps
 
@@ -43,6 +44,7 @@ def main():
     parser.add_argument("--avalanche", help="the Python of an environment with avalanche-lib")
     args = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the GPU is shared with the peers
+    request_cpu_devices(2)  # as `ccgjax run` does, and before JAX starts
     data = ccgjax.data.load("cifar100")
     result = {}
     torch.backends.cudnn.benchmark = True

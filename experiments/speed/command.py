@@ -32,6 +32,7 @@ def _once(folder, name, whole):
     # The memory is allocated whole, so a short stream peaks like a long one.
     flags = f"run --data cifar100 --method deepccg --per-class 2 --eval-every 0 --out {name}"
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled"}
+    environment["TQDM_MININTERVAL"] = "0"  # the first step is timed by the progress bar
     began, first_step, printed = time.perf_counter(), None, b""
     command = [sys.executable, "-m", "ccgjax", *flags.split()]
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}

@@ -16,6 +16,7 @@ import ccgjax
 from ccgjax import memory
 from ccgjax.base import pad_rows
 from ccgjax.memory.matching import match_means
+from ccgjax.runs.problem import Problem
 from ccgjax.runs.settings import Settings
 from experiments.speed import peer
 
@@ -47,7 +48,8 @@ class Race:
     def __init__(self, method, data):
         settings = Settings.parse({"data": "cifar100", "method": method})
         self.method, self.stream = method, settings.experiment.stream(data, 0)
-        self.learner = settings.method.resolve(data).build(self.stream)
+        problem = Problem.of(self.stream, None)
+        self.learner = settings.method.resolve(problem).learner(problem)
         self.key = jax.random.key(0)
         self.state = jax.jit(self.learner.init)(self.key, self.stream[0])
 
