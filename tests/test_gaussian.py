@@ -6,7 +6,8 @@ import pytest
 
 import ccgjax
 from ccgjax.bayes import gaussian_head
-from ccgjax.memory import empty, match_means
+from ccgjax.memory import empty
+from ccgjax.memory.matching import match_means
 
 RNG = np.random.default_rng(0)
 Z = RNG.normal(size=(12, 5)).astype(np.float32)
