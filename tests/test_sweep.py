@@ -233,4 +233,4 @@ def test_cells_train_together(sweep):
 def test_slurm_mistakes(sweep, monkeypatch):
     assert "did you mean 'partition'" in sweep("slurm.partiton = 'a'", "--slurm", status=2)
     monkeypatch.setenv("PATH", "")
-    assert "sbatch is not on the PATH" in sweep("", "--slurm", status=2)
+    assert "sbatch is not on the PATH" in sweep("seeds = 0", "--slurm", status=2)
