@@ -59,6 +59,15 @@ def beside_paper(name):
     return markdown_table(header, rows)
 
 
+def miniimagenet_small():
+    layout = layout_of("miniimagenet-small")
+    rows = [
+        [row, cell(layout, row, *layout.columns), f"{PAPER[row, 'miniimagenet, disjoint']:.2f}"]
+        for row in layout.rows
+    ]
+    return markdown_table(["method", "at 32×32", "paper, at 84×84"], rows)
+
+
 def table3():
     layout = layout_of("table3")
     columns = [f"{problem} (validation)" for problem in PROBLEMS]
@@ -97,3 +106,4 @@ def calibration():
 
 TABLES = {name: partial(beside_paper, name) for name in ("table1", "table2", "table4")}
 TABLES |= {"table3": table3, "table5": table5, "calibration": calibration}
+TABLES |= {"miniimagenet_small": miniimagenet_small}
