@@ -3,6 +3,7 @@
 import csv
 import errno
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -94,6 +95,17 @@ def test_images_of_any_size_get_their_labels(command):
         ("photos/red/3.png", "red"),
     ]
     assert ccgjax.load_run("out").predict(np.uint8([[[[200, 9, 9]]]])).tolist() == ["red"]
+
+
+def test_a_run_older_than_an_option_keeps_its_default(command):
+    table(range(2)).to_csv("t.csv", index=False)
+    command("run --data t.csv --method sgd --out out")
+    record = json.loads(Path("out/run.json").read_text())
+    del record["settings"]["output_layer"]
+    Path("out/run.json").write_text(json.dumps(record))
+    more = "run --data t.csv --continue-from out --out more"
+    assert "a continued run keeps it" in command(f"{more} --output-layer shared", status=2)
+    command(more)
 
 
 def test_mistakes_are_named_and_change_nothing(command, monkeypatch):

@@ -73,6 +73,15 @@ def test_means_errors_and_paired_differences(report):
         assert Path(f"runs/report/{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_run_older_than_an_option_had_its_default(report):
+    store("old", {0: 0.5}, method="er")
+    results = json.loads(Path("old/results.json").read_text())
+    del results["settings"]["steps_per_batch"], results["settings"]["wrap"]
+    Path("old/results.json").write_text(json.dumps(results))
+    store("new", {1: 0.7}, method="er")
+    assert "| er | 60.00 ± 10.00 (2) |" in report("old new")
+
+
 def test_runs_that_differ_are_never_averaged(report):
     store("a", {0: 0.5}, method="er", memory=10)
     store("b", {1: 0.6}, method="er", memory=20)

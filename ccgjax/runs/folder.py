@@ -58,10 +58,7 @@ def claim(folder: Path, settings: Settings, data: dict[str, Any]) -> Iterator[No
 def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> None:
     with damaged(record):
         stored = read_manifest(record.parent)
-        # An option added since then has its default.
-        defaults = {
-            name: field.default for part in settings for name, (field, _) in part.fields().items()
-        }
+        defaults = settings.experiment.defaults() | settings.method.defaults()
         old = json.loads(json.dumps(defaults)) | stored["settings"]
         same_data = all(stored["data"][key] == data[key] for key in ("classes", "fingerprint"))
 

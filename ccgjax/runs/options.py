@@ -95,6 +95,11 @@ class Options:
             require_one_of("option", name, fields)
         return cls(**{k: fields[k][1].convert(k, v) for k, v in values.items() if v is not None})
 
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """Also what a stored run had for each option that is newer than it."""
+        return {name: field.default for name, (field, _) in cls.fields().items()}
+
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.fields()}
 

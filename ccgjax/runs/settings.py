@@ -100,7 +100,8 @@ def _inherit(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
         stored = read_manifest(folder)["settings"]
         kept = {k: v for k, v in stored.items() if k not in Experiment.fields() or k == "method"}
         usual = {name: stored[name] for name in ("setting", "seeds", "batch_size")}
-    kind = method_class(kept["method"]).fields()
+    method = method_class(kept["method"])
+    kind, kept = method.fields(), method.defaults() | kept
     for name in sorted(values.keys() & kept.keys() - _MAY_CHANGE):
         new = kind[name][1].convert(name, values[name]) if name in kind else values[name]
         if shown(new) != shown(kept[name]):
