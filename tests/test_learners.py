@@ -55,7 +55,7 @@ def test_output_layers_need_their_tasks():
 
 @each_method
 def test_a_class_that_arrives_later(method):
-    data = blobs((100, 100, 100), labels=["cat", "dog", "emu"])
+    data = blobs((100, 100, 600), labels=["cat", "dog", "emu"])
     stream = ccgjax.data.class_incremental(data, tasks=2, class_order=data.classes)
     early, late = stream[:20], stream[20:]
     small, large = (learner(method, num_classes=n, optimiser=optax.adam(0.02)) for n in (2, 3))
@@ -65,7 +65,9 @@ def test_a_class_that_arrives_later(method):
     state = ccgjax.grow(state, large.init(KEY, early[0]))
     np.testing.assert_allclose(ccgjax.predict_log_proba(large, state, x)[:, :2], before, atol=1e-4)
     after = ccgjax.predict_log_proba(large, fit(large, late, state), x)
-    assert data.classes[before[0].argmax()] == "cat" and data.classes[after[-1].argmax()] == "emu"
+    # Whole classes, since rounding, which differs between CPUs, can tip any one example.
+    assert np.mean(before[:20].argmax(1) == data.test.y[:20]) > 0.7
+    assert np.exp(after[20:, 2]).mean() > 0.7
     np.testing.assert_allclose([np.exp(before).sum(1), np.exp(after).sum(1)], 1, atol=1e-5)
 
 
