@@ -1,6 +1,5 @@
 """Arranging entries in a grid: a row for each method, and a column for each problem."""
 
-import json
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -85,7 +84,7 @@ def _options(entry: Entry) -> dict[str, Any]:
     method = METHODS.get(entry.settings["method"])  # a report never imports a user's own
     settings = {**entry.settings}
     for name, default in method.defaults().items() if method else ():
-        settings.setdefault(name, json.loads(json.dumps(default)))
+        settings.setdefault(name, default)
     options = {k: v for k, v in settings.items() if k not in _IGNORED and k not in _PROBLEM}
     options |= {k: "tuned" if v is None else f"tuned to {shown(v)}" for k, v in entry.tuned.items()}
     return {"method": entry.settings["method"]} | options  # two methods may share a name

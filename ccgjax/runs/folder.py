@@ -1,7 +1,6 @@
 """A run folder: claiming it, and making sure that it holds the same run."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from ccgjax.base import InputError
 from ccgjax.files import damaged, write_json
 from ccgjax.runs import machine
 from ccgjax.runs.manifest import FORMAT, read_manifest
-from ccgjax.runs.options import flag, shown
+from ccgjax.runs.options import as_stored, flag, shown
 from ccgjax.runs.settings import Settings
 
 
@@ -58,11 +57,10 @@ def claim(folder: Path, settings: Settings, data: dict[str, Any]) -> Iterator[No
 def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> None:
     with damaged(record):
         stored = read_manifest(record.parent)
-        defaults = settings.experiment.defaults() | settings.method.defaults()
-        old = json.loads(json.dumps(defaults)) | stored["settings"]
+        old = settings.experiment.defaults() | settings.method.defaults() | stored["settings"]
         same_data = all(stored["data"][key] == data[key] for key in ("classes", "fingerprint"))
 
-    new = json.loads(json.dumps(settings.as_dict()))
+    new = as_stored(settings.as_dict())
     if old["method"] != new["method"]:
         new = {"method": new["method"]}
     differences = [

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import math
 import types
 import typing
@@ -26,6 +27,11 @@ def shown(value: Any) -> str:
     if isinstance(value, tuple | list):
         return " ".join(map(str, value))
     return "unset" if value is None else str(value)
+
+
+def as_stored(values: Any) -> Any:
+    """As they would be read back from JSON, in which tuples become lists."""
+    return json.loads(json.dumps(values))
 
 
 def described(values: Mapping[str, Any]) -> str:
@@ -97,8 +103,8 @@ class Options:
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        """Also what a stored run had for each option that is newer than it."""
-        return {name: field.default for name, (field, _) in cls.fields().items()}
+        """In stored form, as they stand in for each option that is newer than a stored run."""
+        return as_stored({name: field.default for name, (field, _) in cls.fields().items()})
 
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.fields()}

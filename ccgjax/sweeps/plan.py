@@ -1,6 +1,5 @@
 """The list of a sweep's final cells, kept beside them so that a report knows what is missing."""
 
-import json
 import os
 import shlex
 from collections.abc import Iterable, Mapping
@@ -13,6 +12,7 @@ from ccgjax.base import InputError
 from ccgjax.data.sources import is_path
 from ccgjax.files import damaged, read_json, write_json
 from ccgjax.runs.manifest import FORMAT
+from ccgjax.runs.options import as_stored
 from ccgjax.sweeps.cells import choice, final_cells
 from ccgjax.sweeps.grid import Row, Sweep
 
@@ -29,7 +29,7 @@ def plan(sweep: Sweep, out: Path) -> dict[str, Any]:
         }
 
     command = shlex.join(["ccgjax", "sweep", str(sweep.path), "--out", str(out)])
-    rows = json.loads(json.dumps([describe(row) for row in sweep.rows]))  # tuples become lists
+    rows = as_stored([describe(row) for row in sweep.rows])
     return {"format": FORMAT, "command": command, "directory": _directory(sweep, out), "rows": rows}
 
 
