@@ -30,8 +30,12 @@ class NormalisedNet(nn.Module):
 
 def learner(method, net=NET, num_classes=6, optimiser=None, **options):
     sizes = {
-        "deepccg": {"per_class": 4, "embed_size": 8, "replay_size": min(10, 2 * num_classes)},
-        "deepccg_standard_head": {"per_class": 4},
+        "deepccg": {
+            "memory_per_class": 4,
+            "embed_size": 8,
+            "replay_size": min(10, 2 * num_classes),
+        },
+        "deepccg_standard_head": {"memory_per_class": 4},
         "packnet": {"num_tasks": 5, "share": 0.5},
         **{name: {"memory_size": 24} for name in WITH_ONE_MEMORY},
     }

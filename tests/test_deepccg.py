@@ -89,7 +89,7 @@ def test_only_needed_examples_are_embedded_and_each_once():
 @pytest.mark.parametrize("method", ["deepccg", "deepccg_standard_head"])
 def test_rare_classes_keep_all_their_examples(method):
     stream = ccgjax.data.shuffled(blobs((500, 3, 1)))
-    stored = fit(learner(method, num_classes=3, per_class=10), stream).memory
+    stored = fit(learner(method, num_classes=3, memory_per_class=10), stream).memory
     assert np.bincount(stored.y[stored.mask]).tolist() == [10, 3, 1]
     assert len(np.unique(stored.x[stored.mask], axis=0)) == 14
 

@@ -136,6 +136,6 @@ def test_deepccg_learns_five_digits_and_after_pickling_five_more():
     before = model.predict_proba(x[:9])
     with pytest.raises(ValueError, match="NaN"):
         model.partial_fit(x[:2] * np.nan, ["a", "new"])
-    with pytest.raises(ValueError, match="per_class cannot change"):
-        model.set_params(per_class=3).partial_fit(x[:2], ["a", "new"])
+    with pytest.raises(ValueError, match="memory_per_class cannot change"):
+        model.set_params(memory_per_class=3).partial_fit(x[:2], ["a", "new"])
     np.testing.assert_array_equal(model.predict_proba(x[:9]), before)

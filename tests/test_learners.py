@@ -116,7 +116,7 @@ def test_batch_norm_without_a_mask_is_refused():
 @pytest.mark.parametrize(
     ("method", "options", "message"),
     [
-        ("deepccg", {"per_class": 0}, "per_class must be a whole number of at least 1"),
+        ("deepccg", {"memory_per_class": 0}, "memory_per_class must be a whole number of at least"),
         ("deepccg", {"replay_size": 24}, "leaves none for the class means"),
         ("deepccg", {"selection": "laso"}, "did you mean 'lasso'"),
         ("deepccg", {"selection": ccgjax.memory.Search(restarts=0)}, "restarts must be"),

@@ -28,7 +28,7 @@ class DeepCCGClassifier(OnlineClassifier):
 
     Args:
         net: the embedding. By default an MLP for a table, and the paper's ResNet for images.
-        per_class, replay_size: as in `ccgjax.deepccg`.
+        memory_per_class, replay_size: as in `ccgjax.deepccg`.
         learning_rate: for SGD, on a gradient that is clipped to length 10.
         batch_size: new rows a step.
         shuffle, passes: whether `fit` shuffles the rows, and how often it goes over them.
@@ -44,14 +44,14 @@ class DeepCCGClassifier(OnlineClassifier):
     ['dog', 'emu']
     """
 
-    _fixed: ClassVar[tuple[str, ...]] = ("net", "per_class")
+    _fixed: ClassVar[tuple[str, ...]] = ("net", "memory_per_class")
     _checks: ClassVar[dict[str, Any]] = {"dtype": [np.float32, np.uint8], "allow_nd": True}
 
     def __init__(
         self,
         *,
         net: Any = None,
-        per_class: int = 20,
+        memory_per_class: int = 20,
         replay_size: int = 10,
         learning_rate: float = 0.02,
         batch_size: int = 10,
@@ -60,7 +60,7 @@ class DeepCCGClassifier(OnlineClassifier):
         random_state: Any = 0,
     ) -> None:
         self.net = net
-        self.per_class = per_class
+        self.memory_per_class = memory_per_class
         self.replay_size = replay_size
         self.learning_rate = learning_rate
         self.batch_size = batch_size

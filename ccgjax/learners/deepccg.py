@@ -43,7 +43,7 @@ def deepccg(
     optimiser: optax.GradientTransformation,
     *,
     num_classes: int,
-    per_class: int = 10,
+    memory_per_class: int = 10,
     replay_size: int = 10,
     head: Head | None = None,
     selection: Literal["swaps", "lasso", "reservoir"] | memory.Search = "swaps",
@@ -62,7 +62,7 @@ def deepccg(
         net: the embedding f_φ, a Linen module or an Embedding.
         optimiser: any Optax transformation. The paper's is `optax.sgd(0.1)`.
         num_classes: how many classes there is room for.
-        per_class: stored examples a class, the paper's m.
+        memory_per_class: stored examples a class, the paper's m.
         replay_size: the size of R, the paper's r.
         head: the Bayesian model on the embedding, by default `gaussian_head()`.
         selection: "lasso" is Eq. 5 as printed. "swaps" adds restarts and exchanges, judged by
@@ -70,7 +70,8 @@ def deepccg(
         embed_size: how many stored examples to embed at once, which affects only speed. The
             fastest on a CPU is the number stored for one task.
     """
-    require_at_least(1, num_classes=num_classes, per_class=per_class, embed_size=embed_size)
+    require_at_least(1, num_classes=num_classes, memory_per_class=memory_per_class)
+    require_at_least(1, embed_size=embed_size)
     require_at_least(0, replay_size=replay_size)
     if isinstance(selection, memory.Search):
         require_at_least(1, restarts=selection.restarts)
@@ -79,7 +80,7 @@ def deepccg(
     else:
         require_one_of("selection", selection, [*SEARCHES, "reservoir"])
     search = selection if isinstance(selection, memory.Search) else SEARCHES.get(selection)
-    embedding, size = as_embedding(net), num_classes * per_class
+    embedding, size = as_embedding(net), num_classes * memory_per_class
     if replay_size >= size:
         raise InputError(
             f"replaying {replay_size} of {size} stored examples leaves none for the class means, "
@@ -131,7 +132,7 @@ def deepccg(
             rows, every_z = memory.join(stored, batch), jnp.vstack([stored_z, z[len(replayed) :]])
             whole = head.posterior(every_z, rows.y, rows.mask, num_classes)
             stored_z, new_z = jnp.split(head.whiten(whole, every_z), [size])
-            slots = match_means(store_key, stored, stored_z, batch, new_z, per_class, search)
+            slots = match_means(store_key, stored, stored_z, batch, new_z, memory_per_class, search)
         stored, count = memory.write(stored, batch, slots), state.examples + batch.mask.sum()
         return DeepCCGState(params, stats, opt_state, stored, count), Info(value)
 

@@ -24,16 +24,16 @@ def deepccg_standard_head(
     optimiser: optax.GradientTransformation,
     *,
     num_classes: int,
-    per_class: int = 10,
+    memory_per_class: int = 10,
     replay_size: int = 10,
     num_tasks: int | None = None,
 ) -> Learner[StandardHeadState]:
     """Takes the step of `er`, then keeps the examples that preserve each class's mean (Eq. 4)."""
-    require_at_least(1, per_class=per_class, replay_size=replay_size)
+    require_at_least(1, memory_per_class=memory_per_class, replay_size=replay_size)
     classifier = Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> StandardHeadState:
-        stored = memory.empty(batch, num_classes * per_class)
+        stored = memory.empty(batch, num_classes * memory_per_class)
         return StandardHeadState(classifier.init(key, batch), stored)
 
     def update(key: Key, state: StandardHeadState, batch: Batch) -> tuple[StandardHeadState, Info]:
@@ -48,7 +48,7 @@ def deepccg_standard_head(
         rivals = stored.mask & (batch.mask & (batch.y == stored.y[:, None])).any(1)
         stored_z = embed_slots(lambda p, at: embed(p, stored.x[at]), params, rivals, len(batch.y))
         z = embed(params, batch.x)
-        slots = match_means(store_key, stored, stored_z, batch, z, per_class)
+        slots = match_means(store_key, stored, stored_z, batch, z, memory_per_class)
         return StandardHeadState(model, memory.write(stored, batch, slots)), Info(loss)
 
     return Learner(init, update, lambda state: classifier.predictor(state.model))

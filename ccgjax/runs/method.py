@@ -175,7 +175,7 @@ class ReplayByClass(Replay):
     """For a memory in which each class has its own places."""
 
     def widen(self, earlier: Problem, later: Problem) -> Self:
-        memory = self.sizes(earlier)["per_class"] * len(later.classes)
+        memory = self.sizes(earlier)["memory_per_class"] * len(later.classes)
         return dataclasses.replace(super().widen(earlier, later), memory=memory)
 
     def sizes(self, problem: Problem) -> dict[str, Any]:
@@ -185,7 +185,7 @@ class ReplayByClass(Replay):
                 f"this method stores examples of every class, so with {classes} classes --memory "
                 f"must be at least {classes}, not {self.memory}"
             )
-        return {"per_class": self.memory // classes, "replay_size": self.replay}
+        return {"memory_per_class": self.memory // classes, "replay_size": self.replay}
 
 
 @options

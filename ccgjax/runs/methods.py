@@ -136,7 +136,7 @@ class Gaussian(ReplayByClass):
             num_classes=len(problem.classes),
             head=head if self.shrinkage is None else shared_covariance_head(self.shrinkage),
             selection=selection,
-            embed_size=self.embed_size(problem, sizes["per_class"]),
+            embed_size=self.embed_size(problem, sizes["memory_per_class"]),
             **sizes,
         )
 
