@@ -18,6 +18,7 @@ from ccgjax.base import (
     require_at_least,
 )
 from ccgjax.data import Stream
+from ccgjax.data.dataset import Split
 
 # Larger batches of images fall out of a CPU's cache.
 _ROWS = {"cpu": 50, "accelerator": 1000}
@@ -71,10 +72,22 @@ def evaluate(
     require_at_least(1, tasks=tasks)
     if tasks > len(stream.tasks):
         raise InputError(f"cannot score {tasks} tasks: the stream has {len(stream.tasks)}")
-    test, member = stream.data.test, stream.allowed[:tasks]
+    first_task = stream.first_task if stream.task_labels else None
+    return score_tasks(learner, state, stream.data.test, stream.allowed, tasks, first_task)
+
+
+def score_tasks(
+    learner: Learner[State],
+    state: State,
+    test: Split,
+    allowed: np.ndarray,
+    tasks: int,
+    first_task: int | None,
+) -> Scores:
+    """Scores the first `tasks` rows of `allowed`. Without task labels, `first_task` is None."""
     # Where tasks share classes an example is scored in several, but embedded only once.
-    tasks_of = np.argsort(~stream.allowed, axis=0, stable=True)[: stream.allowed.sum(0).max()]
-    rows = np.flatnonzero(member[:, test.y].any(0))
+    tasks_of = np.argsort(~allowed, axis=0, stable=True)[: allowed.sum(0).max()]
+    rows = np.flatnonzero(allowed[:tasks, test.y].any(0))
     # In order of task, for methods that run their network once for each task in a batch.
     rows = rows[np.argsort(tasks_of[0, test.y[rows]], stable=True)]
     if not len(rows):
@@ -86,9 +99,9 @@ def evaluate(
         piece = test.select(rows[start : start + size])
         x, y = pad_rows((piece.inputs(), piece.y), size)
         task = tasks_of[:, y].astype(np.int32)
-        labels = task + stream.first_task, stream.allowed[task]
-        found = _outcomes(predictor, x, y, *(labels if stream.task_labels else (None, None)))
-        counts = stream.allowed[task, y] & (task < tasks) & (np.arange(size) < len(piece.y))
+        labels = (None, None) if first_task is None else (task + first_task, allowed[task])
+        found = _outcomes(predictor, x, y, *labels)
+        counts = allowed[task, y] & (task < tasks) & (np.arange(size) < len(piece.y))
         outcomes.append([np.broadcast_to(a, task.shape)[counts] for a in (task, *found)])
 
     task, hit, truth, top = map(np.concatenate, zip(*outcomes, strict=True))

@@ -84,6 +84,49 @@ def test_continuing_with_task_labels_from_python(method):
         run.predict(x)
 
 
+@pytest.mark.parametrize("setting", ["class-incremental", "disjoint"])
+def test_earlier_classes_in_the_test_set_are_scored_apart(setting, capsys):
+    table(range(4)).to_csv("monday.csv", index=False)
+    table(range(4, 8)).to_csv("tuesday.csv", index=False)
+    test = table(range(8), 20, seed=1)
+    test.loc[:4, list("abcdefghij")] = test.iloc[20:25, :10].to_numpy()  # five look like bees
+    test.to_csv("all.csv", index=False)
+    ccgjax.run("monday.csv", "monday", method="sgd", setting=setting, seeds=[0, 1])
+    line = "run --data tuesday.csv --test all.csv --continue-from monday --out tuesday"
+    assert cli.main(line.split()) == 0
+    printed = capsys.readouterr()
+    assert "On the earlier tasks" in printed.out and "warning" not in printed.err
+
+    def accuracy(run, tasks):
+        each = []
+        for task, labels in enumerate(tasks):
+            rows = test[test.kind.isin(labels)]
+            known = task if setting == "disjoint" else None
+            each.append((run.predict(rows, task=known) == rows.kind).mean())
+        return np.mean(each)
+
+    for result in json.loads(Path("tuesday/results.json").read_text("utf-8"))["runs"]:
+        first, second = (ccgjax.load_run(day, seed=result["seed"]) for day in ("monday", "tuesday"))
+        want = {"before": accuracy(first, first.tasks), "after": accuracy(second, first.tasks)}
+        assert result["earlier_accuracy"] == pytest.approx(want)
+        assert sorted(np.concatenate(result["tasks"])) == sorted(NAMES[4:8])
+        assert setting == "disjoint" or want["after"] < want["before"] < 1
+
+
+def test_earlier_classes_go_unscored_without_test_examples_and_in_tuning():
+    x, y = np.float32(np.eye(4).repeat(20, 0)), np.arange(4).repeat(20)
+    ccgjax.run(ccgjax.data.from_arrays(x[:40], y[:40]), "first", method="class-means")
+
+    def go_on(out, *test, **flags):
+        data = ccgjax.data.from_arrays(x[40:], y[40:], *test)
+        return ccgjax.run(data, out, continue_from="first", **flags)["runs"][0]["earlier_accuracy"]
+
+    assert go_on("all", x, y) == {"before": 1, "after": 1}
+    assert go_on("held-out") is None and go_on("tuning", x, y, validation=0.2) is None
+    with pytest.raises(InputError, match="only earlier classes"):
+        go_on("old", x[:40], y[:40])
+
+
 def test_images_of_any_size_get_their_labels(command):
     save_photos("photos", ["red", "blue"])
     save_photos("new", ["blue", "red"], count=1, size=(50, 31))

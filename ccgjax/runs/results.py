@@ -64,9 +64,12 @@ class Record(NamedTuple):
 
 
 def summarise(
-    settings: Settings, streams: Mapping[int, Stream], records: Mapping[int, Record]
+    settings: Settings,
+    streams: Mapping[int, Stream],
+    records: Mapping[int, Record],
+    kept: Mapping[int, Any],
 ) -> dict[str, Any]:
-    """The contents of results.json."""
+    """The contents of results.json. `kept` is each seed's `earlier_accuracy`."""
     runs = [
         {
             "seed": seed,
@@ -74,6 +77,7 @@ def summarise(
             "forgetting": metrics.forgetting(record.accuracy_matrix),
             "backward_transfer": metrics.backward_transfer(record.accuracy_matrix),
             "anytime_accuracy": record.anytime_accuracy(),
+            "earlier_accuracy": kept[seed],
             **record._asdict(),
             "tasks": [list(task) for task in streams[seed].tasks],
         }
@@ -88,9 +92,9 @@ def summarise(
     notes = list(stream.data.notes)
     if earlier := settings.experiment.continue_from:
         total = len(stream.data.classes)
-        notes.append(
-            f"With those of {earlier} it has {total} classes; only the new data is scored."
-        )
+        notes.append(f"With those of {earlier} it has {total} classes.")
+        if not runs[0]["earlier_accuracy"] and settings.experiment.validation is None:
+            notes.append("To score the earlier ones too, give a test set that includes them.")
     if stream.data.test_kind == "held-out":
         notes.append("The data has no test set, so a seeded part of each class was held out.")
     if not drops:
@@ -148,10 +152,18 @@ def as_text(results: Mapping[str, Any]) -> str:
             "",
             f"Average accuracy on the {results['scored_on']} set: "
             f"{_percent(results['accuracy'])}{spread}",
+            *_earlier_lines(results["runs"]),
             f"Classes allowed: {results['allowed_classes']['testing']}.",
             *results["notes"],
         ]
     )
+
+
+def _earlier_lines(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    if not (kept := [run["earlier_accuracy"] for run in runs if run.get("earlier_accuracy")]):
+        return []
+    before, after = (statistics.fmean(k[when] for k in kept) for when in ("before", "after"))
+    return [f"On the earlier tasks: {before:.2%} before this run, and {after:.2%} after."]
 
 
 def _percent(share: float | None) -> str:

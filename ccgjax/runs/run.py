@@ -8,14 +8,16 @@ from typing import Any
 
 import jax
 
-from ccgjax.base import InputError
+from ccgjax.base import InputError, Key
 from ccgjax.data import Dataset, Stream
+from ccgjax.data.dataset import Split
 from ccgjax.data.forms import MIXED_SIZE, Reading
 from ccgjax.data.sources import read, reconcile
 from ccgjax.devices import request_cpu_devices
 from ccgjax.files import write_json
 from ccgjax.learners.grow import grow
 from ccgjax.runs import folder
+from ccgjax.runs.earlier import earlier_accuracy, earlier_test, without_earlier
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import checkpoint_path
 from ccgjax.runs.plot import plot_accuracy
@@ -55,6 +57,7 @@ class Runner:
         source = experiment.continue_from
         self.earlier = {s: read_run(Path(source), s) for s in experiment.seeds} if source else {}
         before = self.earlier.get(experiment.seeds[0])
+        self.earlier_tests: dict[int, Split] = {}
         self.streams = self._streams(data, before)
         problem = self._problem(experiment.seeds[0])
         method = method.widen(before.problem, problem) if before else method.resolve(problem)
@@ -70,12 +73,13 @@ class Runner:
         """Finishes the given seeds of each claimed folder, and writes its results."""
         places = [(out, seed) for out, seeds in folders.items() for seed in seeds]
         records: dict[Path, dict[int, Any]] = {out: {} for out in folders}
+        kept: dict[int, Any] = {}
         for first in range(0, len(places), self.at_once):
             group = {place: self._seed(*place) for place in places[first : first + self.at_once]}
             finish(list(group.values()), self.execution.checkpoint_seconds)
             for (out, number), seed in group.items():
-                records[out][number] = seed.record
-        return [self._write(out, records[out]) for out in folders]
+                records[out][number], kept[number] = seed.record, self._kept(seed)
+        return [self._write(out, records[out], kept) for out in folders]
 
     def _streams(self, data: Dataset | None, before: StoredRun | None) -> dict[int, Stream]:
         experiment, method = self.settings
@@ -103,14 +107,18 @@ class Runner:
             outliers = preparation.apply(method, outliers)
         data, streams = preparation.apply(method, data), {}
         for seed in experiment.seeds:
-            stream = experiment.stream(data, seed, outliers)
-            if earlier := self.earlier.get(seed):
+            earlier = self.earlier.get(seed)
+            new = without_earlier(data, earlier.problem) if earlier else data
+            stream = experiment.stream(new, seed, outliers)
+            if earlier:
                 if stream.task_labels != earlier.problem.task_labels:
                     raise InputError(
                         f"{experiment.continue_from} and the {experiment.setting} setting differ "
                         "in whether they have task labels"
                     )
                 stream = stream.after(earlier.problem.classes, len(earlier.problem.tasks))
+                if experiment.validation is None:  # tuning must not see the test set
+                    self.earlier_tests[seed] = earlier_test(data, earlier.problem)
             streams[seed] = method.arrange(stream, seed)
         return streams
 
@@ -118,19 +126,33 @@ class Runner:
         earlier = self.earlier.get(seed)
         return Problem.of(self.streams[seed], earlier.problem if earlier else None)
 
-    def _seed(self, out: Path, number: int) -> Seed:
+    def _start(self, number: int) -> tuple[Key, Any]:
+        """A seed's key for training, and its state before the first step."""
         stream = self.streams[number]
         init_key, key = jax.random.split(jax.random.key(number))
         state = jax.jit(self.learner.init)(init_key, stream[0])
         if earlier := self.earlier.get(number):
             key, grown = jax.random.fold_in(key, stream.first_task), grow(earlier.state, state)
             state = jax.tree.map(_placed_like, grown, state)
+        return key, state
+
+    def _seed(self, out: Path, number: int) -> Seed:
+        stream, (key, state) = self.streams[number], self._start(number)
         schedule = self.settings.experiment.schedule(stream)
         path, problem = checkpoint_path(out, number), self._problem(number)
         return Seed(self.learner, stream, problem, number, key, state, schedule, path)
 
-    def _write(self, out: Path, records: dict[int, Any]) -> dict[str, Any]:
-        results = summarise(self.settings.with_seeds(list(records)), self.streams, records)
+    def _kept(self, seed: Seed) -> dict[str, float | None] | None:
+        """The accuracy on the earlier run's tasks, before and after this one."""
+        test = self.earlier_tests.get(seed.number)
+        if test is None or not len(test.y):
+            return None
+        problems = self.earlier[seed.number].problem, seed.problem
+        states = {"before": self._start(seed.number)[1], "after": seed.latest[0]}
+        return {k: earlier_accuracy(self.learner, s, test, *problems) for k, s in states.items()}
+
+    def _write(self, out: Path, records: dict[int, Any], kept: dict[int, Any]) -> dict[str, Any]:
+        results = summarise(self.settings.with_seeds(list(records)), self.streams, records, kept)
         results["fingerprint"] = self.about_data["fingerprint"]
         plot_accuracy(results, out / "accuracy.png")
         write_json(out / "results.json", results)  # last, as it marks the run as finished
