@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 from helpers import KEY, blobs, learner
 
@@ -27,6 +28,15 @@ def test_together_equals_alone(method, devices):
         alone = list(ccgjax.train(model, *arguments, start=starts[run], stops=stops[run]))
         together = [chunks[run] for chunks in rounds if run in chunks]
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), together, alone)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU splits a network")
+def test_a_network_that_takes_the_cores_itself_is_refused():
+    net = ccgjax.nets.split_over_cores(ccgjax.nets.MLP())
+    model = ccgjax.sgd(net, optax.sgd(0.1), num_classes=6)
+    states = [jax.jit(model.init)(KEY, STREAMS[0][0])] * 3
+    with pytest.raises(ccgjax.InputError, match="pass the plain network"):
+        next(ccgjax.train_together(model, KEYS, states, STREAMS))
 
 
 def test_mistakes_and_divergence():

@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
 
-from ccgjax.base import Key, PyTree
+from ccgjax.base import InputError, Key, PyTree
 from ccgjax.devices import request_cpu_devices
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.fusion import unfused
@@ -210,6 +210,11 @@ def split_over_cores(net: Any) -> Embedding:
     def apply(
         params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
     ) -> tuple[Array, PyTree]:
+        if get_abstract_mesh().manual_axes:
+            raise InputError(
+                "a network from split_over_cores needs the cores to itself, so it cannot run in "
+                "train_together or shard_map; pass the plain network there"
+            )
         if train and jax.tree.leaves(stats):  # batch statistics tie the rows together
             return embedding.apply(params, stats, x, mask, key, train)
 
