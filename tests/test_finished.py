@@ -123,8 +123,54 @@ def test_earlier_classes_go_unscored_without_test_examples_and_in_tuning():
 
     assert go_on("all", x, y) == {"before": 1, "after": 1}
     assert go_on("held-out") is None and go_on("tuning", x, y, validation=0.2) is None
-    with pytest.raises(InputError, match="only earlier classes"):
+    with pytest.raises(InputError, match="none of the training data's classes"):
         go_on("old", x[:40], y[:40])
+
+
+@pytest.mark.parametrize("setting", ["class-incremental", "shuffled", "window"])
+def test_classes_that_only_the_test_set_has_change_nothing(setting):
+    table(range(2, 6)).to_csv("train.csv", index=False)
+    test = table(range(10), 10, seed=1)
+    test.to_csv("all.csv", index=False)
+    test[20:60].to_csv("known.csv", index=False)
+    flags = {"method": "lda", "setting": setting, "label_noise": 0.3, "imbalance": 3}
+    ccgjax.run("train.csv", "known", test="known.csv", **flags)
+    with pytest.warns(UserWarning, match="their 60 test examples are not scored"):
+        results = ccgjax.run("train.csv", "all", test="all.csv", **flags)
+    assert any("not scored" in note for note in results["notes"])
+    task = 0 if setting == "window" else None
+    got, want = (ccgjax.load_run(out).predict_proba(test, task=task) for out in ("all", "known"))
+    np.testing.assert_array_equal(got, want)
+
+
+def test_a_continued_run_knows_the_run_that_it_started_from(command):
+    table(range(2)).to_csv("monday.csv", index=False)
+    table(range(2, 4)).to_csv("tuesday.csv", index=False)
+    first = "run --data monday.csv --method lda --out monday"
+    second = "run --data tuesday.csv --class-order bee dog cat --out tuesday --continue-from monday"
+    command(first)
+    command(second)
+    assert json.loads(contents("tuesday")["results.json"])["runs"][0]["tasks"] == [["dog", "cat"]]
+    shutil.rmtree("monday")
+    command(first)
+    command(f"{second}/")
+    before = contents("tuesday")
+    shutil.rmtree("monday")
+    command(f"{first} --label-noise 0.5")
+    assert "monday is not the run that it continued" in command(second, status=2)
+    assert contents("tuesday") == before
+
+
+def test_a_sweep_continues_and_tunes_with_the_earlier_method(command):
+    table(range(2)).to_csv("monday.csv", index=False)
+    table(range(2, 4)).to_csv("tuesday.csv", index=False)
+    command("run --data monday.csv --method er --replay 5 --seeds 3 --out monday")
+    keys = 'data = "tuesday.csv"\ncontinue-from = "monday"\nreplay = 10\ntune.learning-rate = [0.1]'
+    Path("more.toml").write_text(keys)
+    command("sweep more.toml --out more")
+    cells = [json.loads(path.read_text("utf-8")) for path in Path("more").rglob("results.json")]
+    found = [[cell["settings"][key] for key in ("method", "replay", "seeds")] for cell in cells]
+    assert found == [["er", 10, [3]]] * 2
 
 
 def test_images_of_any_size_get_their_labels(command):

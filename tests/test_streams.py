@@ -159,3 +159,13 @@ def test_outliers_are_their_share_of_the_stream():
     ramps = data.from_arrays(np.tile(np.arange(30), (50, 1)), [0, 1] * 25)
     x = data.with_outliers(ramps, 0.2).train.inputs()
     assert (x != np.arange(30)).any(1).sum() == 10 and (np.sort(x) == np.arange(30)).all()
+
+
+@pytest.mark.parametrize("kind", ["disjoint", "class_incremental", "window", "shuffled"])
+def test_classes_without_training_examples_are_in_no_task(kind):
+    x, y = np.zeros((80, 2)), np.arange(8).repeat(10)
+    evens = data.from_arrays(x[y % 2 == 0], y[y % 2 == 0], x, y)
+    with pytest.warns(UserWarning, match="1, 3, 5, 7 have no training examples"):
+        stream = getattr(data, kind)(data.with_label_noise(evens, 0.3))
+    taught = {int(label) for batch in stream for label in batch.y[batch.mask]}
+    assert set().union(*stream.tasks) == taught == {0, 2, 4, 6}

@@ -30,6 +30,10 @@ class Split(NamedTuple):
     def whole(cls, x: Source, y: np.ndarray) -> Self:
         return cls(x, np.arange(len(x)), y.astype(np.int32))
 
+    def present(self) -> np.ndarray:
+        """The indices of the classes that it has."""
+        return np.unique(self.y)
+
     def select(self, which: Any) -> Self:
         return self._replace(rows=self.rows[which], y=self.y[which])
 
@@ -172,15 +176,20 @@ def hold_out(split: Split, share: float, seed: int, name: Any = "the data") -> t
 
 def warn_of_unscored(data: Dataset) -> None:
     """Names the classes that are on only one side of the split."""
-    train, test = (set(np.unique(split.y)) for split in (data.train, data.test))
+    train, test = set(data.train.present()), set(data.test.present())
     for odd, problem in [
         (train - test, f"have no {data.test_kind} examples, so they cannot be scored"),
-        (test - train, "have no training examples, so they will never be predicted"),
+        (test - train, "have no training examples, so they are in no task and not scored"),
     ]:
         if odd:
-            names = ", ".join(repr(data.classes[c]) for c in sorted(odd)[:10])
-            names += f" and {len(odd) - 10:,} more" * (len(odd) > 10)
+            names = listed([data.classes[c] for c in sorted(odd)])
             warnings.warn(f"classes {names} {problem}", stacklevel=4)
+
+
+def listed(labels: Sequence[Any]) -> str:
+    return ", ".join(map(repr, labels[:10])) + f" and {len(labels) - 10:,} more" * (
+        len(labels) > 10
+    )
 
 
 def rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -13,21 +13,23 @@ def long_tailed(data: Dataset, ratio: float, *, seed: int = 0) -> Dataset:
     """Thins the classes geometrically, in a random order, from all of one to 1/ratio of another."""
     if not 1 <= ratio < np.inf:
         raise InputError(f"the imbalance is a ratio of at least 1, not {ratio}")
-    rng, y, count = np.random.default_rng([seed, 3]), data.train.y, len(data.classes)
-    shares = float(ratio) ** -(rng.permutation(count) / max(count - 1, 1))
-    quota = np.maximum(np.round(np.bincount(y, minlength=count) * shares), 1)
+    _, y, counts = np.unique(data.train.y, return_inverse=True, return_counts=True)
+    rng = np.random.default_rng([seed, 3])
+    shares = float(ratio) ** -(rng.permutation(len(counts)) / max(len(counts) - 1, 1))
+    quota = np.maximum(np.round(counts * shares), 1)
     return dataclasses.replace(data, train=data.train.select(rank_in_class(y, rng) < quota[y]))
 
 
 def with_label_noise(data: Dataset, share: float, *, seed: int = 0) -> Dataset:
     """Gives this share of the examples another label, drawn uniformly from the wrong ones."""
     require_share("[)", label_noise=share)
-    if len(data.classes) < 2:
+    taught, y = np.unique(data.train.y, return_inverse=True)
+    if (count := len(taught)) < 2:
         raise InputError("label noise needs at least two classes")
-    rng, y, count = np.random.default_rng([seed, 4]), data.train.y.copy(), len(data.classes)
+    rng = np.random.default_rng([seed, 4])
     wrong = rng.permutation(len(y))[: round(share * len(y))]
     y[wrong] = (y[wrong] + rng.integers(1, count, len(wrong))) % count
-    return dataclasses.replace(data, train=data.train._replace(y=y))
+    return dataclasses.replace(data, train=data.train._replace(y=taught[y]))
 
 
 def with_outliers(

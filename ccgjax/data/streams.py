@@ -165,7 +165,7 @@ def class_incremental(
     """
     require_not_negative(blur=blur)
     require_at_least(1, batch_size=batch_size)
-    if tasks is None and len(data.classes) == 3:
+    if tasks is None and len(data.train.present()) == 3:
         tasks = 2  # without task labels, a task of one class still has rivals
     classes, examples = _partition(data, tasks, seed, class_order)
     if blur:
@@ -205,13 +205,13 @@ def window(
 def shuffled(data: Dataset, *, batch_size: int = 10, seed: int = 0) -> Stream:
     """All examples in random order, without tasks."""
     rows = np.random.default_rng(seed).permutation(len(data.train.y))
-    return Stream(data, [np.arange(len(data.classes))], [rows], batch_size, task_labels=False)
+    return Stream(data, [data.train.present()], [rows], batch_size, task_labels=False)
 
 
 def as_given(data: Dataset, *, batch_size: int = 10) -> Stream:
     """All examples in their stored order, without tasks."""
     rows = np.arange(len(data.train.y))
-    return Stream(data, [np.arange(len(data.classes))], [rows], batch_size, task_labels=False)
+    return Stream(data, [data.train.present()], [rows], batch_size, task_labels=False)
 
 
 def multitask(stream: Stream, *, seed: int = 0) -> Stream:
@@ -262,15 +262,17 @@ def _shuffled_rows(data: Dataset, classes: Any, rng: np.random.Generator) -> np.
 def _class_order(
     data: Dataset, labels: Sequence[Any] | None, rng: np.random.Generator
 ) -> np.ndarray:
+    taught = data.train.present()
     if labels is None:
-        return rng.permutation(len(data.classes))
+        return rng.permutation(taught)
     # Matched as text, which is how labels come from the command line.
     names, given = [str(c) for c in data.classes], [str(label) for label in labels]
     for name in given:
         require_one_of("class", name, names)
-    if odd := [name for name in names if given.count(name) != 1]:
+    if odd := [names[c] for c in taught if given.count(names[c]) != 1]:
         raise InputError(
             f"the class order must name each class once, but has {odd[0]!r} "
             f"{given.count(odd[0])} times"
         )
-    return np.array([names.index(name) for name in given])
+    order = np.array([names.index(name) for name in given])
+    return order[np.isin(order, taught)]

@@ -59,6 +59,7 @@ def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> Non
         stored = read_manifest(record.parent)
         old = settings.experiment.defaults() | settings.method.defaults() | stored["settings"]
         same_data = all(stored["data"][key] == data[key] for key in ("classes", "fingerprint"))
+        same_start = stored["data"].get("earlier", []) == data["earlier"]
 
     new = as_stored(settings.as_dict())
     if old["method"] != new["method"]:
@@ -66,11 +67,18 @@ def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> Non
     differences = [
         f"{flag(name)} was {shown(old[name])} and is now {shown(value)}"
         for name, value in new.items()
-        if old[name] != value
+        if _plain(name, old[name]) != _plain(name, value)
     ]
     if not differences and not same_data:
         differences = [f"the contents of {settings.experiment.data} have changed"]
+    if not differences and not same_start:
+        differences = [f"{settings.experiment.continue_from} is not the run that it continued"]
     if differences:
         raise InputError(
             f"{record.parent} holds another run: {'; '.join(differences)}. Choose another --out"
         )
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A path is the same with the slash that a shell's completion adds."""
+    return Path(value) if value and name in ("data", "test", "continue_from") else value

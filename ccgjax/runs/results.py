@@ -93,7 +93,9 @@ def summarise(
     if earlier := settings.experiment.continue_from:
         total = len(stream.data.classes)
         notes.append(f"With those of {earlier} it has {total} classes.")
-        if not runs[0]["earlier_accuracy"] and settings.experiment.validation is None:
+        if settings.experiment.validation is not None:
+            notes.append("The earlier ones are not scored, as that needs the test set.")
+        elif not runs[0]["earlier_accuracy"]:
             notes.append("To score the earlier ones too, give a test set that includes them.")
     if stream.data.test_kind == "held-out":
         notes.append("The data has no test set, so a seeded part of each class was held out.")

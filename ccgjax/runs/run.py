@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from ccgjax.base import InputError, Key
 from ccgjax.data import Dataset, Stream
@@ -14,10 +15,10 @@ from ccgjax.data.dataset import Split
 from ccgjax.data.forms import MIXED_SIZE, Reading
 from ccgjax.data.sources import read, reconcile
 from ccgjax.devices import request_cpu_devices
+from ccgjax.evaluation import score_tasks
 from ccgjax.files import write_json
 from ccgjax.learners.grow import grow
 from ccgjax.runs import folder
-from ccgjax.runs.earlier import earlier_accuracy, earlier_test, without_earlier
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import checkpoint_path
 from ccgjax.runs.plot import plot_accuracy
@@ -27,6 +28,7 @@ from ccgjax.runs.results import summarise
 from ccgjax.runs.seeds import Seed, finish
 from ccgjax.runs.settings import Settings
 from ccgjax.runs.stored import StoredRun, read_run
+from ccgjax.runs.untaught import relabelled, without_untaught
 
 
 def run(
@@ -67,7 +69,9 @@ class Runner:
         jax.eval_shape(jax.jit(self.learner.init), jax.random.key(0), first)
 
     def claim(self, out: Path, seeds: Sequence[int]) -> AbstractContextManager[None]:
-        return folder.claim(out, self.settings.with_seeds(seeds), self.about_data)
+        earlier = [self.earlier[seed].checksum() for seed in seeds if seed in self.earlier]
+        about = self.about_data | {"earlier": earlier}
+        return folder.claim(out, self.settings.with_seeds(seeds), about)
 
     def run(self, folders: Mapping[Path, Sequence[int]]) -> list[dict[str, Any]]:
         """Finishes the given seeds of each claimed folder, and writes its results."""
@@ -106,11 +110,15 @@ class Runner:
             outliers = read(experiment.outlier_data, None, Reading(like=data.form))
             outliers = preparation.apply(method, outliers)
         data, streams = preparation.apply(method, data), {}
+        known = before.problem.classes if before else ()
+        new = without_untaught(data, known)
+        if order := experiment.class_order:
+            gone = {*map(str, (*known, *data.classes))} - {*map(str, new.classes)}
+            order = tuple(label for label in order if label not in gone)
+            experiment = dataclasses.replace(experiment, class_order=order)
         for seed in experiment.seeds:
-            earlier = self.earlier.get(seed)
-            new = without_earlier(data, earlier.problem) if earlier else data
             stream = experiment.stream(new, seed, outliers)
-            if earlier:
+            if earlier := self.earlier.get(seed):
                 if stream.task_labels != earlier.problem.task_labels:
                     raise InputError(
                         f"{experiment.continue_from} and the {experiment.setting} setting differ "
@@ -118,7 +126,7 @@ class Runner:
                     )
                 stream = stream.after(earlier.problem.classes, len(earlier.problem.tasks))
                 if experiment.validation is None:  # tuning must not see the test set
-                    self.earlier_tests[seed] = earlier_test(data, earlier.problem)
+                    self.earlier_tests[seed] = relabelled(data.test, data, earlier.problem.classes)
             streams[seed] = method.arrange(stream, seed)
         return streams
 
@@ -147,9 +155,11 @@ class Runner:
         test = self.earlier_tests.get(seed.number)
         if test is None or not len(test.y):
             return None
-        problems = self.earlier[seed.number].problem, seed.problem
+        tasks = len(self.earlier[seed.number].problem.tasks)
+        allowed = np.array([seed.problem.allowed(task) for task in range(tasks)])
+        scoring = test, allowed, tasks, 0 if seed.problem.task_labels else None
         states = {"before": self._start(seed.number)[1], "after": seed.latest[0]}
-        return {k: earlier_accuracy(self.learner, s, test, *problems) for k, s in states.items()}
+        return {k: score_tasks(self.learner, s, *scoring).accuracy for k, s in states.items()}
 
     def _write(self, out: Path, records: dict[int, Any], kept: dict[int, Any]) -> dict[str, Any]:
         results = summarise(self.settings.with_seeds(list(records)), self.streams, records, kept)

@@ -33,7 +33,7 @@ class Settings(NamedTuple):
     def parse(cls, values: Mapping[str, Any]) -> Self:
         common = Experiment.fields()
         if values.get("continue_from"):
-            values = _inherit(Path(values["continue_from"]), values)
+            values = _inherit(Path(str(values["continue_from"])), values)
         experiment = Experiment.parse({k: v for k, v in values.items() if k in common})
         kind = method_class(experiment.method)
         for name in values.keys() - common.keys() - kind.fields().keys():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,13 @@ class StoredRun(NamedTuple):
     problem: Problem
     learner: Learner[Any]
     state: Any
+
+    def checksum(self) -> str:
+        """Of what it has learnt."""
+        crc = zlib.crc32(repr((self.problem.classes, self.problem.tasks)).encode())
+        for array in jax.tree.leaves(self.state):
+            crc = zlib.crc32(checkpoint.plain_array(array).tobytes(), crc)
+        return f"{crc:08x}"
 
 
 def read_run(folder: Path, seed: int | None) -> StoredRun:

@@ -70,7 +70,6 @@ def _table(name: str, value: Any) -> dict[str, Any]:
 def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, Any]) -> Any:
     for key in tuning:
         require_one_of("key of [tuning]", key, ["validation", "seeds", "per_class"])
-    tuning = {"validation": 0.1, "seeds": [100], "eval_every": 0} | tuning
     rows: dict[str, Row] = {}
     unused, known = _named(top), set()
     for grid in grids:
@@ -79,10 +78,10 @@ def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, An
         search = {k: v for k, v in _tuned(top).items() if k not in grid} | _tuned(grid)
         if name is not None and not (isinstance(name, str) and name.strip()):
             raise InputError(f"name must be some text, not {name!r}")
-        for method in _values("method", axes.get("method", Experiment.method), None):
-            kinds = {k: v[1] for k, v in (Experiment.fields() | _fields(method)).items()}
+        for fixed in _methods(axes):
+            kinds = {k: v[1] for k, v in (Experiment.fields() | _fields(fixed["method"])).items()}
             known |= kinds.keys()
-            for values in _product(axes | {"method": method}, kinds):
+            for values in _product(axes | fixed, kinds):
                 tuned = {key: options for key, options in search.items() if key in kinds}
                 row = _row(values, name, tuned, kinds, tuning)
                 used |= {*tuned, *values.keys() - _unused(values)}
@@ -95,6 +94,18 @@ def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, An
         unused -= used
     _require_used(unused, known)
     return tuple(rows.values())
+
+
+def _methods(axes: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those that are named, or else that of each run to continue."""
+    if "method" in axes or "continue_from" not in axes:
+        return [
+            {"method": m} for m in _values("method", axes.get("method", Experiment.method), None)
+        ]
+    starts = [
+        {"continue_from": run} for run in _values("continue_from", axes["continue_from"], None)
+    ]
+    return [start | {"method": Settings.parse(start).experiment.method} for start in starts]
 
 
 def _seeds(row: Row) -> tuple[int, ...]:
@@ -143,7 +154,7 @@ def _product(axes: Mapping[str, Any], kinds: Mapping[str, Kind]) -> Iterator[dic
 
 
 def _unused(values: Mapping[str, Any]) -> set[str]:
-    basics = {key: values[key] for key in ("data", "method", "setting") if key in values}
+    basics = {k: values[k] for k in ("data", "method", "setting", "continue_from") if k in values}
     return Settings.parse(basics).experiment.unused()
 
 
@@ -165,6 +176,10 @@ def _row(
         ]
         for key, a in tuned.items()
     }
+    settings = Settings.parse(values)
+    # A continued run has only the seeds of the run before it.
+    seeds = settings.experiment.seeds[:1] if settings.experiment.continue_from else [100]
+    tuning = {"validation": 0.1, "seeds": seeds, "eval_every": 0} | tuning
     choices = _product(tuned, kinds) if tuned else ()
     candidates = tuple((choice, Settings.parse(values | tuning | choice)) for choice in choices)
-    return Row(Settings.parse(values), name, candidates)
+    return Row(settings, name, candidates)

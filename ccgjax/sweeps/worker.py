@@ -28,7 +28,7 @@ stopping = threading.Event()
 def job_for(cells: Sequence[Cell], directory: Path, execution: Execution) -> dict[str, Any]:
     """Instructions for `work`, as plain JSON values."""
     return {
-        "settings": cells[0].settings.given(),
+        "settings": cells[0].settings.as_dict(),
         "folders": [[cell.seed, str(cell.folder.resolve())] for cell in cells],
         "directory": str(directory.resolve()),
         "modules": str(Path.cwd()),
