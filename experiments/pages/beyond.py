@@ -32,16 +32,22 @@ def methods(name, setting, baseline=None):
 
 
 def hardships():
-    layout, ours, other = stored("beyond", "hardships"), "deepccg", "deepccg-reservoir"
+    layout = stored("beyond", "hardships")
+    ours, *others = layout.rows
     rows = [
         [
             column.partition("(")[2].rstrip(")") or "clean",
-            *(cell(layout, row, column) for row in (ours, other)),
-            cell(layout, ours, column, difference, other),
+            cell(layout, ours, column),
+            *(
+                text
+                for row in others
+                for text in (cell(layout, row, column), cell(layout, ours, column, difference, row))
+            ),
         ]
         for column in layout.columns
     ]
-    return markdown_table(["stream", "selection", "reservoir", "difference"], rows)
+    rivals = ["one reservoir", "selection less that", "a reservoir a class", "selection less that"]
+    return markdown_table(["stream", "selection", *rivals], rows)
 
 
 def ablation():
