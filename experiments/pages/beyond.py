@@ -32,22 +32,17 @@ def methods(name, setting, baseline=None):
 
 
 def hardships():
-    layout = stored("beyond", "hardships")
-    ours, *others = layout.rows
-    rows = [
-        [
-            column.partition("(")[2].rstrip(")") or "clean",
-            cell(layout, ours, column),
-            *(
-                text
-                for row in others
-                for text in (cell(layout, row, column), cell(layout, ours, column, difference, row))
-            ),
-        ]
-        for column in layout.columns
-    ]
-    rivals = ["one reservoir", "selection less that", "a reservoir a class", "selection less that"]
-    return markdown_table(["stream", "selection", *rivals], rows)
+    layout, ours = stored("beyond", "hardships"), "deepccg"
+    rivals = {"deepccg-reservoir": "one reservoir", "balanced.py:by_class": "a reservoir a class"}
+    header, rows = ["stream", "selection"], []
+    for name in rivals.values():
+        header += [name, "selection less that"]
+    for column in layout.columns:
+        row = [column.partition("(")[2].rstrip(")") or "clean", cell(layout, ours, column)]
+        for rival in rivals:
+            row += [cell(layout, rival, column), cell(layout, ours, column, difference, rival)]
+        rows.append(row)
+    return markdown_table(header, rows)
 
 
 def ablation():
