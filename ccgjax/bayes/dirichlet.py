@@ -55,11 +55,10 @@ def match_log_moments(alpha: Array, known: Array, hit: Array, w: Array) -> Array
     ψ(α + δ) − ψ(α) − (ψ(|α + δ|) − ψ(|α|)) = w (1_y / α − 1 / |α|)
     """
     total = _sum(jnp.where(known, alpha, 0))
-    target = w * (hit / alpha - 1 / total)
 
     def newton(_: Array, delta: Array) -> Array:
         growth, new = _sum(delta), alpha + delta
-        residual = _digamma_rise(alpha, delta) - _digamma_rise(total, growth) - target
+        residual = _excess_rise(alpha, delta, w * hit) - _excess_rise(total, growth, w)
         # The Jacobian is a diagonal less a constant, which Sherman–Morrison inverts.
         (inverse, gap), (_, total_gap) = _inverse_trigamma(new), _inverse_trigamma(total + growth)
         pivot = jnp.maximum(_sum(jnp.where(known, gap, 0)) - total_gap, FLOOR)
@@ -79,13 +78,15 @@ def _sum(a: Array) -> Array:
     return a.sum(0)
 
 
-def _digamma_rise(x: Array, delta: Array) -> Array:
-    """ψ(x + δ) − ψ(x), to a small relative error however small δ is."""
+def _excess_rise(x: Array, delta: Array, w: Array) -> Array:
+    """ψ(x + δ) − ψ(x) − w / x, which stays accurate however small δ or x is."""
     new = x + delta
-    lifted = sum(1 / (x + i) / (new + i) for i in range(_LIFT))
+    # The recurrence's first term and w / x are both huge for a tiny x, so cancel them by hand.
+    first = (delta * (1 - w) - w * x) / x / new
+    lifted = sum(1 / (x + i) / (new + i) for i in range(1, _LIFT))
     a, b = 1 / (x + _LIFT), 1 / (new + _LIFT)
     series = a * b * (1 / 2 + (a + b) * (1 / 12 - (a * a + b * b) / 120))
-    return delta * (lifted + series) + jnp.log1p(delta * a)
+    return first + delta * (lifted + series) + jnp.log1p(delta * a)
 
 
 def _inverse_trigamma(x: Array) -> tuple[Array, Array]:
