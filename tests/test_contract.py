@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from helpers import NET, NormalisedNet, blobs, learner
 from jax.tree_util import Partial
 
@@ -75,6 +74,8 @@ def test_contract_with_a_resnet_under_batch_norm():
 
 
 def test_contract_with_an_nnx_module():
+    from flax import nnx  # here, so that the other tests run where it cannot be imported
+
     class Net(nnx.Module):
         def __init__(self, rngs):
             self.linear, self.norm = nnx.Linear(8, 8, rngs=rngs), nnx.BatchNorm(8, rngs=rngs)
