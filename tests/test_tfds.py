@@ -1,22 +1,16 @@
-"""Reading and preparing TFDS sets, all of them made here and served from 127.0.0.1."""
+"""Reading TFDS sets, all of them made here."""
 
-import functools
-import hashlib
-import http.server
-import io
 import os
-import sys
-import tarfile
-import threading
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
 from ccgjax import InputError
-from ccgjax.data import cifar, cifar_files, decode, load
+from ccgjax.data import load
 from ccgjax.data import tfds as finder
 
 REAL = Path(os.environ.get("TFDS_DATA_DIR", "unset"))
@@ -25,77 +19,8 @@ REAL = Path(os.environ.get("TFDS_DATA_DIR", "unset"))
 @pytest.fixture(autouse=True)
 def data_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
-    monkeypatch.setattr(finder, "_has_tensorflow", lambda: False)
+    monkeypatch.setattr(finder, "_installed", lambda *modules: "tensorflow" not in modules)
     return tmp_path / "tfds"
-
-
-@pytest.fixture
-def serve(tmp_path, monkeypatch):
-    """Serves a small archive in a CIFAR's layout, and returns its images and labels by split."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-    def publish(name, **changes):
-        archive, rng, truth = cifar.ARCHIVES[name], np.random.default_rng(0), {}
-        edition = cifar_files.EDITIONS[name == "cifar100"]
-        names = "".join(f"class{i}\n" for i in range(archive.num_classes)) + "\n"
-        files = {edition.names: names.encode()}
-        for split in ("train", "test"):
-            for part in getattr(edition, split):
-                images = rng.integers(0, 256, (4, 32, 32, 3), np.uint8)
-                labels = rng.integers(0, archive.num_classes, (4, edition.label_bytes), np.uint8)
-                planes = [images[..., colour].reshape(4, -1) for colour in range(3)]
-                files[part] = np.hstack([labels, *planes]).tobytes()
-                truth.setdefault(split, set()).update(as_set(images, labels[:, -1]))
-        path = tmp_path / f"{name}.tar.gz"
-        with tarfile.open(path, "w:gz") as tar:
-            for part, content in files.items():
-                info = tarfile.TarInfo(f"folder/{part}")
-                info.size = len(content)
-                tar.addfile(info, io.BytesIO(content))
-        local = {
-            "url": f"http://127.0.0.1:{server.server_port}/{path.name}",
-            "size": path.stat().st_size,
-            "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
-        }
-        monkeypatch.setitem(cifar.ARCHIVES, name, archive._replace(**local | changes))
-        return truth
-
-    yield publish
-    server.shutdown()
-    server.server_close()
-
-
-def as_set(images, labels):
-    return {(image.tobytes(), int(label)) for image, label in zip(images, labels, strict=True)}
-
-
-@pytest.mark.parametrize("name", ["cifar10", "cifar100"])
-def test_cifar_downloads_without_tensorflow(name, serve, tmp_path, monkeypatch, capsys):
-    truth, data = serve(name), load(name)
-    assert as_set(data.train.inputs(), data.train.y) == truth["train"]
-    assert as_set(data.test.inputs(), data.test.y) == truth["test"]
-    assert data.classes[:2] == ("class0", "class1")
-    assert "tensorflow" not in sys.modules and not capsys.readouterr().out
-
-    monkeypatch.setattr(finder, "_prepare", None)  # the second load neither downloads nor decodes
-    monkeypatch.setattr(decode, "_examples", None)
-    assert load(name).fingerprint() == data.fingerprint()
-
-
-def test_a_wrong_checksum_is_refused(serve, data_dir):
-    serve("cifar10", sha256="0" * 64)
-    with pytest.raises(InputError, match=r"(?s)could not download cifar10.*checksum"):
-        load("cifar10")
-    assert not list(data_dir.rglob("dataset_info.json"))
-
-
-@pytest.mark.parametrize("name", ["cifar10", "cifar100"])
-def test_our_checksums_are_those_of_tfds(name):
-    listed = Path(tfds.__file__).parent / "url_checksums" / f"{name}.txt"
-    assert listed.read_text().split()[:3] == [str(v) for v in cifar.ARCHIVES[name][:3]]
 
 
 class Swatches(tfds.core.GeneratorBasedBuilder):
@@ -148,6 +73,13 @@ def test_a_file_cut_short_is_named(swatches, pattern):
     (file,) = swatches.glob(pattern)
     file.write_bytes(file.read_bytes()[:100])
     with pytest.raises(InputError, match=file.name):
+        load("swatches")
+
+
+def test_a_set_with_fewer_rows_than_its_metadata_is_refused(swatches):
+    (file,) = swatches.glob("*train.parquet*")
+    pq.write_table(pq.read_table(file)[:4], file)
+    with pytest.raises(InputError, match="has 4 of its 6 train examples"):
         load("swatches")
 
 

@@ -1,5 +1,6 @@
 """CIFAR as its authors publish it: binary or pickled, as a .tar.gz or unpacked."""
 
+import functools
 import io
 import tarfile
 import zlib
@@ -11,7 +12,8 @@ import numpy as np
 
 from ccgjax.base import InputError
 from ccgjax.data.cache import Decoding, cached
-from ccgjax.data.forms import Part
+from ccgjax.data.forms import Part, Reading
+from ccgjax.data.images import fit, fitted_shape
 from ccgjax.data.pickles import load_plain, with_text_keys
 
 _LARGEST_FILE = 2**28  # CIFAR-100's training file has 155 MB
@@ -55,18 +57,19 @@ def unpacked_in(root: Path) -> Path | None:
     return inside[0] if inside else None
 
 
-def read_cifar(path: Path) -> dict[str, Part]:
+def read_cifar(path: Path, reading: Reading) -> dict[str, Part]:
     """From a folder or a tar file."""
+    shape, unpack = fitted_shape((32, 32, 3), reading), functools.cache(contents)
 
     def decode(split: str) -> Decoding:
-        names, parts = parse(path, contents(path), split)
+        names, parts = parse(path, unpack(path), split)
         y = [label for _, labels in parts for label in labels.tolist()]
-        blocks = [images for images, _ in parts]
-        return Decoding((32, 32, 3), np.uint8, len(y), blocks, {"classes": names, "y": y})
+        blocks = (fit(image, shape)[None] for images, _ in parts for image in images)
+        return Decoding(shape, np.uint8, len(y), blocks, {"classes": names, "y": y})
 
     def part(split: str) -> Part:
         files = sorted(path.iterdir()) if path.is_dir() else [path]
-        x, notes = cached(path.name, (path.resolve(), split), files, lambda: decode(split))
+        x, notes = cached(path.name, (path.resolve(), split, shape), files, lambda: decode(split))
         return Part(x, notes["classes"], np.array(notes["y"], np.int32))
 
     return {split: part(split) for split in ("train", "test")}

@@ -1,5 +1,7 @@
 """Decoding a prepared TFDS set once, into uint8 arrays that are cached on disk."""
 
+import contextlib
+import importlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from ccgjax.base import InputError
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, Split, hold_out
 from ccgjax.data.forms import Reading
-from ccgjax.data.images import fit, wanted_shape
+from ccgjax.data.images import fit, fitted_shape
 from ccgjax.data.lazy import Lazy
 
 
@@ -19,14 +21,29 @@ def needs_tensorflow(builder: Any) -> bool:
     return builder.info.file_format not in tfds.core.FileFormat.with_random_access()
 
 
+def shortfall(builder: Any) -> str | None:
+    """How a set's files fall short of its metadata. TFDS 4.9's Parquet writer drops rows."""
+    if builder.info.file_format != tfds.core.FileFormat.PARQUET:
+        return None
+    from pyarrow.parquet import read_metadata
+
+    for name, split in builder.info.splits.items():
+        with _blaming(split):
+            stored = sum(read_metadata(str(file)).num_rows for file in split.filepaths)
+        if stored != split.num_examples:
+            return (
+                f"{builder.data_dir} has {stored:,} of its {split.num_examples:,} {name} examples"
+            )
+    return None
+
+
 def decoded(builder: Any, reading: Reading) -> Dataset:
     """The `train` split, and the first labelled one of `test` and `validation`."""
+    if short := shortfall(builder):
+        raise InputError(f"{short}; prepare it again in the array_record or tfrecord format")
     keys = _feature_keys(builder.info)
     image, label = (builder.info.features[key] for key in keys)
-    shape = tuple(image.shape)
-    if side := reading.image_size or (reading.mixed_size if None in shape else None):
-        shape = (side, side, shape[2] or 3)
-    shape = (reading.like and wanted_shape(reading)) or shape
+    shape = fitted_shape(tuple(image.shape), reading)
     if "train" not in builder.info.splits:
         raise InputError(f"{builder.name} has no train split, only {list(builder.info.splits)}")
 
@@ -74,13 +91,27 @@ def _cached(
 
 
 def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:
-    try:
+    with _blaming(builder.info.splits[split]):
         if needs_tensorflow(builder):
+            _hide_accelerators_from_tensorflow()
             yield from tfds.as_numpy(builder.as_dataset(split=split))  # type: ignore[misc]
         else:
             source = builder.as_data_source(split=split)
             for start in range(0, len(source), 256):
                 yield from source.__getitems__(range(start, min(start + 256, len(source))))
+
+
+@contextlib.contextmanager
+def _blaming(split: Any) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # each record format raises its own kind
-        files = ", ".join(str(f) for f in builder.info.splits[split].filepaths[:3])
-        raise InputError(f"cannot read the {split} split ({files}): {error}") from error
+        files = ", ".join(map(str, split.filepaths[:3]))
+        raise InputError(f"cannot read the {split.name} split ({files}): {error}") from error
+
+
+def _hide_accelerators_from_tensorflow() -> None:
+    """It would take a GPU's memory from JAX."""
+    tensorflow = importlib.import_module("tensorflow")
+    with contextlib.suppress(RuntimeError):  # the user's program has started it already
+        tensorflow.config.set_visible_devices([], "GPU")

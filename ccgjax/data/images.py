@@ -57,6 +57,14 @@ def wanted_shape(reading: Reading) -> tuple[int, ...] | None:
     return (reading.image_size, reading.image_size, 3) if reading.image_size else None
 
 
+def fitted_shape(stored: tuple[Any, ...], reading: Reading) -> tuple[int, ...]:
+    """The shape to give images that are stored in this one, in which None is a side that varies."""
+    if reading.like:
+        return wanted_shape(reading) or stored
+    side = reading.image_size or (reading.mixed_size if None in stored else None)
+    return (side, side, stored[2] or 3) if side else stored
+
+
 def fit(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Crops the middle to the shape's proportions, and resizes it."""
     if pixels.shape == shape:

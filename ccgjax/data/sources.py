@@ -13,6 +13,7 @@ from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays
 from ccgjax.data.forms import Form, Part, Reading, split_named
 from ccgjax.data.libsvm import is_libsvm, read_libsvm
 from ccgjax.data.npz import read_npz
+from ccgjax.data.tfds import load_tfds
 
 _BUILT_IN = ("digits", "miniimagenet", "cifar10", "cifar100")
 _FORMATS = "CSV, TSV, LIBSVM, Parquet, .npz, a CIFAR archive or a folder of images"
@@ -123,8 +124,6 @@ def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) ->
             )
         parts = folders.read_folder(root, reading._replace(image_size=reading.image_size or 84))
         return assemble(root, parts, folders.FEW_SHOT_SHARE)
-    from ccgjax.data.tfds import load_tfds  # importing TFDS takes a second
-
     return load_tfds(str(name), reading)
 
 
@@ -158,8 +157,8 @@ def _read_path(path: Path, reading: Reading) -> dict[str, Part]:
         if not {".tar", ".tgz"} & set(map(str.lower, path.suffixes)):
             return {"train": read_file(path, reading)}
     if cifar := cifar_files.unpacked_in(path) if path.is_dir() else path:
-        reading.refuse(path)
-        return cifar_files.read_cifar(cifar)
+        reading.refuse(path, but=["image_size"])
+        return cifar_files.read_cifar(cifar, reading)
     shards = [f for depth in ("", "*/", "*/*/") for f in sorted(path.glob(f"{depth}*.parquet"))]
     if shards := [f for f in shards if not any(p[0] == "." for p in f.relative_to(path).parts)]:
         return _read_shards(path, shards, reading)

@@ -1,23 +1,29 @@
-"""Finding or preparing a TensorFlow Datasets set by name."""
+"""Finding or preparing a TensorFlow Datasets set by name. TFDS is slow to import, so it waits."""
 
-import contextlib
 import importlib.util
 import json
 import os
 import re
+import shutil
+import subprocess
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
-import tensorflow_datasets as tfds
+from filelock import FileLock
 
 from ccgjax.base import InputError, require_one_of
-from ccgjax.data.cifar import ARCHIVES, CcgjaxCifar
+from ccgjax.data.cifar import ARCHIVES, load_cifar
 from ccgjax.data.dataset import Dataset
-from ccgjax.data.decode import decoded, needs_tensorflow
 from ccgjax.data.forms import Reading
 
-INSTALL = "python -m pip install tensorflow importlib_resources"
+_INSTALL = "python -m pip install tensorflow importlib_resources"
+_PREPARE = """
+import sys, tensorflow_datasets as tfds
+builder = tfds.builder(sys.argv[1], data_dir=sys.argv[2], try_gcs=False)
+builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+"""
 
 
 def load_tfds(name: str, reading: Reading) -> Dataset:
@@ -25,24 +31,56 @@ def load_tfds(name: str, reading: Reading) -> Dataset:
     if not re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.]+)?", name):
         raise InputError(f"{name!r} is neither a TFDS name nor a path")
     root = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
-    builder = _find(root, name)
-    if builder is not None and needs_tensorflow(builder) and not _has_tensorflow():
-        if name not in ARCHIVES:
-            raise InputError(f"{builder.data_dir} is in TFRecord format; to read it run: {INSTALL}")
-        builder = None
-    if builder is None and name in ARCHIVES:
-        builder = _find(root, f"{CcgjaxCifar.name}/{name}")
-    return decoded(builder or _prepare(root, name), reading)
+    if name in ARCHIVES:
+        if (builder := _prepared_cifar(root, name)) is None:
+            return load_cifar(name, reading)
+    else:
+        builder = _find(root, name) or _prepare(root, name)
+        if lacking := _lacks_reader(builder):
+            raise InputError(f"{builder.data_dir} {lacking}")
+    from ccgjax.data.decode import decoded
+
+    return decoded(builder, reading)
 
 
-def _has_tensorflow() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("tensorflow", "importlib_resources"))
+def _prepared_cifar(root: Path, name: str) -> Any:
+    """TFDS's own copy, or one that ccgjax 0.1 prepared, if it is whole and can be read here."""
+    if not _installed("tensorflow_datasets"):
+        return None
+    if (builder := _find(root, name)) and not _lacks_reader(builder):
+        return builder
+    if builder := _find(root, f"ccgjax_cifar/{name}"):
+        from ccgjax.data.decode import shortfall
+
+        if not (short := shortfall(builder)):
+            return builder
+        warnings.warn(f"{short}, so a fresh download replaces it", stacklevel=2)
+        shutil.rmtree(builder.data_dir, ignore_errors=True)
+    return None
+
+
+def _installed(*modules: str) -> bool:
+    return all(map(importlib.util.find_spec, modules))
+
+
+def _lacks_reader(builder: Any) -> str | None:
+    from ccgjax.data.decode import needs_tensorflow
+
+    if needs_tensorflow(builder):
+        if not _installed("tensorflow", "importlib_resources"):
+            return f"is in TFRecord format; to read it run: {_INSTALL}"
+    elif builder.info.file_format.value == "array_record" and not _installed("array_record"):
+        return "is in array_record format; to read it run: python -m pip install array_record"
+    return None
 
 
 def _find(root: Path, name: str) -> Any:
     """The newest prepared version. Unlike `tfds.builder`, this runs none of the set's own code."""
     path, _, version = name.partition(":")
-    folder = root / path
+    if not (folder := root / path).is_dir():
+        return None
+    import tensorflow_datasets as tfds
+
     default_config = folder / ".config" / "metadata.json"
     try:
         if default_config.exists():
@@ -59,21 +97,21 @@ def _find(root: Path, name: str) -> Any:
 
 
 def _prepare(root: Path, name: str) -> Any:
-    if name not in ARCHIVES:
-        known = ["digits", "miniimagenet", *tfds.list_builders(with_community_datasets=False)]
-        require_one_of("data set or path", re.split("[/:]", name)[0], known)
-        if not _has_tensorflow():
-            raise InputError(
-                f"{name} is not in {root}, and TFDS needs TensorFlow to prepare it; run: {INSTALL}"
-            )
-    try:
-        if name in ARCHIVES:
-            builder = CcgjaxCifar(config=name, data_dir=root)
-        else:
-            builder = tfds.builder(name, data_dir=root, try_gcs=False)
-        config = tfds.download.DownloadConfig(try_download_gcs=False)
-        with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
-            builder.download_and_prepare(download_config=config)
-    except Exception as error:  # the network, a checksum, the disk, or a builder's own needs
-        raise InputError(f"could not download {name} into {root}: {error}") from error
-    return tfds.builder_from_directory(builder.data_dir)
+    """In a process of its own, as TFDS's threads outlive Ctrl-C and TensorFlow takes the GPU."""
+    import tensorflow_datasets as tfds
+
+    known = ["digits", "miniimagenet", *tfds.list_builders(with_community_datasets=False)]
+    require_one_of("data set or path", family := re.split("[/:]", name)[0], known)
+    if not _installed("tensorflow", "importlib_resources"):
+        raise InputError(
+            f"{name} is not in {root}, and TFDS needs TensorFlow to prepare it; run: {_INSTALL}"
+        )
+    root.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-c", _PREPARE, name, str(root)]
+    with FileLock(root / f".{family}.lock"):  # TFDS takes none
+        # Its messages go to standard error, as standard output is for results.
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        subprocess.run(command, stdout=2, env=environment, check=False)
+    if (builder := _find(root, name)) is None:
+        raise InputError(f"TFDS could not prepare {name} in {root}; its message is above")
+    return builder
