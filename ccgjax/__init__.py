@@ -1,30 +1,33 @@
 """Online continual learning as pure JAX functions."""
 
-from ccgjax import bayes, checkpoint, data, memory, metrics, nets
+from ccgjax import bayes, checkpoint, checks, data, memory, metrics, nets, parts
 from ccgjax.api import load_run, report, run
-from ccgjax.base import Batch, Info, InputError, Learner, Predictor, make_batch
-from ccgjax.embedding import Embedding
-from ccgjax.evaluation import Scores, evaluate, predict_log_proba
+from ccgjax.base import Batch, Info, Learner, Predictor
+from ccgjax.checks import InputError
+from ccgjax.common.rows import make_batch
+from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.learners.agem import agem
 from ccgjax.learners.bof import Uncertainty, bof, bof_uncertainty
-from ccgjax.learners.deepccg import deepccg
+from ccgjax.learners.class_means import class_means
+from ccgjax.learners.deepccg import deepccg, deepccg_loss, deepccg_select
+from ccgjax.learners.deepccg_plus import deepccg_plus
+from ccgjax.learners.deepccg_standard_head import deepccg_standard_head
 from ccgjax.learners.derpp import derpp
 from ccgjax.learners.entropy_ss import entropy_ss
 from ccgjax.learners.er import er
 from ccgjax.learners.er_ace import er_ace
 from ccgjax.learners.ewc import ewc
-from ccgjax.learners.grow import grow
 from ccgjax.learners.gss import gss
-from ccgjax.learners.muon import muon
+from ccgjax.learners.lda import lda
 from ccgjax.learners.packnet import packnet
-from ccgjax.learners.parts import averaged, repeated
-from ccgjax.learners.plus import deepccg_plus
 from ccgjax.learners.sgd import sgd
-from ccgjax.learners.standard_head import deepccg_standard_head
-from ccgjax.learners.streaming import class_means, lda
-from ccgjax.loop import NonFiniteError, Progress, train
+from ccgjax.parts.growing import grow
+from ccgjax.parts.optimisers import muon
+from ccgjax.parts.wrappers import averaged, repeated
 from ccgjax.runs.finished import FinishedRun
-from ccgjax.together import train_together
+from ccgjax.training.evaluation import Scores, evaluate, predict_log_proba
+from ccgjax.training.loop import NonFiniteError, Progress, train
+from ccgjax.training.parallel import train_together
 
 __all__ = [
     "Batch",
@@ -39,15 +42,19 @@ __all__ = [
     "Scores",
     "Uncertainty",
     "agem",
+    "as_embedding",
     "averaged",
     "bayes",
     "bof",
     "bof_uncertainty",
     "checkpoint",
+    "checks",
     "class_means",
     "data",
     "deepccg",
+    "deepccg_loss",
     "deepccg_plus",
+    "deepccg_select",
     "deepccg_standard_head",
     "derpp",
     "entropy_ss",
@@ -65,6 +72,7 @@ __all__ = [
     "muon",
     "nets",
     "packnet",
+    "parts",
     "predict_log_proba",
     "repeated",
     "report",

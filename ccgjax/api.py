@@ -7,9 +7,9 @@ from typing import Any
 from ccgjax.data import Dataset
 from ccgjax.reports.collect import collect
 from ccgjax.reports.report import default_report_folder, write_report
-from ccgjax.runs import run as runs
-from ccgjax.runs.custom import name_of
+from ccgjax.runs import runner as runs
 from ccgjax.runs.finished import FinishedRun
+from ccgjax.runs.importing import name_of
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.settings import Settings
 

@@ -11,8 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ccgjax.base import InputError, PyTree, State
-from ccgjax.files import atomic_write, require_format
+from ccgjax.base import PyTree, State
+from ccgjax.checks import InputError
+from ccgjax.common.files import atomic_write, require_format
 
 __all__ = ["load", "read_notes", "save"]
 

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ccgjax.base import InputError, Key, PyTree, blank_padding
+from ccgjax.base import Key, PyTree
+from ccgjax.checks import InputError
+from ccgjax.common.rows import blank_padding
 
 
 class Embedding(NamedTuple):
@@ -30,7 +32,10 @@ class Embedding(NamedTuple):
 
 
 def as_embedding(net: Any) -> Embedding:
-    """Wraps a Flax Linen module; an Embedding is returned as it is."""
+    """A network as an Embedding, whether it is a Linen module or one already.
+
+    Call this on the `net` that a run passes to your method, as that may be either.
+    """
     if isinstance(net, Embedding):
         return net
     if not hasattr(net, "init_with_output"):

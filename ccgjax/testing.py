@@ -11,10 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ccgjax import checkpoint
-from ccgjax.base import Batch, Info, InputError, Learner, PyTree, pad_rows
-from ccgjax.evaluation import call_predictor
-from ccgjax.feed import as_batch
-from ccgjax.loop import Progress, train
+from ccgjax._fast import backend
+from ccgjax.base import Batch, Info, Learner, PyTree
+from ccgjax.checks import InputError
+from ccgjax.common.rows import pad_rows
+from ccgjax.training.batches import as_batch
+from ccgjax.training.evaluation import call_predictor
+from ccgjax.training.loop import Progress, train
 
 __all__ = ["check_learner"]
 
@@ -28,7 +31,7 @@ def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int =
       allowed, no unseen class beats a seen one, and no row affects another.
     - Earlier states stay readable, and unchanged by learning or predicting.
     - A run resumed from a checkpoint equals an unbroken one.
-    - Seeds can run together under `vmap`.
+    - Seeds can run together under `vmap`, and learn what they would alone.
     """
     chosen = [as_batch(item) for item in itertools.islice(batches, steps)]
     if len(chosen) < 2:
@@ -92,21 +95,17 @@ def _check_padding(learner: Learner[Any], states: list[PyTree], batches: list[Ba
 def _check_predictions(
     learner: Learner[Any], state: PyTree, learnt: list[Batch], batch: Batch
 ) -> None:
-    predictor = jax.jit(learner.predictor)(state)
-
-    def probabilities(rows: Batch) -> np.ndarray:
-        return np.exp(call_predictor(predictor, rows.x, rows.task, rows.allowed))
-
-    real = np.flatnonzero(batch.mask)
-    rows = jax.tree.map(lambda a: a[real], batch)
-    p, when = probabilities(rows), f"after {len(learnt)} steps"
+    rows = jax.tree.map(lambda a: a[batch.mask], batch)
+    p, when = _probabilities(learner, state, rows), f"after {len(learnt)} steps"
     _require(np.allclose(p.sum(1), 1, atol=1e-4), f"probabilities do not sum to 1 {when}")
     allowed = np.ones(p.shape, bool) if rows.allowed is None else rows.allowed
     _require(not p[~allowed].any(), f"a class that is not allowed has probability {when}")
     seen = allowed & np.isin(np.arange(p.shape[1]), [y for b in learnt for y in b.y[b.mask]])
     beaten = np.where(seen, 0, p).max(1) > np.where(seen, p, 0).max(1)
     _require(not (beaten & seen.any(1)).any(), f"a class never seen beats all seen ones {when}")
-    alone = probabilities(jax.tree.map(lambda a: np.repeat(a[-1:], len(a), 0), rows))
+    alone = _probabilities(
+        learner, state, jax.tree.map(lambda a: np.repeat(a[-1:], len(a), 0), rows)
+    )
     _require(np.allclose(alone[0], p[-1], atol=1e-3), "a prediction depends on the other rows")
 
 
@@ -120,19 +119,28 @@ def _check_resume(learner: Learner[Any], states: list[PyTree], batches: list[Bat
 
 
 def _check_vmap(learner: Learner[Any], chunks: list[Progress[Any]], batches: list[Batch]) -> None:
-    def losses(key: jax.Array, batches: Batch) -> jax.Array:
+    def two_steps(key: jax.Array, batches: Batch) -> tuple[PyTree, Info]:
         def step(state: PyTree, numbered: tuple[jax.Array, Batch]) -> tuple[PyTree, Info]:
             return learner.update(jax.random.fold_in(key, numbered[0]), state, numbered[1])
 
         state = learner.init(key, jax.tree.map(lambda a: a[0], batches))
-        return jax.lax.scan(step, state, (jnp.arange(2), batches))[1].loss
+        return jax.lax.scan(step, state, (jnp.arange(2), batches))
 
     keys = jax.vmap(jax.random.key)(jnp.array([1, 0]))
-    two_steps = jax.tree.map(lambda *a: np.stack(a), *batches[:2])
-    got = jax.jit(jax.vmap(losses, (0, None)))(keys, two_steps)[1]
-    # Losses, not states: Adam turns the rounding noise in a zero gradient into a full step.
+    stacked = jax.tree.map(lambda *a: np.stack(a), *batches[:2])
+    both = jax.jit(jax.vmap(two_steps, (0, None)))(keys, stacked)
+    state, info = jax.tree.map(lambda a: a[1], both)
     want = [chunk.losses[0] for chunk in chunks[:2]]
-    _require(np.allclose(got, want, 1e-2, 1e-3), "under vmap a seed gives other losses")
+    _require(np.allclose(info.loss, want, 1e-2, 1e-3), "under vmap a seed gives other losses")
+    # Predictions, not weights: Adam turns the rounding noise in a zero gradient into a full step.
+    got, want = (_probabilities(learner, s, batches[1]) for s in (state, chunks[1].state))
+    _require(np.allclose(got, want, atol=0.05), "under vmap a seed learns other predictions")
+
+
+def _probabilities(learner: Learner[Any], state: PyTree, batch: Batch) -> np.ndarray:
+    """For the real rows."""
+    predictor = jax.jit(learner.predictor)(state)
+    return np.exp(call_predictor(predictor, batch.x, batch.task, batch.allowed))[batch.mask]
 
 
 def _to_host(state: PyTree) -> PyTree:
@@ -141,7 +149,7 @@ def _to_host(state: PyTree) -> PyTree:
 
 def _agree(first: PyTree, second: PyTree) -> bool:
     """Bit for bit on a CPU. GPUs may add in any order."""
-    slack = 1e-2 if jax.default_backend() != "cpu" else 0
+    slack = 0 if backend.on_cpu() else 1e-2
     pairs = zip(*(jax.tree.leaves(_to_host(s)) for s in (first, second)), strict=True)
     return all(np.allclose(a, b, slack, slack / 10) for a, b in pairs)
 

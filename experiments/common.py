@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 
-from ccgjax.files import write_json
+from ccgjax.common.files import write_json
 from ccgjax.runs import machine
 
 RESULTS = Path(__file__).parent / "results"

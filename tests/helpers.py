@@ -11,6 +11,8 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 import ccgjax
+from ccgjax.bayes import forest
+from ccgjax.bayes.trees import Example
 
 KEY = jax.random.key(0)
 NET = ccgjax.nets.MLP((16, 8))
@@ -118,3 +120,30 @@ def outcome(folder, seed=0):
     runs = json.loads((folder / "results.json").read_text("utf-8"))["runs"]
     (run,) = (run for run in runs if run["seed"] == seed)
     return state, {k: json.dumps(v) for k, v in run.items() if not k.endswith(("seconds", "bytes"))}
+
+
+def prior_tree(d, depth=3, features=None, diagonal=False):
+    shape = forest.ForestShape(1, depth, d, 3, features, None, diagonal)
+    return jax.tree.map(lambda a: a[0], forest.prior(jax.random.key(0), shape, 0.01).trees)
+
+
+def stack_of_examples(count, d):
+    x = np.random.default_rng(1).normal(size=(count, d + 1)).astype("f")
+    x[10:20] = x[10]  # repeats make the Gram matrix singular
+    y = (x[:, 0] > 0) + (x[:, 1] > 0.5) * 1
+    return Example(
+        *map(jax.numpy.asarray, (x, y, np.ones((count, 3), bool), np.arange(count) % 7 != 3))
+    )
+
+
+def assert_same_steps(fast, plain, stream):
+    """Each step from the same state, as rounding can tip a tie in selection and so all after it."""
+    state, moved = jax.jit(plain.init)(KEY, stream[0]), 0
+    updates, same_memory = [jax.jit(each.update) for each in (fast, plain)], []
+    for step, batch in enumerate(stream):
+        got, want = (update(jax.random.key(step), state, batch) for update in updates)
+        rest = ((s._replace(memory=None), info) for s, info in (got, want))
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), *rest)
+        same_memory.append(np.array_equal(got[0].memory.x, want[0].memory.x))
+        state, moved = want[0], max(moved, want[1].loss)
+    assert moved > 0.1 and np.mean(same_memory) > 0.8

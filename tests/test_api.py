@@ -2,11 +2,14 @@
 
 import datetime
 import functools
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import blobs
+from helpers import blobs, save_photos
 
 import ccgjax
 from ccgjax import InputError
@@ -75,3 +78,19 @@ def test_the_forests_size_limit_may_rise_when_it_learns_on():
     ccgjax.run(blobs(), "first", max_bytes=10**6, **tiny)
     later = ccgjax.run(blobs(seed=1), "second", continue_from="first", max_bytes=10**7)
     assert later["settings"]["max_bytes"] == 10**7
+
+
+def test_library_calls_leave_the_configuration_of_jax_alone():
+    save_photos("photos", ["red", "blue"])
+    code = """
+import os, jax, ccgjax
+before = dict(jax.config.values), os.environ.get("XLA_FLAGS")
+ccgjax.nets.split_over_cores(ccgjax.nets.MLP())
+ccgjax.run("photos", "out", method="lda", seeds=[0, 1], seeds_at_once=2)
+ccgjax.load_run("out").predict("photos/red")
+now = dict(jax.config.values), os.environ.get("XLA_FLAGS")
+assert {k: now[0][k] for k in before[0]} == before[0] and now[1] == before[1]
+assert len(jax.devices("cpu")) == 1
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_NUM_CPU_DEVICES"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)

@@ -1,26 +1,20 @@
 """A forest of Bayesian trees of one depth. The trees learn independently, and are averaged."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ccgjax.base import HIGHEST, Key
-from ccgjax.bayes import blocks, trees
+from ccgjax.base import Key
 from ccgjax.bayes.splits import Splits
-from ccgjax.bayes.trees import Example, Rule, Tree
-
-# Below these sizes, learning one example at a time is faster than in blocks.
-_BLOCKS_FROM_FEATURES, _BLOCKS_FROM_ROWS = 48, 32
-# Bytes of trees that learn side by side on a CPU. Blocks gain from both cores, and not the cache.
-_GROUP_BYTES = {"rows": 3 * 2**20, "blocks": 64 * 2**20}
-# Poisson(1), up to the 4 repeats that bagging allows. Only 0.4% of its draws are higher.
-_POISSON_CDF = np.cumsum([1, 1, 1 / 2, 1 / 6]) / np.e
+from ccgjax.bayes.trees import Example, Tree
+from ccgjax.common.arrays import matmul
 
 
-class Form(NamedTuple):
+class ForestShape(NamedTuple):
     """What fixes a forest's arrays. `features` and `projection` are None where unused."""
 
     trees: int
@@ -50,19 +44,19 @@ class Forest(NamedTuple):
     projection: Array | None
 
 
-def plant(key: Key, form: Form, prior: float) -> Forest:
-    """The prior: θ ~ N(μ, I) with μ drawn from N(0, I), and Dir(prior) at the leaves.
+def prior(key: Key, shape: ForestShape, alpha: float) -> Forest:
+    """θ ~ N(μ, I) with μ drawn from N(0, I), and Dir(α) at the leaves.
 
     With μ = 0 the two sides of a split would be alike, and stay so.
     """
-    nodes, d, width = 2**form.depth - 1, form.node_size, form.projection or form.inputs
+    nodes, d, width = 2**shape.depth - 1, shape.node_size, shape.projection or shape.inputs
 
     def one(key: Key) -> Forest:
         mean_key, feature_key, projection_key = jax.random.split(key, 3)
         mean = jax.random.normal(mean_key, (d * nodes,)).reshape(d, nodes)
-        root = jnp.ones((d, nodes)) if form.diagonal else jnp.eye(d)[..., None] * jnp.ones(nodes)
+        root = jnp.ones((d, nodes)) if shape.diagonal else jnp.eye(d)[..., None] * jnp.ones(nodes)
         features = projection = None
-        if form.features:
+        if shape.features:
             # One at random from each of as many runs of a shuffled list: distinct, and O(d) a node.
             order_key, pick_key = jax.random.split(feature_key)
             edges = np.linspace(0, width, d).astype(int)[:, None]
@@ -70,75 +64,40 @@ def plant(key: Key, form: Form, prior: float) -> Forest:
             picks = edges[:-1] + (picks * np.diff(edges, axis=0)).astype(int)
             chosen = jax.random.permutation(order_key, width)[picks]
             features = jnp.vstack([chosen, jnp.full(nodes, width)])  # the last is the bias
-        if form.projection:
-            projection = jax.random.normal(projection_key, (form.inputs, width)) / form.inputs**0.5
-        alpha = jnp.full((form.classes, nodes + 1), prior, jnp.float32)
-        return Forest(Tree(Splits(mean, root), alpha, features), projection)
+        if shape.projection:
+            projection = jax.random.normal(projection_key, (shape.inputs, width))
+            projection /= shape.inputs**0.5
+        leaves = jnp.full((shape.classes, nodes + 1), alpha, jnp.float32)
+        return Forest(Tree(Splits(mean, root), leaves, features), projection)
 
-    return jax.lax.map(one, jax.random.split(key, form.trees))
+    return jax.lax.map(one, jax.random.split(key, shape.trees))
 
 
 def learn(
-    forest: Forest, rows: Example, rule: Rule, repeats: Array | None, fast: bool = True
+    forest: Forest, rows: Example, learn_tree: Callable[..., Any], *per_tree: Array
 ) -> tuple[Forest, Array]:
-    """Learns standardised rows, the active ones first. Returns the prediction before each, too.
+    """Gives the rows to `learn_tree(tree, rows, *per_tree)` for each tree.
 
-    `repeats`, (trees, rows), is how often each tree learns each row. None means once.
-    `fast=False` keeps to the plain update, for comparison.
+    Returns the forest's prediction for each row before it was learnt, too.
     """
-    size, (d, *_) = len(rows.y), forest.trees.splits.mean.shape[1:]
-    large = d > _BLOCKS_FROM_FEATURES and size >= _BLOCKS_FROM_ROWS
-    in_blocks = fast and large and not forest.trees.splits.diagonal
-    learn_each = blocks.learn_each if in_blocks else trees.learn_each
-    # A tree that skips a row still visits it once, to predict it.
-    visits = None if repeats is None else jnp.maximum(repeats, 1) * rows.active
-    count = jnp.sum(rows.active) if visits is None else visits.sum(1).max()
 
-    def one(member: Forest, repeats: Array | None, visits: Array | None) -> tuple[Tree, Array]:
-        examples = rows._replace(xi=_with_bias(member, rows.xi))
-        if repeats is None or visits is None:
-            return learn_each(member.trees, examples, count, rule)
-        ends = jnp.cumsum(visits)
-        row = jnp.searchsorted(ends, jnp.arange(size * len(_POISSON_CDF)), side="right")
-        examples = examples._replace(active=examples.active & (repeats > 0))
-        examples = jax.tree.map(lambda a: a[jnp.minimum(row, size - 1)], examples)
-        examples = examples._replace(active=examples.active & (row < size))
-        tree, predictions = learn_each(member.trees, examples, count, rule)
-        return tree, predictions[ends - visits]
+    def one(member: Forest, *own: Array) -> tuple[Tree, Array]:
+        return learn_tree(member.trees, rows._replace(xi=tree_inputs(member, rows.xi)), *own)
 
-    room = _GROUP_BYTES["blocks" if in_blocks else "rows"]
-    together = _group_size(forest, room) if fast else len(forest.trees.alpha)
-    members = forest, repeats, visits
-    learnt, predictions = jax.lax.map(lambda member: one(*member), members, batch_size=together)
+    learnt, predictions = jax.vmap(one)(forest, *per_tree)
     return Forest(learnt, forest.projection), predictions.mean(0)
 
 
-def draw_repeats(key: Key, row_numbers: Array, num_trees: int) -> Array:
-    """Online bagging's Poisson(1) counts. They go by row number, not by batch."""
-    draws = jax.vmap(lambda n: jax.random.uniform(jax.random.fold_in(key, n), (num_trees,)))
-    return (draws(row_numbers).T[..., None] > _POISSON_CDF).sum(-1)
-
-
 def predict_each(
-    forest: Forest, x: Array, known: Array, how: Literal["posterior", "path"]
+    forest: Forest, x: Array, known: Array, predict_tree: Callable[[Tree, Array, Array], Array]
 ) -> Array:
-    """Each tree's probabilities for standardised rows, (trees, rows, classes)."""
-    predict = trees.predict if how == "posterior" else trees.predict_path
-    return jax.lax.map(lambda one: predict(one.trees, _with_bias(one, x), known), forest)
+    """Each tree's probabilities, (trees, rows, classes)."""
+    return jax.lax.map(lambda one: predict_tree(one.trees, tree_inputs(one, x), known), forest)
 
 
-def _group_size(forest: Forest, room: int) -> int:
-    """How many trees learn side by side. On a CPU, as many as fit in `room` bytes."""
-    count, size = len(forest.trees.alpha), sum(a.nbytes for a in jax.tree.leaves(forest.trees))
-    if jax.default_backend() != "cpu":
-        return count
-    fitting = (n for n in range(1, count + 1) if count % n == 0 and n * size <= room * count)
-    return max(fitting, default=1)
-
-
-def _with_bias(member: Forest, x: Array) -> Array:
-    if member.projection is not None:
-        x = jnp.matmul(x, member.projection, precision=HIGHEST)
+def tree_inputs(member: Forest, x: Array) -> Array:
+    """ξ: the rows after one tree's projection, with a bias coordinate."""
+    x = x if member.projection is None else matmul(x, member.projection)
     # In step with the inputs' length, so that hyperplanes start off the origin at any width.
     bias = 0.5 * (len(member.trees.splits.mean) - 1) ** 0.5
     return jnp.pad(x, [(0, 0), (0, 1)], constant_values=bias)

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ccgjax.base import HIGHEST, InputError, is_number, log_softmax_among
+from ccgjax.checks import InputError, is_number
+from ccgjax.common.arrays import log_softmax_among, matmul
 
 
 class Head(NamedTuple):
@@ -44,7 +45,7 @@ def posterior(z: Array, y: Array, mask: Array, num_classes: int) -> Posterior:
     """Eq. 10: the posterior over each class's mean."""
     members = (y == jnp.arange(num_classes)[:, None]) & mask
     counts = members.sum(1)
-    sums = jnp.matmul(members.astype(z.dtype), jnp.where(mask[:, None], z, 0), precision=HIGHEST)
+    sums = matmul(members.astype(z.dtype), jnp.where(mask[:, None], z, 0))
     return Posterior(sums / jnp.maximum(counts, 1)[:, None], counts)
 
 

@@ -12,11 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from ccgjax.base import HIGHEST, log_softmax_among, require_share
 from ccgjax.bayes import gaussian
 from ccgjax.bayes.gaussian import Head
-
-_dot = partial(jnp.matmul, precision=HIGHEST)
+from ccgjax.checks import require_share
+from ccgjax.common.arrays import log_softmax_among, matmul
 
 
 class SharedPosterior(NamedTuple):
@@ -30,7 +29,7 @@ class SharedPosterior(NamedTuple):
 def within_scatter(z: Array, y: Array, mask: Array, means: Array) -> Array:
     """The sum of each real row's outer product about its class's mean."""
     residuals = jnp.where(mask[:, None], z - means[y], 0)
-    return _dot(residuals.T, residuals)
+    return matmul(residuals.T, residuals)
 
 
 def shrunk_factor(scatter: Array, counts: Array, shrinkage: float, target: float | None) -> Array:
@@ -66,7 +65,7 @@ def log_predictive(p: SharedPosterior, z: Array, allowed: Array | None) -> Array
 
 def discriminant(p: SharedPosterior) -> tuple[Array, Array, Array]:
     """The logits as (z − centre) @ weights + bias, since a term in z alone cancels."""
-    centre = _dot(p.counts / jnp.maximum(p.counts.sum(), 1), p.means)  # keeps the logits small
+    centre = matmul(p.counts / jnp.maximum(p.counts.sum(), 1), p.means)  # keeps the logits small
     white = whiten(p, p.means - centre)
     weights = solve_triangular(p.factor, white.T, lower=True, trans="T")
     return centre, weights, -0.5 * jnp.square(white).sum(1)
@@ -75,7 +74,7 @@ def discriminant(p: SharedPosterior) -> tuple[Array, Array, Array]:
 def linear_predictive(
     centre: Array, weights: Array, bias: Array, known: Array, z: Array, allowed: Array | None
 ) -> Array:
-    return log_softmax_among(_dot(z - centre, weights) + bias, known, allowed)
+    return log_softmax_among(matmul(z - centre, weights) + bias, known, allowed)
 
 
 def kl(p: SharedPosterior, q: SharedPosterior) -> Array:

@@ -12,10 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ccgjax.base import HIGHEST
 from ccgjax.bayes import dirichlet, splits
 from ccgjax.bayes.splits import Splits
-from ccgjax.fusion import unfused
+from ccgjax.common.arrays import HIGHEST, matmul
+
+#: P(left) and P(right) for the nodes of each level.
+Chances = list[tuple[Array, Array]]
 
 
 class Tree(NamedTuple):
@@ -62,8 +64,7 @@ def node_inputs(tree: Tree, xi: Array) -> Array:
     return xi.at[..., tree.features].get(mode="promise_in_bounds")
 
 
-@unfused
-def sides(z: Array) -> list[tuple[Array, Array]]:
+def sides(z: Array) -> Chances:
     """P(left) = Φ(z) and P(right), for each level. The smaller is accurate however small."""
     tail = 0.5 * jax.lax.erfc(jnp.abs(z) * 0.5**0.5)
     left, right = jnp.where(z >= 0, 1 - tail, tail), jnp.where(z >= 0, tail, 1 - tail)
@@ -71,7 +72,7 @@ def sides(z: Array) -> list[tuple[Array, Array]]:
     return [(left[level], right[level]) for level in levels]
 
 
-def descend(chances: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+def descend(chances: Chances) -> tuple[Array, Array]:
     """Down the tree: ρ, the probability of reaching each node, and each leaf."""
     reach = [jnp.ones(1)]
     for left, right in chances:
@@ -79,7 +80,7 @@ def descend(chances: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     return jnp.concatenate(reach[:-1]), reach[-1]
 
 
-def ascend(chances: list[tuple[Array, Array]], u: Array) -> tuple[Array, Array]:
+def ascend(chances: Chances, u: Array) -> tuple[Array, Array]:
     """Up from the leaves' likelihoods u: the label's probability, and each u(left) − u(right)."""
     contrasts = []
     for left, right in reversed(chances):
@@ -89,17 +90,16 @@ def ascend(chances: list[tuple[Array, Array]], u: Array) -> tuple[Array, Array]:
     return u[0], jnp.concatenate(contrasts)
 
 
-def route(
-    z: Array, alpha: Array, example: Example, rule: Rule
+def traverse(
+    z: Array, chances: Chances, alpha: Array, example: Example, rule: Rule
 ) -> tuple[Array, Array, Array, Array]:
-    """Both traversals, given the margins. Returns κ, c, the new leaves and the prediction."""
+    """Both traversals, given the margins z. Returns κ, c, the new leaves and the prediction."""
     known, hit = example.known[:, None], jnp.arange(len(alpha))[:, None] == example.y
-    chances = sides(z)
     reach, leaf_reach = descend(chances)
     total = jnp.where(known, alpha, 0).sum(0)
     u = alpha[example.y] / total
     p, contrast = ascend(chances, u)
-    prediction = jnp.matmul(alpha, leaf_reach / total, precision=HIGHEST) * example.known
+    prediction = matmul(alpha, leaf_reach / total) * example.known
 
     reach, leaf_reach = reach * example.active, leaf_reach * example.active
     kappa = reach * jax.scipy.stats.norm.pdf(z) * contrast / p
@@ -112,11 +112,17 @@ def route(
 def learn(tree: Tree, example: Example, rule: Rule) -> tuple[Tree, Array]:
     """The tree after one example, and its prediction for that example beforehand."""
     z, e = splits.margin(tree.splits, node_inputs(tree, example.xi))
-    kappa, c, alpha, prediction = route(z, tree.alpha, example, rule)
+    kappa, c, alpha, prediction = traverse(z, sides(z), tree.alpha, example, rule)
     return Tree(splits.update(tree.splits, e, kappa, c), alpha, tree.features), prediction
 
 
-def learn_each(tree: Tree, examples: Example, count: Array, rule: Rule) -> tuple[Tree, Array]:
+def learn_each(
+    tree: Tree,
+    examples: Example,
+    count: Array,
+    rule: Rule,
+    learn: Callable[..., tuple[Tree, Array]] = learn,
+) -> tuple[Tree, Array]:
     """Learns the first `count` of a stack of examples, one by one."""
 
     def step(i: Array, carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
@@ -128,6 +134,11 @@ def learn_each(tree: Tree, examples: Example, count: Array, rule: Rule) -> tuple
 
 def predict(tree: Tree, xi: Array, known: Array) -> Array:
     """Eq. 13, the posterior predictive, for rows of inputs."""
+    return average_leaves(tree, jax.vmap(sides)(margins(tree, xi)), known)
+
+
+def margins(tree: Tree, xi: Array) -> Array:
+    """The z of `splits.margin` for many inputs, (rows, nodes)."""
     mean, root = tree.splits
     rows, seen = ("rd", xi) if tree.features is None else ("rdn", node_inputs(tree, xi))
     if tree.splits.diagonal:
@@ -135,9 +146,13 @@ def predict(tree: Tree, xi: Array, known: Array) -> Array:
     else:
         variance = jnp.square(jnp.einsum(f"{rows},den->ren", seen, root, precision=HIGHEST)).sum(1)
     z = jnp.einsum(f"{rows},dn->rn", seen, mean, precision=HIGHEST)
-    z *= jax.lax.rsqrt(jnp.maximum(variance, 1e-30))
-    reach = jax.vmap(lambda z: descend(sides(z))[1])(z)
-    return jnp.matmul(reach, dirichlet.mean(tree.alpha, known[:, None]).T, precision=HIGHEST)
+    return z * jax.lax.rsqrt(jnp.maximum(variance, 1e-30))
+
+
+def average_leaves(tree: Tree, chances: Chances, known: Array) -> Array:
+    """For each row, the leaves' predictions weighted by the probability of reaching them."""
+    _, reach = jax.vmap(descend)(chances)
+    return matmul(reach, dirichlet.mean(tree.alpha, known[:, None]).T)
 
 
 def predict_path(tree: Tree, xi: Array, known: Array) -> Array:

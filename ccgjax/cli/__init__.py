@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ccgjax.base import InputError
+from ccgjax.checks import InputError
 from ccgjax.cli.parser import parse
-from ccgjax.loop import NonFiniteError
 from ccgjax.reports.collect import collect, from_plan
 from ccgjax.reports.formats import inert, markdown
 from ccgjax.reports.layout import arrange
@@ -23,11 +22,12 @@ from ccgjax.runs import machine
 from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.results import as_text
-from ccgjax.runs.run import run
+from ccgjax.runs.runner import run
 from ccgjax.runs.settings import Settings
 from ccgjax.sweeps.grid import read_sweep
 from ccgjax.sweeps.plan import plan
 from ccgjax.sweeps.sweep import listing, run_sweep, select
+from ccgjax.training.loop import NonFiniteError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -112,7 +112,7 @@ def _report(given: dict[str, Any]) -> int:
 
 
 def _execution(given: dict[str, Any]) -> Execution:
-    return Execution.parse({name: given.pop(name) for name in Execution.fields() if name in given})
+    return Execution.parse({name: given.pop(name) for name in Execution.options() if name in given})
 
 
 def _say(message: str) -> None:

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ccgjax.base import InputError, require_one_of
+from ccgjax.checks import InputError, require_one_of
 from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.methods import METHODS
-from ccgjax.runs.options import Options, flag, shown
-from ccgjax.runs.settings import method_class
+from ccgjax.runs.options import Option, flag, shown
+from ccgjax.runs.registry import METHODS, find_method
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,22 +46,22 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     return vars(parsed)
 
 
-def _methods(argv: Sequence[str] | None) -> Mapping[str, type[Options]]:
+def _methods(argv: Sequence[str] | None) -> Mapping[str, Mapping[str, Option]]:
     """A user's own method brings its own flags, so it is looked up first."""
     peek = _Parser(add_help=False)
     peek.add_argument("--method", default="")
     name = peek.parse_known_args(argv)[0].method
-    return {name: method_class(name)} if ":" in name else METHODS
+    return {each: find_method(each).options for each in ([name] if ":" in name else METHODS)}
 
 
-def _add_run(command: argparse.ArgumentParser, methods: Mapping[str, type[Options]]) -> None:
+def _add_run(command: argparse.ArgumentParser, methods: Mapping[str, Mapping[str, Option]]) -> None:
     command.usage = "%(prog)s [--data NAME_OR_PATH] [--method NAME] [--out FOLDER] [options]"
     command.epilog = "For example: ccgjax run --data birds.csv --label species --method bof"
     add = command.add_argument
     add("--out", type=Path, help="the run folder (default: one under runs/)")
     add("--json", action="store_true", help="print the results as JSON")
-    _add_options(command, "execution", {"": Execution})
-    _add_options(command, "experiment", {"": Experiment})
+    _add_options(command, "execution", {"": Execution.options()})
+    _add_options(command, "experiment", {"": Experiment.options()})
     _add_options(command, "method", methods)
 
 
@@ -84,7 +83,7 @@ def _add_sweep(command: argparse.ArgumentParser) -> None:
     add("--only", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=only)
     add("--workers", type=int, default=1, metavar="N", help="local processes (default: 1)")
     add("--slurm", action="store_true", help="submit the cells to Slurm, and wait for them")
-    _add_options(command, "execution", {"": Execution})
+    _add_options(command, "execution", {"": Execution.options()})
 
 
 def _add_report(command: argparse.ArgumentParser) -> None:
@@ -97,25 +96,27 @@ def _add_report(command: argparse.ArgumentParser) -> None:
 
 
 def _add_options(
-    command: argparse.ArgumentParser, title: str, owners: Mapping[str, type[Options]]
+    command: argparse.ArgumentParser, title: str, owners: Mapping[str, Mapping[str, Option]]
 ) -> None:
-    """One flag for each option of the given classes."""
+    """One flag for each option of the given owners."""
     group = command.add_argument_group(title)
-    fields = {name: field for cls in owners.values() for name, field in cls.fields().items()}
-    for name, (field, kind) in fields.items():
-        text = field.metadata["help"]
-        if field.default is not None and kind.type is not bool:
-            text += f" (default: {shown(field.default)})"
-        users = [owner for owner, cls in owners.items() if name in cls.fields()]
+    for name in dict.fromkeys(name for options in owners.values() for name in options):
+        users = [owner for owner, options in owners.items() if name in options]
+        text = (option := owners[users[0]][name]).help.replace("those below", ", ".join(METHODS))
+        if option.default is not None and option.type is not bool:
+            text += f" (default: {shown(option.default)})"
         others = [owner for owner in owners if owner not in users]
         if others:
             text += (
                 f" [{'not ' * (len(others) < len(users))}{', '.join(min(users, others, key=len))}]"
             )
-        words = [{int: "N", float: "X", str: "TEXT"}.get(kind.type), *kind.choices]
-        shape: Any = {"metavar": "|".join(filter(None, words)), "nargs": "+" if kind.many else None}
-        if kind.type is bool:
+        words = [{int: "N", float: "X", str: "TEXT"}.get(option.type), *option.choices]
+        shape: Any = {
+            "metavar": "|".join(filter(None, words)),
+            "nargs": "+" if option.many else None,
+        }
+        if option.type is bool:
             on_or_off = argparse.BooleanOptionalAction
-            shape = {"action": "store_true" if field.default is False else on_or_off}
+            shape = {"action": "store_true" if option.default is False else on_or_off}
         text = text.replace("%", "%%")
         group.add_argument(flag(name), help=text, default=argparse.SUPPRESS, **shape)

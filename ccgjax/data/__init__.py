@@ -2,7 +2,7 @@
 
 from ccgjax.data.dataset import Dataset, from_arrays
 from ccgjax.data.features import embedded
-from ccgjax.data.hardships import long_tailed, with_label_noise, with_outliers
+from ccgjax.data.perturbations import long_tailed, with_label_noise, with_outliers
 from ccgjax.data.sources import load
 from ccgjax.data.streams import (
     Stream,

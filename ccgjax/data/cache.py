@@ -12,9 +12,9 @@ import numpy as np
 from filelock import FileLock
 from tqdm.auto import tqdm
 
+from ccgjax.common.files import atomic_write, cache_dir
 from ccgjax.data import limits
 from ccgjax.data.lazy import Lazy
-from ccgjax.files import atomic_write, cache_dir
 
 # Part of every file's name. Raise it when a reader starts to give other values.
 _VERSION = 1

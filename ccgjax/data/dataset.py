@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ccgjax.base import InputError, require_at_least
+from ccgjax.checks import InputError, require_at_least
 from ccgjax.data import limits
-from ccgjax.data.forms import Form, Part, Schema
+from ccgjax.data.forms import InputForm, Part, Schema
 from ccgjax.data.lazy import Lazy, Source, mapped
 
 HELD_OUT_SHARE = 0.2
@@ -47,7 +47,7 @@ class Split(NamedTuple):
 
     def checksum(self) -> int:
         """Of the inputs."""
-        crc = zlib.crc32(str(Form.of(self.source)).encode())
+        crc = zlib.crc32(str(InputForm.of(self.source)).encode())
         for piece in self.pieces():
             crc = zlib.crc32(np.ascontiguousarray(piece.inputs()).data, crc)
         return crc
@@ -71,8 +71,8 @@ class Dataset:
     schema: Schema | None = None
 
     @property
-    def form(self) -> Form:
-        return Form.of(self.train.source, self.schema)
+    def form(self) -> InputForm:
+        return InputForm.of(self.train.source, self.schema)
 
     def __repr__(self) -> str:
         return (
@@ -134,7 +134,7 @@ def assemble(
         split: Split.whole(part.x, np.array([index[final[c]] for c in part.classes])[part.y])
         for split, part in parts.items()
     }
-    forms = {str(Form.of(part.x)): split for split, part in parts.items()}
+    forms = {str(InputForm.of(part.x)): split for split, part in parts.items()}
     if len(forms) > 1:
         found = " but ".join(f"{split} inputs are {form}" for form, split in forms.items())
         raise InputError(f"in {name}, {found}")

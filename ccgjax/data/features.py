@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ccgjax.base import pad_rows
+from ccgjax._fast import backend
+from ccgjax.common.rows import pad_rows
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import Dataset, Split
 from ccgjax.embedding import as_embedding
@@ -32,7 +33,7 @@ def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], 
     """A function that embeds any number of rows, and a checksum of its program and weights."""
     embedding = as_embedding(net)
     variables, infer = embedding.init(jax.random.key(0), example), jax.jit(embedding.infer)
-    size = 16 if jax.default_backend() == "cpu" else 256
+    size = backend.tuning().images_to_embed
 
     def embed(x: np.ndarray) -> np.ndarray:
         pieces = (pad_rows(x[start : start + size], size) for start in range(0, len(x), size))

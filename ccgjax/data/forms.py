@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ccgjax.base import InputError
+from ccgjax.checks import InputError
 from ccgjax.data.lazy import Source
 
 #: The side given to images that differ in size.
@@ -36,7 +36,7 @@ class Schema(NamedTuple):
         return sum(1 if kinds is None else len(kinds) for kinds in self.inputs.values())
 
 
-class Form(NamedTuple):
+class InputForm(NamedTuple):
     """What one input looks like. A run keeps it, and reads all later data into the same."""
 
     shape: tuple[int, ...]
@@ -73,7 +73,7 @@ class Reading(NamedTuple):
     header: bool | None = None
     image_size: int | None = None
     mixed_size: int = MIXED_SIZE
-    like: Form | None = None
+    like: InputForm | None = None
     labelled: bool = True
 
     def refuse(self, source: Any, *, but: Iterable[str] = ()) -> None:

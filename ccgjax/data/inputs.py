@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ccgjax.base import InputError
-from ccgjax.data import folders, images
+from ccgjax.checks import InputError
 from ccgjax.data.dataset import checked_inputs
-from ccgjax.data.forms import Form, Reading
+from ccgjax.data.forms import InputForm, Reading
 from ccgjax.data.lazy import Source, mapped
-from ccgjax.data.npz import read_unlabelled
+from ccgjax.data.readers import folders, images
+from ccgjax.data.readers.npz import read_unlabelled
 from ccgjax.data.sources import existing, read_file
 
 
-def read_inputs(source: Any, like: Form) -> tuple[Iterable[str], Source, Sequence[str]]:
+def read_inputs(source: Any, like: InputForm) -> tuple[Iterable[str], Source, Sequence[str]]:
     """From a path, a DataFrame or an array: a name for each input, the inputs, and any notes."""
     name, notes = "the array", ()
     if not isinstance(source, str | os.PathLike):
         if hasattr(source, "columns") and like.schema:
-            from ccgjax.data.tables import encode_frame  # imports Arrow, which is slow
+            from ccgjax.data.readers.tables import encode_frame  # imports Arrow, which is slow
 
             source, notes = encode_frame(source, like)
     elif (
@@ -41,10 +41,10 @@ def read_inputs(source: Any, like: Form) -> tuple[Iterable[str], Source, Sequenc
     return (f"{name}:{row + 1}" for row in range(len(x))), x, notes
 
 
-def conform(x: Any, like: Form, name: str) -> Source:
+def conform(x: Any, like: InputForm, name: str) -> Source:
     """Checks an array against the form. Images of another size are cropped and resized."""
     x = checked_inputs(name, x)
-    if str(found := Form.of(x)) == str(like):
+    if str(found := InputForm.of(x)) == str(like):
         return x
     if like.dtype == "float32" and found.shape == like.shape and len(like.shape) == 1:
         return mapped(lambda rows: rows.astype(np.float32), x)

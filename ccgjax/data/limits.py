@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ccgjax.base import InputError
+from ccgjax.checks import InputError
 
 IMAGE_PIXELS = 150_000_000
 IMAGE_SIDE = 2048

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ccgjax.base import InputError
-from ccgjax.data import cifar_files, folders, limits
+from ccgjax.checks import InputError
+from ccgjax.data import limits
 from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays
-from ccgjax.data.forms import Form, Part, Reading, split_named
-from ccgjax.data.libsvm import is_libsvm, read_libsvm
-from ccgjax.data.npz import read_npz
-from ccgjax.data.tfds import load_tfds
+from ccgjax.data.forms import InputForm, Part, Reading, split_named
+from ccgjax.data.readers import cifar, folders
+from ccgjax.data.readers.libsvm import is_libsvm, read_libsvm
+from ccgjax.data.readers.npz import read_npz
+from ccgjax.data.readers.tfds import load_tfds
 
 _BUILT_IN = ("digits", "miniimagenet", "cifar10", "cifar100")
 _FORMATS = "CSV, TSV, LIBSVM, Parquet, .npz, a CIFAR archive or a folder of images"
@@ -58,7 +59,7 @@ def read(
     return reconcile(source, data, reading.like)
 
 
-def reconcile(name: object, data: Dataset, like: Form | None) -> Dataset:
+def reconcile(name: object, data: Dataset, like: InputForm | None) -> Dataset:
     """Checks that the data has the given form, if there is one."""
     if like is None:
         return data
@@ -88,11 +89,13 @@ def existing(source: str | os.PathLike[str]) -> Path:
 def read_file(path: Path, reading: Reading) -> Part:
     """One file of rows."""
     if path.suffix.lower() in (".parquet", ".pq"):
-        from ccgjax.data.parquet import read_parquet  # these two import Arrow, which is slow
+        from ccgjax.data.readers.parquet import (
+            read_parquet,  # these two import Arrow, which is slow
+        )
 
         return read_parquet([path], reading)
-    from ccgjax.data.delimited import open_delimited
-    from ccgjax.data.tables import read_table
+    from ccgjax.data.readers.delimited import open_delimited
+    from ccgjax.data.readers.tables import read_table
 
     if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".zip", ".json", ".jsonl", ".arff", ".npy"):
         raise InputError(f"cannot read {path}: the data must be {_FORMATS}")
@@ -136,7 +139,7 @@ def _read_own(
         if parts.keys() != {"train"}:
             raise InputError(f"{path} has a test set of its own, so it takes no --test")
         other = existing(test)
-        like = Form.of(parts["train"].x, parts["train"].schema)
+        like = InputForm.of(parts["train"].x, parts["train"].schema)
         found = _read_path(other, Reading(label=reading.label, like=like))
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
@@ -156,9 +159,9 @@ def _read_path(path: Path, reading: Reading) -> dict[str, Part]:
             return read_npz(path)
         if not {".tar", ".tgz"} & set(map(str.lower, path.suffixes)):
             return {"train": read_file(path, reading)}
-    if cifar := cifar_files.unpacked_in(path) if path.is_dir() else path:
+    if found := cifar.unpacked_in(path) if path.is_dir() else path:
         reading.refuse(path, but=["image_size"])
-        return cifar_files.read_cifar(cifar, reading)
+        return cifar.read_cifar(found, reading)
     shards = [f for depth in ("", "*/", "*/*/") for f in sorted(path.glob(f"{depth}*.parquet"))]
     if shards := [f for f in shards if not any(p[0] == "." for p in f.relative_to(path).parts)]:
         return _read_shards(path, shards, reading)
@@ -167,7 +170,7 @@ def _read_path(path: Path, reading: Reading) -> dict[str, Part]:
 
 
 def _read_shards(root: Path, shards: list[Path], reading: Reading) -> dict[str, Part]:
-    from ccgjax.data.parquet import read_parquet, withholds_labels
+    from ccgjax.data.readers.parquet import read_parquet, withholds_labels
 
     groups: dict[str | None, list[Path]] = {}
     for shard in shards:
@@ -184,6 +187,6 @@ def _read_shards(root: Path, shards: list[Path], reading: Reading) -> dict[str, 
     train = read_parquet(groups["train"], reading)
     for name in ("test", "val"):
         if name in groups and not withholds_labels(groups[name], reading):
-            later = reading._replace(like=Form.of(train.x, train.schema))
+            later = reading._replace(like=InputForm.of(train.x, train.schema))
             return {"train": train, "test": read_parquet(groups[name], later)}
     return {"train": train}

@@ -7,15 +7,9 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from ccgjax.base import (
-    Batch,
-    InputError,
-    make_batch,
-    pad_rows,
-    require_at_least,
-    require_not_negative,
-    require_one_of,
-)
+from ccgjax.base import Batch
+from ccgjax.checks import InputError, require_at_least, require_not_negative, require_one_of
+from ccgjax.common.rows import make_batch, pad_rows
 from ccgjax.data.dataset import Dataset, warn_of_unscored
 
 

@@ -12,13 +12,15 @@ from jax import Array
 from sklearn.preprocessing import StandardScaler
 
 from ccgjax import nets
-from ccgjax.base import InputError, Key, Learner, PyTree, make_batch, pad_rows, require_at_least
+from ccgjax.base import Key, Learner, PyTree
+from ccgjax.checks import InputError, require_at_least
+from ccgjax.common.rows import make_batch, pad_rows
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.estimators.online import OnlineClassifier, Programs, compiled
-from ccgjax.evaluation import call_predictor
 from ccgjax.learners.deepccg import deepccg
-from ccgjax.loop import NonFiniteError
 from ccgjax.nets.layers import are_images
+from ccgjax.training.evaluation import call_predictor
+from ccgjax.training.loop import NonFiniteError
 
 
 class DeepCCGClassifier(OnlineClassifier):

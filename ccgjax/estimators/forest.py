@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Literal
 import jax
 import numpy as np
 
-from ccgjax.base import make_batch, pad_rows
+from ccgjax.common.rows import make_batch, pad_rows
 from ccgjax.estimators.online import OnlineClassifier, Programs, compiled
 from ccgjax.learners.bof import Uncertainty, bof, bof_uncertainty
 
 # Rows are padded to one of these sizes, so that calls of any size share a few programs.
 _SIZES = (1, 256)
+_DEFAULTS = bof.__kwdefaults__ or {}
 
 
 class BayesianForestClassifier(OnlineClassifier):
@@ -50,18 +51,18 @@ class BayesianForestClassifier(OnlineClassifier):
     def __init__(
         self,
         *,
-        trees: int = 16,
-        depth: int | Sequence[int] = (5, 8),
-        features: int | Literal["auto", "all"] = "auto",
-        covariance: Literal["full", "diagonal"] = "full",
-        projection: int | None = None,
-        bagging: bool = False,
-        leaves: Literal["closed-form", "newton"] = "closed-form",
-        prior: float = 0.001,
-        forgetting: float = 0.0,
-        prediction: Literal["posterior", "path"] = "posterior",
-        calibrate: bool = False,
-        max_bytes: int | None = None,
+        trees: int = _DEFAULTS["trees"],
+        depth: int | Sequence[int] = _DEFAULTS["depth"],
+        features: int | Literal["auto", "all"] = _DEFAULTS["features"],
+        covariance: Literal["full", "diagonal"] = _DEFAULTS["covariance"],
+        projection: int | None = _DEFAULTS["projection"],
+        bagging: bool = _DEFAULTS["bagging"],
+        leaves: Literal["closed-form", "newton"] = _DEFAULTS["leaves"],
+        prior: float = _DEFAULTS["prior"],
+        forgetting: float = _DEFAULTS["forgetting"],
+        prediction: Literal["posterior", "path"] = _DEFAULTS["prediction"],
+        calibrate: bool = _DEFAULTS["calibrate"],
+        max_bytes: int | None = _DEFAULTS["max_bytes"],
         shuffle: bool = True,
         passes: int = 1,
         random_state: Any = 0,

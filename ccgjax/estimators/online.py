@@ -12,8 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ccgjax.base import InputError, Learner, make_batch, pad_rows, require_at_least
-from ccgjax.learners.grow import grow
+from ccgjax.base import Learner
+from ccgjax.checks import InputError, require_at_least
+from ccgjax.common.rows import make_batch, pad_rows
+from ccgjax.parts.growing import grow
 
 
 class Programs(NamedTuple):

@@ -1,1 +1,1 @@
-"""One file a method, and the parts that they share."""
+"""One file a method."""

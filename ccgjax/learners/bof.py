@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -12,26 +13,20 @@ from jax import Array
 from jax.scipy.special import entr
 from jax.tree_util import Partial
 
-from ccgjax.base import (
-    Batch,
-    Info,
-    InputError,
-    Key,
-    Learner,
-    blank_padding,
-    label_losses,
-    log_softmax_among,
-    require_at_least,
-    require_one_of,
-    require_share,
-)
+from ccgjax._fast import forest as fast_forest
+from ccgjax._fast import trees as fast_trees
+from ccgjax.base import Batch, Info, Key, Learner
 from ccgjax.bayes import dirichlet, forest, scaling
-from ccgjax.bayes.forest import Forest, Form
-from ccgjax.bayes.trees import Example, Rule
+from ccgjax.bayes.forest import Forest, ForestShape
+from ccgjax.bayes.trees import Example, Rule, predict_path
+from ccgjax.checks import InputError, require_at_least, require_one_of, require_share
+from ccgjax.common.arrays import log_softmax_among
+from ccgjax.common.rows import blank_padding
+from ccgjax.parts import prequential
+from ccgjax.parts.bagging import draw_repeats, learn_bagged, visits
 
 LEAVES = {"closed-form": dirichlet.match_moments, "newton": dirichlet.match_log_moments}
-# The powers among which calibration chooses.
-POWERS = np.geomspace(2**-0.5, 4, 11, dtype=np.float32)
+PREDICTIONS = {"posterior": fast_trees.predict, "path": predict_path}
 
 
 class BOFState(NamedTuple):
@@ -48,6 +43,11 @@ class BOFState(NamedTuple):
         """The supplement's model-selection loss (section C.3), for each depth."""
         return -jnp.log(self.mean_probability)
 
+    @property
+    def best(self) -> Array:
+        """Which depth predicts."""
+        return self.mean_probability.argmax()
+
 
 class Uncertainty(NamedTuple):
     """In nats: the prediction's entropy, and the part of it that is disagreement between trees."""
@@ -60,7 +60,7 @@ def bof(
     *,
     num_classes: int,
     trees: int = 16,
-    depth: int | Sequence[int] = (5, 8),
+    depth: int | tuple[int, ...] | list[int] = (5, 8),
     features: int | Literal["auto", "all"] = "auto",
     covariance: Literal["full", "diagonal"] = "full",
     projection: int | None = None,
@@ -72,16 +72,29 @@ def bof(
     calibrate: bool = False,
     max_bytes: int | None = None,
 ) -> Learner[BOFState]:
-    """Oblique trees with a Gaussian over each split and a Dirichlet at each leaf.
+    r"""The Bayesian online forest: oblique trees with a posterior over every split and leaf.
+
+    A split has a Gaussian $N(\mu, \Sigma)$ over its hyperplane, and a leaf a Dirichlet over the
+    classes. One pass down a tree and one pass up give each split a step $\kappa$ (Eq. 16, 17):
+
+    $$\mu \leftarrow \mu + \kappa g, \qquad \Sigma \leftarrow \Sigma - \kappa (\kappa + z) g g^T$$
+
+    where $g = \Sigma \xi / s$, $z = \mu^T \xi / s$ and $s^2 = \xi^T \Sigma \xi$
+    for the input $\xi$.
 
     It takes raw columns, with NaN for a missing value, and stores no examples. How the rows are
     cut into batches does not matter, but batches of a few hundred are fastest.
+
+    Paper: Rota Bulò and Kontschieder, "Online Learning with Bayesian Classification Trees" (2016).
+
+    Departures: the priors are ours, and by default the leaves match moments in closed form. Running
+    standardisation, forgetting and calibration are additions.
 
     Args:
         num_classes: how many classes there is room for. Spare room changes nothing.
         trees: how many trees.
         depth: their depth. Several depths train side by side, and the one with the least
-            `state.cumulative_loss` predicts.
+            cumulative loss predicts.
         features: how many inputs each node reads, drawn at random (BOF-S). "auto" is at most
             512 with a diagonal covariance. With a full one it keeps a tree's size about the same:
             at most 32 at depth 8, and twice as many for each two levels fewer.
@@ -95,12 +108,19 @@ def bof(
         calibrate: raises the probabilities to the power that did best on recent examples,
             before it learnt them. This changes no label.
         max_bytes: refuses a larger state. By default, a quarter of the device's memory.
+
+    Examples:
+        >>> learner, key = ccgjax.bof(num_classes=2, trees=2, depth=2), jax.random.key(0)
+        >>> batch = ccgjax.make_batch([[0.0], [9.0]] * 20, [0, 1] * 20)
+        >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
+        >>> ccgjax.predict_log_proba(learner, state, [[1.0], [8.0]]).argmax(1)
+        array([0, 1])
     """
     depths = tuple(depth) if isinstance(depth, Sequence | np.ndarray) else (depth,)
     _check_options(num_classes, trees, depths, features, projection, prior, forgetting)
     require_one_of("covariance", covariance, ["full", "diagonal"])
     require_one_of("leaves", leaves, LEAVES)
-    require_one_of("prediction", prediction, ["posterior", "path"])
+    require_one_of("prediction", prediction, PREDICTIONS)
     rule, diagonal = Rule(LEAVES[leaves], forgetting), covariance == "diagonal"
 
     def subset(depth: int, width: int) -> int | None:
@@ -112,75 +132,64 @@ def bof(
         inputs = math.prod(batch.x.shape[1:])
         if projection is not None and projection > inputs:
             raise InputError(f"projection is {projection}, but the data has only {inputs} features")
-        forms = [
-            Form(
-                trees,
-                d,
-                inputs,
-                num_classes + 1,
-                subset(d, projection or inputs),
-                projection,
-                diagonal,
-            )
+        width, classes = projection or inputs, num_classes + 1
+        shapes = [
+            ForestShape(trees, d, inputs, classes, subset(d, width), projection, diagonal)
             for d in depths
         ]
-        _require_room(forms, max_bytes)
-        key, *keys = jax.random.split(key, 1 + len(forms))
+        _require_room(shapes, max_bytes)
+        key, *keys = jax.random.split(key, 1 + len(shapes))
         return BOFState(
             forests=tuple(
-                forest.plant(k, form, prior) for k, form in zip(keys, forms, strict=True)
+                forest.prior(k, shape, prior) for k, shape in zip(keys, shapes, strict=True)
             ),
-            mean_probability=jnp.ones(len(forms)),
-            power_losses=jnp.zeros((len(forms), len(POWERS))),
+            mean_probability=jnp.ones(len(shapes)),
+            power_losses=jnp.zeros((len(shapes), len(prequential.POWERS))),
             scaler=scaling.fresh(inputs),
             seen=jnp.zeros(num_classes, bool),
             examples=jnp.int32(0),
             key=jax.random.key_data(key),
         )
 
+    def learn(trees_of_depth: Forest, rows: Example, repeats: Array | None) -> tuple[Forest, Array]:
+        count = (
+            jnp.sum(rows.active) if repeats is None else visits(repeats, rows.active).sum(1).max()
+        )
+        learn_tree = partial(fast_forest.learn_each, count=count, rule=rule)
+        if repeats is None:
+            return fast_forest.learn(trees_of_depth, rows, learn_tree)
+        return fast_forest.learn(trees_of_depth, rows, partial(learn_bagged, learn_tree), repeats)
+
     def update(key: Key, state: BOFState, batch: Batch) -> tuple[BOFState, Info]:
         order = jnp.argsort(~batch.mask, stable=True)  # real rows first, so loops can stop early
         x, y, mask = (a[order] for a in blank_padding((batch.x, batch.y, batch.mask), batch.mask))
         scaler, x = scaling.observe(state.scaler, _flat(x), mask, forgetting)
-        numbers, count = state.examples + jnp.arange(len(y)), state.examples + mask.sum()
-        seen = state.seen | (
-            jnp.cumsum(mask[:, None] & (y[:, None] == jnp.arange(num_classes)), 0) > 0
-        )
+        seen = state.seen | (jnp.cumsum(mask[:, None] * jax.nn.one_hot(y, num_classes), 0) > 0)
         rows = Example(x, y + 1, _with_reserve(seen), mask)
-        bag_key = jax.random.wrap_key_data(state.key)
-        repeats = forest.draw_repeats(bag_key, numbers, trees) if bagging else None
-        forests, before = zip(
-            *(forest.learn(f, rows, rule, repeats) for f in state.forests), strict=True
-        )
+        bag_key, numbers = jax.random.wrap_key_data(state.key), state.examples + jnp.arange(len(y))
+        repeats = draw_repeats(bag_key, numbers, trees) if bagging else None
+        forests, before = zip(*(learn(f, rows, repeats) for f in state.forests), strict=True)
 
         # losses[forest, power, row], from what each forest predicted before learning the row.
         logits = jnp.log(jnp.where(mask[:, None] & seen, jnp.stack(before)[..., 1:], 1))
-        log_probs = log_softmax_among(logits[:, None] * POWERS[:, None, None], seen, None)
-        losses = jnp.vectorize(lambda a: label_losses(a, y, mask), signature="(r,c)->(r)")(
-            log_probs
+        losses = jax.vmap(lambda a: prequential.losses_by_power(a, seen, y, mask))(logits)
+        plain, so_far = (
+            losses[:, np.searchsorted(prequential.POWERS, 0.999)],
+            (mask, state.examples),
         )
-        plain = losses[:, np.searchsorted(POWERS, 0.999)]
-        gain = (mask * (jnp.exp(-plain) - state.mean_probability[:, None])).sum(1)
-        # Later rows count for much more, as the forest that they met is nearer today's.
-        weights = mask * ((numbers + 1) / jnp.maximum(count, 1)) ** 4
-        kept = (state.examples / jnp.maximum(count, 1)) ** 4
-        loss = plain[state.mean_probability.argmax()].sum() / jnp.maximum(mask.sum(), 1)
-        return BOFState(
-            forests=tuple(forests),
-            mean_probability=state.mean_probability + gain / jnp.maximum(count, 1),
-            power_losses=kept * state.power_losses + (weights * losses).sum(-1),
+        return state._replace(
+            forests=forests,
+            mean_probability=prequential.mean_probability(state.mean_probability, plain, *so_far),
+            power_losses=prequential.recent_sum(state.power_losses, losses, *so_far),
             scaler=scaler,
             seen=seen[-1],
-            examples=count,
-            key=state.key,
-        ), Info(loss)
+            examples=state.examples + mask.sum(),
+        ), Info(plain[state.best].sum() / jnp.maximum(mask.sum(), 1))
 
     def predict(state: BOFState, x: Array, task: Any, allowed: Array | None) -> Array:
         logits = jnp.log(_tree_predictions(state, x, prediction).mean(0))
         if calibrate:
-            logits *= jnp.asarray(POWERS)[
-                state.power_losses[state.mean_probability.argmax()].argmin()
-            ]
+            logits = prequential.calibrated(logits, state.power_losses[state.best])
         return log_softmax_among(logits, state.seen, allowed)
 
     return Learner(init, update, lambda state: Partial(predict, state))
@@ -195,11 +204,14 @@ def bof_uncertainty(state: BOFState, x: Array) -> Uncertainty:
     return Uncertainty(entropy, jnp.maximum(entropy - entr(each).sum(-1).mean(0), 0))
 
 
-def _tree_predictions(state: BOFState, x: Array, how: Literal["posterior", "path"]) -> Array:
+def _tree_predictions(state: BOFState, x: Array, how: str) -> Array:
     """Those of the best depth, (trees, rows, classes). They lack the reserve's share."""
     x, known = scaling.standardise(state.scaler, _flat(x)), _with_reserve(state.seen)
-    branches = [lambda f=f: forest.predict_each(f, x, known, how)[..., 1:] for f in state.forests]
-    return jax.lax.switch(state.mean_probability.argmax(), branches)
+    branches = [
+        lambda f=f: forest.predict_each(f, x, known, PREDICTIONS[how])[..., 1:]
+        for f in state.forests
+    ]
+    return jax.lax.switch(state.best, branches)
 
 
 def _with_reserve(seen: Array) -> Array:
@@ -234,14 +246,14 @@ def _check_options(
     require_share("[)", forgetting=forgetting)
 
 
-def _require_room(forms: list[Form], limit: int | None) -> None:
+def _require_room(shapes: list[ForestShape], limit: int | None) -> None:
     # Training holds up to four copies: the state passed in, the new one and the work between.
-    size, limit = sum(form.nbytes for form in forms), limit or _device_bytes() // 4
+    size, limit = sum(shape.nbytes for shape in shapes), limit or _device_bytes() // 4
     if size > limit:
-        form = max(forms, key=lambda form: form.nbytes)
+        shape = max(shapes, key=lambda shape: shape.nbytes)
         ways = ["fewer trees", "less depth (each level doubles it)"]
-        ways.append(f"fewer features a node than {form.node_size - 1}, or a projection")
-        ways += [] if form.diagonal else ["a diagonal covariance"]
+        ways.append(f"fewer features a node than {shape.node_size - 1}, or a projection")
+        ways += [] if shape.diagonal else ["a diagonal covariance"]
         raise InputError(
             f"this forest needs {size / 1e6:,.1f} MB, over the limit of {limit / 1e6:,.1f} MB "
             f"(max_bytes). It shrinks with {'; '.join(ways)}"

@@ -1,4 +1,4 @@
-"""DER++: Buzzega et al., "Dark Experience for General Continual Learning" (2020)."""
+"""DER++: replay of stored logits as well as labels."""
 
 from typing import Any, NamedTuple
 
@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ccgjax import memory
-from ccgjax.base import Batch, Info, Key, Learner, require_at_least, require_not_negative
-from ccgjax.learners.classifier import Classifier, Model, cross_entropy, mean_weights
+from ccgjax import memory, parts
+from ccgjax.base import Batch, Info, Key, Learner
+from ccgjax.checks import require_at_least, require_not_negative
 
 
 class DERState(NamedTuple):
-    model: Model
+    model: parts.Weights
     memory: Batch
     logits: Array  # each stored example's, from when it arrived
-    rivals: Array  # the classes that competed then; the other logits were never trained
+    rivals: Array  # marks those of its logits that are matched
     examples: Array  # how many so far
 
 
@@ -31,41 +31,61 @@ def derpp(
     beta: float = 0.5,
     num_tasks: int | None = None,
 ) -> Learner[DERState]:
-    """Replay of stored logits as well as labels, from two separate draws.
+    r"""DER++: replay that also matches the logits h that each example had when it was stored.
 
-    The loss is the batch's mean cross-entropy, plus `alpha` times the mean squared error of one
-    draw's logits, plus `beta` times the other's mean cross-entropy. The rest is as in `er`.
+    $$\ell(D) + \alpha \operatorname{mean}_{R_1} (h_\theta(x) - h)^2 + \beta\, \ell(R_2)$$
+
+    $R_1$ and $R_2$ are separate draws from a reservoir.
+
+    Paper: Buzzega et al., "Dark Experience for General Continual Learning" (2020).
+
+    Departures: both losses cover only the classes that had been seen, where the authors' cover all.
+
+    Args:
+        net: the embedding, a Linen module or an Embedding.
+        optimiser: any Optax transformation.
+        num_classes: how many classes there is room for.
+        memory_size: how many examples to store.
+        replay_size: stored examples replayed at each step.
+        alpha: the weight of the stored logits.
+        beta: the weight of the stored labels.
+        num_tasks: gives each of this many tasks its own output layer. By default they share one.
+
+    Examples:
+        >>> learner = ccgjax.derpp(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2, memory_size=5)
+        >>> key = jax.random.key(0)
+        >>> batch = ccgjax.make_batch([[0.0, 1.0], [1.0, 0.0]], [0, 1])
+        >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
+        >>> state.logits.shape
+        (5, 2)
     """
     require_at_least(1, memory_size=memory_size, replay_size=replay_size)
     require_not_negative(alpha=alpha, beta=beta)
-    classifier = Classifier(net, optimiser, num_classes, num_tasks)
+    model = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> DERState:
-        model, stored = classifier.init(key, batch), memory.empty(batch, memory_size)
-        logits = jnp.zeros((memory_size, num_classes))
-        return DERState(model, stored, logits, logits.astype(bool), jnp.int32(0))
+        stored, logits = memory.empty(batch, memory_size), jnp.zeros((memory_size, num_classes))
+        return DERState(model.init(key, batch), stored, logits, logits.astype(bool), jnp.int32(0))
 
     def update(key: Key, state: DERState, batch: Batch) -> tuple[DERState, Info]:
         logit_key, label_key, net_key, store_key = jax.random.split(key, 4)
         at = memory.sample_slots(logit_key, state.memory, replay_size)
-        labelled, size = memory.draw(label_key, state.memory, replay_size), len(at)
-        rows = memory.join(memory.take(state.memory, at), memory.join(labelled, batch))
-        weights = [jnp.zeros(size), beta * mean_weights(labelled), mean_weights(batch)]
+        replayed = memory.take(state.memory, at), memory.draw(label_key, state.memory, replay_size)
 
-        def loss(logits: Array, seen: Array) -> Array:
-            errors = jnp.where(state.rivals[at], logits[:size] - state.logits[at], 0)
-            dark = jnp.square(errors).sum() / jnp.maximum(state.rivals[at].sum(), 1)
-            return alpha * dark + cross_entropy(logits, seen, rows, jnp.concatenate(weights))
+        def loss(dark: parts.Outputs, labelled: parts.Outputs, new: parts.Outputs) -> Array:
+            errors = jnp.where(state.rivals[at], dark.logits - state.logits[at], 0)
+            error = jnp.square(errors).sum() / jnp.maximum(state.rivals[at].sum(), 1)
+            return parts.cross_entropy(new) + alpha * error + beta * parts.cross_entropy(labelled)
 
-        model, value, grads, logits = classifier.differentiate(net_key, state.model, rows, loss)
-        slots = memory.reservoir(store_key, memory_size, state.examples, batch.mask)
-        rivals = model.seen if batch.allowed is None else model.seen & batch.allowed
+        found = model.gradient(net_key, state.model, *replayed, batch, loss=loss)
+        slots, new = parts.reservoir_slots(store_key, state, batch), found.outputs[-1]
+        rivals = new.classes if batch.allowed is None else new.classes & batch.allowed
         return DERState(
-            classifier.descend(model, grads),
+            model.descend(found.weights, found.grads),
             memory.write(state.memory, batch, slots),
-            memory.put(state.logits, logits[2 * size :], slots),
+            memory.put(state.logits, new.logits, slots),
             memory.put(state.rivals, rivals, slots),
             state.examples + batch.mask.sum(),
-        ), Info(value)
+        ), Info(found.loss)
 
-    return Learner(init, update, lambda state: classifier.predictor(state.model))
+    return Learner(init, update, lambda state: model.predictor(state.model))

@@ -1,25 +1,11 @@
 """Experience replay with a reservoir memory: the DeepCCG paper's ER-reservoir."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import optax
-from jax import Array
 
-from ccgjax import memory
-from ccgjax.base import Batch, Info, Key, Learner, require_at_least
-from ccgjax.learners.classifier import Classifier, Model, mean_weights
-
-#: (classifier, key, model, memory, batch, replay size) -> the model after a step, and its loss
-Step = Callable[[Classifier, Key, Model, Batch, Batch, int], tuple[Model, Array]]
-
-
-class ERState(NamedTuple):
-    model: Model
-    memory: Batch
-    examples: Array  # how many so far
+from ccgjax import parts
+from ccgjax.base import Learner
 
 
 def er(
@@ -30,38 +16,32 @@ def er(
     memory_size: int,
     replay_size: int = 10,
     num_tasks: int | None = None,
-) -> Learner[ERState]:
-    """Steps on the batch's mean loss plus that of `replay_size` stored examples, then stores.
+) -> Learner[parts.ReplayState]:
+    r"""Experience replay: steps on the batch D and on examples R from a reservoir, then stores.
 
-    The other arguments are those of `sgd`.
+    $$\ell(D) + \ell(R)$$
+
+    where $\ell$ is the mean cross-entropy.
+
+    Paper: Chaudhry et al., "On Tiny Episodic Memories in Continual Learning" (2019).
+
+    Departures: the two means are added, which doubles the step of one mean over both.
+
+    Args:
+        net: the embedding, a Linen module or an Embedding.
+        optimiser: any Optax transformation.
+        num_classes: how many classes there is room for.
+        memory_size: how many examples to store.
+        replay_size: stored examples replayed at each step.
+        num_tasks: gives each of this many tasks its own output layer. By default they share one.
+
+    Examples:
+        >>> learner = ccgjax.er(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2, memory_size=5)
+        >>> key = jax.random.key(0)
+        >>> batch = ccgjax.make_batch([[0.0, 1.0], [1.0, 0.0]], [0, 1])
+        >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
+        >>> state.memory.mask.sum().item()
+        2
     """
-    classifier = Classifier(net, optimiser, num_classes, num_tasks)
-    return with_reservoir(classifier, rehearse, memory_size, replay_size)
-
-
-def rehearse(
-    classifier: Classifier, key: Key, model: Model, stored: Batch, batch: Batch, size: int
-) -> tuple[Model, Array]:
-    """One step on the batch's mean loss plus that of `size` stored examples."""
-    replay_key, net_key = jax.random.split(key)
-    replay = memory.draw(replay_key, stored, size)
-    return classifier.step(net_key, model, memory.join(replay, batch), mean_weights(replay, batch))
-
-
-def with_reservoir(
-    classifier: Classifier, step: Step, memory_size: int, replay_size: int
-) -> Learner[ERState]:
-    """A learner that takes the given step, and then offers the batch to a reservoir."""
-    require_at_least(1, memory_size=memory_size, replay_size=replay_size)
-
-    def init(key: Key, batch: Batch) -> ERState:
-        return ERState(classifier.init(key, batch), memory.empty(batch, memory_size), jnp.int32(0))
-
-    def update(key: Key, state: ERState, batch: Batch) -> tuple[ERState, Info]:
-        step_key, store_key = jax.random.split(key)
-        model, loss = step(classifier, step_key, state.model, state.memory, batch, replay_size)
-        slots = memory.reservoir(store_key, memory_size, state.examples, batch.mask)
-        stored = memory.write(state.memory, batch, slots)
-        return ERState(model, stored, state.examples + batch.mask.sum()), Info(loss)
-
-    return Learner(init, update, lambda state: classifier.predictor(state.model))
+    model = parts.Classifier(net, optimiser, num_classes, num_tasks)
+    return parts.replay(model, memory_size, replay_size)

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from ccgjax.base import Batch, Info, Key, Learner, PyTree, require_not_negative, task_of
-from ccgjax.learners.classifier import Classifier, Model, mean_weights
+from ccgjax import parts
+from ccgjax.base import Batch, Info, Key, Learner, PyTree
+from ccgjax.checks import require_not_negative
 
 
 class EWCState(NamedTuple):
-    model: Model
+    model: parts.Weights
     anchor: PyTree  # the parameters when the current task began
     fisher: PyTree  # summed over the earlier tasks
     squares: PyTree  # the current task's squared gradients, summed over its examples so far
@@ -28,23 +29,45 @@ def ewc(
     strength: float = 1.0,
     num_tasks: int | None = None,
 ) -> Learner[EWCState]:
-    """Steps on the batch's mean loss plus λ/2 Σ F (θ − θ*)², where λ is `strength`.
+    r"""EWC: a quadratic penalty for moving the parameters that earlier tasks depend on.
 
-    A task's Fisher information is the mean squared gradient of its examples, each taken as it
-    arrives. When the task changes, that joins F, and θ* moves to the current parameters. The
-    other arguments are those of `sgd`.
+    $$\ell(D) + \frac{\lambda}{2} \sum_i F_i (\theta_i - \theta^*_i)^2$$
+
+    When the task changes, its Fisher information joins F, and $\theta^*$ moves to the current
+    parameters. It needs task labels. SGD diverges once the rate times $\lambda F$ exceeds 2.
+
+    Paper: Kirkpatrick et al., "Overcoming Catastrophic Forgetting in Neural Networks" (2017), with
+    the single penalty of Huszár (2018).
+
+    Departures: no task is read twice. Its Fisher information is the mean squared gradient of its
+    examples, each taken as it arrives, so a λ from elsewhere does not carry over.
+
+    Args:
+        net: the embedding, a Linen module or an Embedding.
+        optimiser: any Optax transformation.
+        num_classes: how many classes there is room for.
+        strength: λ, the weight of the penalty.
+        num_tasks: gives each of this many tasks its own output layer. By default they share one.
+
+    Examples:
+        >>> learner = ccgjax.ewc(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2)
+        >>> key = jax.random.key(0)
+        >>> batch = ccgjax.make_batch([[0.0, 1.0], [1.0, 0.0]], [0, 1], task=0)
+        >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
+        >>> state.examples.item()
+        2
     """
     require_not_negative(strength=strength)
-    classifier = Classifier(net, optimiser, num_classes, num_tasks)
+    classifier = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> EWCState:
-        task_of(batch, "ewc")
+        parts.task_of(batch, "ewc")
         model = classifier.init(key, batch)
         zeros = jax.tree.map(jnp.zeros_like, model.params)
         return EWCState(model, model.params, zeros, zeros, jnp.int32(0), jnp.int32(-1))
 
     def update(key: Key, state: EWCState, batch: Batch) -> tuple[EWCState, Info]:
-        task = jnp.where(batch.mask.any(), task_of(batch, "ewc"), state.task)
+        task = jnp.where(batch.mask.any(), parts.task_of(batch, "ewc"), state.task)
         state = jax.lax.cond(task == state.task, lambda s: s, consolidate, state)
 
         def penalty(params: PyTree) -> Array:
@@ -53,9 +76,9 @@ def ewc(
             )
             return strength / 2 * jax.tree.reduce(jnp.add, terms)
 
-        model, loss, grads = classifier.gradient(key, state.model, batch, mean_weights(batch))
+        model, loss, grads, _ = classifier.gradient(key, state.model, batch)
         cost, pull = jax.value_and_grad(penalty)(model.params)
-        each = classifier.row_gradients(model, batch)
+        each = classifier.example_gradients(model, batch)
         return state._replace(
             model=classifier.descend(model, jax.tree.map(jnp.add, grads, pull)),
             squares=jax.tree.map(lambda s, g: s + (g * g).sum(0), state.squares, each),

@@ -8,25 +8,16 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from ccgjax.base import (
-    Batch,
-    Info,
-    InputError,
-    Key,
-    Learner,
-    Predictor,
-    PyTree,
-    require_share,
-    task_of,
-)
-from ccgjax.learners.classifier import Classifier, Model, mean_weights
+from ccgjax import parts
+from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
+from ccgjax.checks import InputError, require_share
 
 # Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
 NOT_BEGUN, FREE = 2**31 - 2, 2**31 - 1
 
 
 class PackNetState(NamedTuple):
-    model: Model  # with one copy of the network's statistics for each task
+    model: parts.Weights  # with one copy of the network's statistics for each task
     owner: PyTree  # for each weight of the network, the turn that it belongs to
     turn: Array  # for each task
     pruned: Array  # whether the latest task has given back the weights that it does not keep
@@ -40,19 +31,40 @@ def packnet(
     num_tasks: int,
     share: float = 0.1,
 ) -> Learner[PackNetState]:
-    """Gives each task weights of its own, so that later tasks cannot change its outputs.
+    r"""PackNet: gives each task weights of its own, so that later tasks cannot change its outputs.
 
-    A task trains all the free weights for the first half of its examples. It then keeps the
-    largest `share` of them in each layer, rounded up, frees the rest, and trains on. Biases and
-    normalisation parameters belong to the first task. A task that comes back learns nothing.
+    Task t predicts with $\theta \odot [\text{owner} \le t]$. It trains all the free weights for the
+    first half of its examples. It then keeps the largest `share` of them in each layer, rounded up,
+    frees the rest, and trains on. Batches need `task` and `progress`.
 
-    Batches need `task` and `progress`. The other arguments are those of `sgd`.
+    Biases and normalisation parameters belong to the first task, and each task has its own batch
+    statistics. A task that comes back learns nothing.
+
+    Paper: Mallya and Lazebnik, "PackNet: Adding Multiple Tasks to a Single Network by Iterative
+    Pruning" (2018).
+
+    Departures: it prunes halfway through its one pass, where the paper trains, prunes and retrains.
+
+    Args:
+        net: the embedding, a Linen module or an Embedding.
+        optimiser: any Optax transformation.
+        num_classes: how many classes there is room for.
+        num_tasks: how many tasks there is room for.
+        share: the share of the free weights that each task keeps.
+
+    Examples:
+        >>> learner = ccgjax.packnet(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2, num_tasks=3)
+        >>> key = jax.random.key(0)
+        >>> batch = ccgjax.make_batch([[0.0, 1.0], [1.0, 0.0]], [0, 1], task=1, progress=0.0)
+        >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
+        >>> state.turn[1].item()  # task 1 came first
+        0
     """
     require_share("(]", share=share)
-    classifier = Classifier(net, optimiser, num_classes, num_tasks)
+    classifier = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> PackNetState:
-        task_of(batch, "packnet")  # both refuse a stream that lacks what they read
+        parts.task_of(batch, "packnet")  # both refuse a stream that lacks what they read
         _past_half(batch)
         model = classifier.init(key, batch)
         stats = jax.tree.map(lambda a: jnp.repeat(a[None], num_tasks, 0), model.stats)
@@ -61,7 +73,7 @@ def packnet(
         return PackNetState(model._replace(stats=stats), owner, turn, jnp.bool_(True))
 
     def update(key: Key, state: PackNetState, batch: Batch) -> tuple[PackNetState, Info]:
-        task = task_of(batch, "packnet")
+        task = parts.task_of(batch, "packnet")
         new = batch.mask.any() & (state.turn[task] == NOT_BEGUN)
         # A task that was cut short is pruned when the next one begins.
         due = ~state.pruned & (new | (_past_half(batch) & (state.turn[task] == _latest(state))))
@@ -69,7 +81,7 @@ def packnet(
         state = jax.lax.cond(new, lambda s: begin(s, task), lambda s: s, state)
 
         rows, old = batch._replace(mask=batch.mask & (batch.task == task)), state.model
-        model, loss = classifier.step(key, view(state, task), rows, mean_weights(rows))
+        model, loss = classifier.step(key, view(state, task), rows)
 
         # Masking the step, not the gradient, stops momentum and weight decay too.
         live = state.turn[task] == _latest(state)
@@ -101,7 +113,7 @@ def packnet(
     return Learner(init, update, predictor)
 
 
-def view(state: PackNetState, task: Array) -> Model:
+def view(state: PackNetState, task: Array) -> parts.Weights:
     """The model as one task sees it: the weights of later tasks are zero."""
     params = state.model.params
     net = jax.tree.map(

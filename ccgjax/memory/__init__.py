@@ -4,8 +4,35 @@ Storage is apart from selection: a selection function names a slot for each new 
 `write` puts the rows there.
 """
 
-from ccgjax.memory.matching import Search
+from ccgjax.memory.matching import Search, match_means
 from ccgjax.memory.reservoir import reservoir
-from ccgjax.memory.store import draw, empty, join, put, sample_slots, take, write
+from ccgjax.memory.store import (
+    draw,
+    empty,
+    empty_by_class,
+    join,
+    put,
+    sample_slots,
+    split,
+    take,
+    top,
+    vacancies,
+    write,
+)
 
-__all__ = ["Search", "draw", "empty", "join", "put", "reservoir", "sample_slots", "take", "write"]
+__all__ = [
+    "Search",
+    "draw",
+    "empty",
+    "empty_by_class",
+    "join",
+    "match_means",
+    "put",
+    "reservoir",
+    "sample_slots",
+    "split",
+    "take",
+    "top",
+    "vacancies",
+    "write",
+]

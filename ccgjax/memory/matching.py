@@ -4,17 +4,15 @@ Once the candidates are centred, Eq. 4 and Eq. 5 depend on them only through the
 so the cost of the search does not grow with the embedding's size.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ccgjax.base import HIGHEST, Batch, Key
+from ccgjax.base import Batch, Key
+from ccgjax.common.arrays import matmul
 from ccgjax.memory.store import vacancies
-
-_dot = partial(jnp.matmul, precision=HIGHEST)
 
 
 class Search(NamedTuple):
@@ -40,14 +38,14 @@ def centred_gram(z: Array, valid: Array) -> Array:
     count = jnp.maximum(valid.sum(), 1)
     z = jnp.where(valid[:, None], z, 0)
     z = jnp.where(valid[:, None], z - z.sum(0) / count, 0)
-    gram = _dot(z, z.T)
+    gram = matmul(z, z.T)
     return gram / jnp.maximum(jnp.trace(gram) / count, 1e-30)
 
 
 def mean_error(weights: Array, gram: Array) -> Array:
     """Eq. 4: the squared distance from the candidates' mean to their weighted mean."""
     weights = weights.astype(gram.dtype)
-    return _dot(weights, _dot(gram, weights)) / jnp.maximum(weights.sum(), 1e-6) ** 2
+    return matmul(weights, matmul(gram, weights)) / jnp.maximum(weights.sum(), 1e-6) ** 2
 
 
 def lasso_loss(beta: Array, gram: Array, penalty: float) -> Array:
@@ -67,7 +65,7 @@ def lasso(beta: Array, gram: Array, valid: Array, search: Search) -> Array:
 
 def best_swap(kept: Array, gram: Array, valid: Array) -> Array:
     """Makes the one exchange that lowers Eq. 4 most, if any does."""
-    pull, own = 2 * _dot(gram, kept.astype(gram.dtype)), jnp.diagonal(gram)
+    pull, own = 2 * matmul(gram, kept.astype(gram.dtype)), jnp.diagonal(gram)
     change = (own - pull)[:, None] + (own + pull) - 2 * gram  # row leaves, column enters
     change = jnp.where(kept[:, None] & valid & ~kept, change, 0)
     leaves, enters = jnp.divmod(change.argmin(), len(kept))
@@ -97,9 +95,16 @@ def match_means(
     per_class: int,
     search: Search = Search(),  # noqa: B008 (immutable)
 ) -> Array:
-    """A slot for each row of the batch, or -1. Class c owns the c-th run of `per_class` slots.
+    """A slot for each row of the batch, or -1, that best preserves each class's mean (Eq. 4).
 
-    `stored_z` embeds the memory, and need only be right for the batch's classes.
+    Args:
+        key: a random key.
+        memory: laid out by `empty_by_class`.
+        stored_z: its embeddings. They need only be right for the batch's classes.
+        batch: the new rows.
+        z: their embeddings.
+        per_class: how many slots each class owns.
+        search: how to look for the best subset.
     """
 
     def place(label: Array) -> Array:

@@ -7,7 +7,9 @@ from jax import Array
 from ccgjax.base import Key
 
 
-def reservoir(key: Key, size: int, count: Array, mask: Array) -> Array:
+def reservoir(
+    key: Key, size: int, count: Array, mask: Array, *, filled: Array | None = None
+) -> Array:
     """A slot for each row, or -1, as if the rows arrived one by one.
 
     Args:
@@ -15,10 +17,12 @@ def reservoir(key: Key, size: int, count: Array, mask: Array) -> Array:
         size: the memory's number of slots.
         count: how many examples came before this batch.
         mask: the batch's real rows.
+        filled: how many slots are in use. It is needed only if the memory has been enlarged.
     """
     earlier = count + jnp.cumsum(mask) - 1
     drawn = jax.random.randint(key, mask.shape, 0, earlier + 1)
-    slots = jnp.where(earlier < size, earlier, drawn)
+    vacancy = earlier if filled is None else earlier - count + filled
+    slots = jnp.where(vacancy < size, vacancy, drawn)
     slots = jnp.where(mask & (slots < size), slots, -1)
     # A scatter with repeated indices has no defined order, so settle clashes here.
     overwritten = jnp.triu(slots[:, None] == slots, k=1).any(1)

@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ccgjax.base import Batch, InputError, Key, blank_padding
+from ccgjax.base import Batch, Key
+from ccgjax.checks import InputError
+from ccgjax.common.rows import blank_padding
 
 
 def empty(like: Batch, size: int) -> Batch:
@@ -12,27 +14,45 @@ def empty(like: Batch, size: int) -> Batch:
     return jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), _storable(like))
 
 
+def empty_by_class(like: Batch, num_classes: int, per_class: int) -> Batch:
+    """An empty memory in which each class owns `per_class` slots, which carry its label."""
+    size = num_classes * per_class
+    return empty(like, size)._replace(y=jnp.arange(size, dtype=jnp.int32) // per_class)
+
+
 def take(rows: Batch, indices: Array) -> Batch:
     """The rows at the given indices."""
     return jax.tree.map(lambda a: jnp.asarray(a)[indices], rows)
 
 
-def join(first: Batch, second: Batch) -> Batch:
-    """One batch after the other, with any padding zeroed."""
-    _require_alike(first, second)
-    rows = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), _storable(first), _storable(second))
+def join(first: Batch, second: Batch | None = None, *more: Batch) -> Batch:
+    """The batches one after another, with any padding zeroed."""
+    batches = [_storable(batch) for batch in (first, second, *more) if batch is not None]
+    for batch in batches[1:]:
+        _require_alike(first, batch)
+    rows = jax.tree.map(lambda *columns: jnp.concatenate(columns), *batches)
     return blank_padding(rows, rows.mask)
 
 
 def sample_slots(key: Key, memory: Batch, size: int) -> Array:
     """Distinct slots, drawn uniformly. Unfilled slots come only after all the filled ones."""
-    lots = jnp.where(memory.mask, jax.random.uniform(key, memory.mask.shape), -1)
-    return jax.lax.top_k(lots, min(size, len(lots)))[1]
+    return _highest(memory, jax.random.uniform(key, memory.mask.shape), size)
 
 
 def draw(key: Key, memory: Batch, size: int) -> Batch:
-    """The rows of a `sample`."""
+    """`size` distinct rows, drawn uniformly. If fewer are stored, the rest are padding."""
     return take(memory, sample_slots(key, memory, size))
+
+
+def split(key: Key, memory: Batch, size: int) -> tuple[Batch, Batch]:
+    """The rows of a `draw`, and the memory with those masked out."""
+    slots = sample_slots(key, memory, size)
+    return take(memory, slots), memory._replace(mask=jnp.asarray(memory.mask).at[slots].set(False))
+
+
+def top(rows: Batch, scores: Array, size: int) -> Batch:
+    """The `size` real rows with the highest scores. If there are fewer, the rest are padding."""
+    return take(rows, _highest(rows, scores, size))
 
 
 def write(memory: Batch, batch: Batch, slots: Array) -> Batch:
@@ -50,6 +70,10 @@ def put(column: Array, values: Array, slots: Array) -> Array:
 def vacancies(stays: Array, enters: Array) -> Array:
     """For each row that enters, its own slot among those not staying. The other rows get -1."""
     return jnp.where(enters, jnp.argsort(stays, stable=True)[jnp.cumsum(enters) - 1], -1)
+
+
+def _highest(rows: Batch, scores: Array, size: int) -> Array:
+    return jax.lax.top_k(jnp.where(rows.mask, scores, -jnp.inf), min(size, len(scores)))[1]
 
 
 def _storable(batch: Batch) -> Batch:

@@ -1,9 +1,9 @@
 """Networks. This is the only package that imports Flax."""
 
+from ccgjax._fast.cores import split_over_cores
 from ccgjax.nets.augment import augmented
 from ccgjax.nets.backbones import pretrained
 from ccgjax.nets.convnet import ConvNet
-from ccgjax.nets.cpu import split_over_cores
 from ccgjax.nets.mlp import MLP
 from ccgjax.nets.nnx import from_nnx
 from ccgjax.nets.resnet import ResNet18

@@ -7,7 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ccgjax.base import HIGHEST, InputError, Key, PyTree, blank_padding, require_one_of
+from ccgjax.base import Key, PyTree
+from ccgjax.checks import InputError, require_one_of
+from ccgjax.common.arrays import HIGHEST
+from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import Embedding, as_embedding, as_floats
 
 #: (key, one image as floats) -> another

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ccgjax.base import InputError, Key, PyTree, blank_padding, require_at_least, require_one_of
+from ccgjax.base import Key, PyTree
+from ccgjax.checks import InputError, require_at_least, require_one_of
+from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import Embedding, as_floats
 from ccgjax.nets import dinov2, imagenet
 from ccgjax.nets.resize import central_square

@@ -7,7 +7,7 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from ccgjax.nets import stock
+from ccgjax.nets import operations
 
 
 class ImageNetResNet(nn.Module):
@@ -23,7 +23,7 @@ class ImageNetResNet(nn.Module):
     def __call__(self, x: Array) -> Array:
         def layer(name: str, x: Array, size: int, new: int, stride: int = 1) -> Array:
             shape = (size, size, x.shape[-1], new)
-            x = stock.conv(x, self.param(name, nn.initializers.he_normal(), shape), stride)
+            x = operations.conv(x, self.param(name, nn.initializers.he_normal(), shape), stride)
             return nn.BatchNorm(use_running_average=True, name=f"{name}_norm")(x)
 
         x = nn.relu(layer("stem", x, 7, self.width, 2))

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from ccgjax.base import InputError, Key, require_at_least, require_one_of
-from ccgjax.nets import cpu, stock
+from ccgjax._fast import backend, convolutions
+from ccgjax.base import Key
+from ccgjax.checks import InputError, require_at_least, require_one_of
+from ccgjax.nets import operations
 
 NORMS = ("instance", "batch", "layer")
 
@@ -99,6 +101,6 @@ def checked_images(x: Array, name: str, width: int, norm: str) -> Array:
     return x
 
 
-def operations(module: nn.Module, fast: bool | None) -> ModuleType:
-    fast = jax.default_backend() == "cpu" if fast is None else fast
-    return cpu if fast and not module.is_initializing() else stock  # stock traces sooner
+def choose_operations(module: nn.Module, fast: bool | None) -> ModuleType:
+    fast = backend.tuning().cpu_kernels if fast is None else fast
+    return convolutions if fast and not module.is_initializing() else operations  # traces sooner

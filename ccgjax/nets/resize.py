@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ccgjax.base import HIGHEST
+from ccgjax.common.arrays import HIGHEST
 
 
 def bicubic(x: Array, side: int) -> Array:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from ccgjax.nets.layers import ConvNorm, checked_images, operations
+from ccgjax.nets.layers import ConvNorm, checked_images, choose_operations
 
 
 class ResNet18(nn.Module):
@@ -23,7 +23,8 @@ class ResNet18(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mask: Array | None = None, train: bool = False) -> Array:
-        x, ops = checked_images(x, "ResNet18", self.width, self.norm), operations(self, self.fast)
+        x = checked_images(x, "ResNet18", self.width, self.norm)
+        ops = choose_operations(self, self.fast)
         mask = jnp.ones(len(x), bool) if mask is None else mask
 
         def layer(name: str, x: Array, size: int, old: int, new: int, stride: int = 1) -> Array:

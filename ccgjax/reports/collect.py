@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from ccgjax.base import InputError
-from ccgjax.files import damaged, read_json, require_format
+from ccgjax.checks import InputError
+from ccgjax.common.files import damaged, read_json, require_format
 from ccgjax.runs.manifest import FORMAT
 from ccgjax.runs.results import read_results
 

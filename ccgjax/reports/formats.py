@@ -3,8 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+from tabulate import tabulate
 
 from ccgjax.reports.tables import Table
 
@@ -26,11 +28,7 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    cells = [[markdown_text(cell) for cell in row] for row in [header, *rows]]
-    first, *widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [[row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in cells]
-    lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return _tabulate("pipe", markdown_text, header, rows)
 
 
 def markdown(tables: Iterable[Table]) -> str:
@@ -48,27 +46,22 @@ def latex(tables: Iterable[Table]) -> str:
         escaped = "".join(_LATEX.get(c, c) for c in " ".join(cell.split()))
         return re.sub(r"-(?=-)", "-{}", escaped)
 
-    def line(cells: Sequence[str]) -> str:
-        return "    " + " & ".join(map(text, cells)) + r" \\"
+    def booktabs(header: list[str], rows: list[list[str]]) -> str:
+        # tabulate's own booktabs style would escape the text again, and less completely.
+        top, middle, bottom = _tabulate("latex_raw", text, header, rows).split("\\hline", 2)
+        return f"{top}\\toprule{middle}\\midrule" + bottom.replace("\\hline", "\\bottomrule")
 
     return "\n".join(
-        "\n".join(
-            [
-                r"\begin{table}",
-                r"  \centering",
-                rf"  \caption{{{text(f'{title}. {note}')}}}",
-                rf"  \begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
-                r"    \toprule",
-                line(header),
-                r"    \midrule",
-                *map(line, rows),
-                r"    \bottomrule",
-                r"  \end{tabular}",
-                "\\end{table}\n",
-            ]
-        )
+        f"\\begin{{table}}\n\\centering\n\\caption{{{text(f'{title}. {note}')}}}\n"
+        f"{booktabs(header, rows)}\n\\end{{table}}\n"
         for title, note, header, rows in tables
     )
+
+
+def _tabulate(style: Any, escape: Callable[[str], str], header: Sequence[str], rows: Any) -> str:
+    header, *rows = ([escape(cell) for cell in row] for row in [header, *rows])
+    align = ["left", *["right"] * (len(header) - 1)]
+    return tabulate(rows, header, style, colalign=align if rows else None, disable_numparse=True)
 
 
 def as_csv(records: Sequence[Mapping[str, Any]]) -> str:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from ccgjax.reports.collect import Entry
 from ccgjax.runs.experiment import Experiment
-from ccgjax.runs.methods import METHODS
-from ccgjax.runs.options import described, shown
+from ccgjax.runs.options import defaults, described, shown
+from ccgjax.runs.registry import METHODS
 
 # The batch size goes with the method, as each method has its own default.
 _IGNORED = {"seeds", "eval_every", "eval_steps", "method"}
-_PROBLEM = [name for name in Experiment.fields() if name not in {*_IGNORED, "batch_size"}]
+_PROBLEM = [name for name in Experiment.options() if name not in {*_IGNORED, "batch_size"}]
 
 
 class Layout(NamedTuple):
@@ -82,9 +82,7 @@ def _problem(entry: Entry) -> dict[str, Any]:
 
 def _options(entry: Entry) -> dict[str, Any]:
     method = METHODS.get(entry.settings["method"])  # a report never imports a user's own
-    settings = {**entry.settings}
-    for name, default in method.defaults().items() if method else ():
-        settings.setdefault(name, default)
+    settings = {**(defaults(method.options) if method else {}), **entry.settings}
     options = {k: v for k, v in settings.items() if k not in _IGNORED and k not in _PROBLEM}
     options |= {k: "tuned" if v is None else f"tuned to {shown(v)}" for k, v in entry.tuned.items()}
     return {"method": entry.settings["method"]} | options  # two methods may share a name

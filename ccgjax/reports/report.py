@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ccgjax.base import InputError
-from ccgjax.files import write_text
+from ccgjax.checks import InputError
+from ccgjax.common.files import write_text
 from ccgjax.reports import formats
 from ccgjax.reports.collect import Entry
 from ccgjax.reports.layout import arrange

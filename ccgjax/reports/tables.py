@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from ccgjax.base import require_one_of
+from ccgjax.checks import require_one_of
 from ccgjax.metrics import standard_error
 from ccgjax.reports.layout import Layout
 from ccgjax.runs.options import described

@@ -4,11 +4,10 @@ import dataclasses
 from typing import Any, Literal, NamedTuple
 
 from ccgjax import data as streams
-from ccgjax.base import InputError
+from ccgjax.checks import InputError
 from ccgjax.data import Dataset, Stream
-from ccgjax.data.forms import Form, Reading
-from ccgjax.runs.methods import METHODS
-from ccgjax.runs.options import Options, flag, option
+from ccgjax.data.forms import InputForm, Reading
+from ccgjax.runs.options import OptionClass, flag
 
 # The options that each setting takes, beyond those that all do.
 _TAKES = {
@@ -28,48 +27,65 @@ class Schedule(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Experiment(Options):
-    data: str = option("digits", "digits, miniimagenet, a TFDS name, or your own file or folder")
-    test: str | None = option(None, "a path to the test set (default: hold out a fifth)")
-    label: str | None = option(
-        None, "a table's labels: a name, or a position from 0 (default: last)"
-    )
-    ignore: tuple[str, ...] | None = option(None, "columns to leave out")
-    categorical: tuple[str, ...] | None = option(None, "columns whose numbers are categories")
-    header: bool | None = option(
-        None, "whether a table's first row has names (default: work it out)"
-    )
-    method: str = option(
-        "deepccg", f"{', '.join(METHODS)} (the forest), or your own as module:function"
-    )
+class Experiment(OptionClass):
+    """What a run learns from, and when it is scored.
+
+    Attributes:
+        data: digits, cifar10, cifar100, miniimagenet, a TFDS name, or your own file or folder.
+        test: a path to the test set (default: hold out a fifth).
+        label: a table's labels: a name, or a position from 0 (default: last).
+        ignore: columns to leave out.
+        categorical: columns whose numbers are categories.
+        header: whether a table's first row has names (default: work it out).
+        method: one of those below, or your own as module:function.
+        setting: the stream (default: disjoint for named data, class-incremental for a path, and
+            shuffled for bof).
+        seeds: one run for each.
+        tasks: how many (default: 2 classes each, or 5 from 50 classes up).
+        window: classes in the window (default: 2, or 5 from 50 classes up).
+        wrap: let the window wrap round, so that every example is used.
+        blur: move each example in time by noise of this many tasks.
+        class_order: all labels, in order (default: by seed).
+        per_class: train on at most this many examples a class.
+        imbalance: thin the classes to a long tail, of this ratio.
+        label_noise: give this share of the examples a wrong label.
+        outliers: make this share of the stream examples of no class.
+        outlier_data: where they come from (default: scrambled inputs).
+        validation: hold out this share of the training set, and score on it and not the test set.
+        image_size: crop and resize images to this many pixels a side.
+        batch_size: new examples a step (default: 10, or 256 without gradients).
+        eval_every: evaluate after this many tasks, and at the end; 0: only then.
+        eval_steps: also evaluate every this many steps.
+        continue_from: go on learning from this finished run.
+    """
+
+    data: str = "digits"
+    test: str | None = None
+    label: str | None = None
+    ignore: tuple[str, ...] | None = None
+    categorical: tuple[str, ...] | None = None
+    header: bool | None = None
+    method: str = "deepccg"
     setting: Literal["disjoint", "window", "class-incremental", "shuffled", "as-given"] | None = (
-        option(
-            None,
-            "the stream (default: disjoint for named data, class-incremental for a path, "
-            "and shuffled for bof)",
-        )
+        None
     )
-    seeds: tuple[int, ...] = option((0,), "one run for each")
-    tasks: int | None = option(None, "how many (default: 2 classes each, or 5 from 50 classes up)")
-    window: int | None = option(None, "classes in the window (default: 2, or 5 from 50 classes up)")
-    wrap: bool = option(False, "let the window wrap round, so that every example is used")
-    blur: float | None = option(None, "move each example in time by noise of this many tasks")
-    class_order: tuple[str, ...] | None = option(None, "all labels, in order (default: by seed)")
-    per_class: int | None = option(None, "train on at most this many examples a class")
-    imbalance: float | None = option(None, "thin the classes to a long tail, of this ratio")
-    label_noise: float | None = option(None, "give this share of the examples a wrong label")
-    outliers: float | None = option(None, "make this share of the stream examples of no class")
-    outlier_data: str | None = option(None, "where they come from (default: scrambled inputs)")
-    validation: float | None = option(
-        None, "hold out this share of the training set, and score on it in place of the test set"
-    )
-    image_size: int | None = option(None, "crop and resize images to this many pixels a side")
-    batch_size: int | None = option(
-        None, "new examples a step (default: 10, or 256 without gradients)"
-    )
-    eval_every: int = option(1, "evaluate after this many tasks, and at the end; 0: only then")
-    eval_steps: int | None = option(None, "also evaluate every this many steps")
-    continue_from: str | None = option(None, "go on learning from this finished run")
+    seeds: tuple[int, ...] = (0,)
+    tasks: int | None = None
+    window: int | None = None
+    wrap: bool = False
+    blur: float | None = None
+    class_order: tuple[str, ...] | None = None
+    per_class: int | None = None
+    imbalance: float | None = None
+    label_noise: float | None = None
+    outliers: float | None = None
+    outlier_data: str | None = None
+    validation: float | None = None
+    image_size: int | None = None
+    batch_size: int | None = None
+    eval_every: int = 1
+    eval_steps: int | None = None
+    continue_from: str | None = None
 
     def check(self) -> None:
         for name in sorted(self.unused() & self.given().keys()):
@@ -90,7 +106,7 @@ class Experiment(Options):
         """The options of the other settings."""
         return set().union(*_TAKES.values()) - _TAKES[str(self.setting)]
 
-    def reading(self, mixed_size: int, like: Form | None) -> Reading:
+    def reading(self, mixed_size: int, like: InputForm | None) -> Reading:
         columns = self.label, self.ignore or (), self.categorical or (), self.header
         return Reading(*columns, self.image_size, mixed_size, like)
 

@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ccgjax.base import InputError
+from ccgjax.checks import InputError
 from ccgjax.data.dataset import Split
 from ccgjax.data.inputs import read_inputs
-from ccgjax.evaluation import predict_with
 from ccgjax.runs.stored import read_run
+from ccgjax.training.evaluation import predict_with
 
 
 class FinishedRun:
@@ -47,7 +47,7 @@ class FinishedRun:
 
     @functools.cached_property
     def _ready(self) -> tuple[Any, Any]:
-        prepare = self._stored.preparation.function(self._stored.method, self._stored.form)
+        prepare = self._stored.preparation.function(self._stored.inputs, self._stored.form)
         return prepare, jax.jit(self.learner.predictor)(self.state)
 
 
@@ -62,7 +62,7 @@ def probabilities(
     rows = Split.whole(x, np.zeros(len(x)))
     where = f" of {inputs}" if isinstance(inputs, str | os.PathLike) else ""
     for piece in rows.pieces() if x.dtype != np.uint8 else ():
-        run._stored.preparation.check(run._stored.method, piece.inputs(), piece.rows, where)
+        run._stored.preparation.check(run._stored.inputs, piece.inputs(), piece.rows, where)
     prepare, predictor = run._ready
     blocks = (predict_with(predictor, prepare(piece.inputs()), *labels) for piece in rows.pieces())
     return names, map(np.exp, blocks)

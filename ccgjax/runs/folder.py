@@ -7,11 +7,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ccgjax.base import InputError
-from ccgjax.files import damaged, write_json
+from ccgjax.checks import InputError
+from ccgjax.common.files import damaged, write_json
 from ccgjax.runs import machine
 from ccgjax.runs.manifest import FORMAT, read_manifest
-from ccgjax.runs.options import as_stored, flag, shown
+from ccgjax.runs.options import as_stored, defaults, flag, shown
 from ccgjax.runs.settings import Settings
 
 
@@ -57,7 +57,7 @@ def claim(folder: Path, settings: Settings, data: dict[str, Any]) -> Iterator[No
 def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> None:
     with damaged(record):
         stored = read_manifest(record.parent)
-        old = settings.experiment.defaults() | settings.method.defaults() | stored["settings"]
+        old = defaults(settings.experiment.options() | settings.method.options) | stored["settings"]
         same_data = all(stored["data"][key] == data[key] for key in ("classes", "fingerprint"))
         same_start = stored["data"].get("earlier", []) == data["earlier"]
 

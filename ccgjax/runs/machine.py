@@ -14,23 +14,28 @@ from typing import Any
 
 import jax
 
-from ccgjax.base import require_at_least
-from ccgjax.devices import cores
-from ccgjax.files import cache_dir
-from ccgjax.runs.options import Options, option
+from ccgjax._fast.cores import cores, request_cpu_devices
+from ccgjax.checks import require_at_least
+from ccgjax.common.files import cache_dir
+from ccgjax.runs.options import OptionClass
 
 _PACKAGES = ("ccgjax", "jax", "jaxlib", "flax", "optax", "numpy", "tensorflow-datasets")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Execution(Options):
-    """How to run. These change a result only by rounding, so a run may resume with others."""
+class Execution(OptionClass):
+    """How to run. These change a result only by rounding, so a run may resume with others.
 
-    seeds_at_once: int | None = option(
-        None, "train this many together, over all devices (default: 1 on a CPU, or 4 a device)"
-    )
-    checkpoint_seconds: float = option(10.0, "the time between checkpoints")
-    deterministic: bool = option(False, "repeat bit for bit on a GPU, more slowly")
+    Attributes:
+        seeds_at_once: train this many together, over all devices (default: 1 on a CPU, or 4 a
+            device).
+        checkpoint_seconds: the time between checkpoints.
+        deterministic: repeat bit for bit on a GPU, more slowly.
+    """
+
+    seeds_at_once: int | None = None
+    checkpoint_seconds: float = 10.0
+    deterministic: bool = False
 
     def __post_init__(self) -> None:
         if self.seeds_at_once is not None:
@@ -39,6 +44,7 @@ class Execution(Options):
 
 def configure(execution: Execution) -> None:
     """Process-wide settings, so only for a program's own start, before JAX computes anything."""
+    request_cpu_devices(max(execution.seeds_at_once or 0, 2))
     gc.set_threshold(100_000)  # tracing makes many small objects, and collecting them slows it
     jax.config.update("jax_traceback_in_locations_limit", 0)  # they only label profiles
     if execution.deterministic:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from ccgjax.base import InputError
-from ccgjax.files import read_json, require_format
+from ccgjax.checks import InputError
+from ccgjax.common.files import read_json, require_format
 
 FORMAT = 1
 

@@ -1,21 +1,22 @@
-"""Dataclass fields that double as command-line flags, checked against their annotations."""
+"""Options: values that flags, sweep files and `ccgjax.run` set, checked against annotations."""
 
 import dataclasses
 import functools
+import inspect
 import json
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
+import docstring_parser
 import numpy as np
 
-from ccgjax.base import InputError, require_one_of
+from ccgjax.checks import InputError, require_one_of
 
-
-def option(default: Any, help: str) -> Any:
-    return dataclasses.field(default=default, metadata={"help": help})
+Values = dict[str, Any]
+_SCALARS = (int, float, bool, str)
 
 
 def flag(name: str) -> str:
@@ -39,25 +40,32 @@ def described(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{flag(name)[2:]} {shown(value)}" for name, value in values.items())
 
 
-class Kind(NamedTuple):
-    """What an annotation admits: values of a type, or named choices, singly or as a tuple."""
+class Option(NamedTuple):
+    """It takes values of a type, or named choices, singly or as a tuple.
 
+    A default of None stands for one that depends on the data or on other options.
+    """
+
+    default: Any
+    help: str
     type: Any
     choices: tuple[str, ...]
     many: bool
 
     @classmethod
-    def of(cls, annotation: Any) -> Self:
+    def of(cls, annotation: Any, default: Any, help: str) -> Self | None:
+        """None if no flag could hold a value of this annotation."""
         union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
         kind, choices, many = None, (), False
         for part in typing.get_args(annotation) if union else [annotation]:
-            if typing.get_origin(part) is Literal:
-                choices = typing.get_args(part)
-            elif typing.get_origin(part) is tuple:
-                kind, many = typing.get_args(part)[0], True
-            elif part is not types.NoneType:
+            origin, arguments = typing.get_origin(part), typing.get_args(part)
+            if origin is Literal:
+                choices = arguments
+            elif origin is tuple and arguments and arguments[0] in _SCALARS:
+                kind, many = arguments[0], True
+            elif part in _SCALARS:
                 kind = part
-        return cls(kind, choices, many)
+        return cls(default, help, kind, choices, many) if kind or choices else None
 
     def convert(self, name: str, value: Any) -> Any:
         """Checks one value, parsing it if it is text."""
@@ -77,44 +85,70 @@ class Kind(NamedTuple):
                 return parsed
         except ValueError:
             pass
-        wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(
-            self.type, "text"
-        )
-        raise InputError(
-            f"{flag(name)} takes {' or '.join([wanted, *self.choices])}, not {value!r}"
-        )
+        words = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+        wanted = " or ".join([words[self.type], *self.choices])
+        raise InputError(f"{flag(name)} takes {wanted}, not {value!r}")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    """A group of options. None stands for a default that depends on the data."""
+@functools.cache
+def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    named = inspect.signature(function).parameters.items()
+    return {name: p for name, p in named if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+@functools.cache
+def options_of(function: Callable[..., Any]) -> dict[str, Option]:
+    """The parameters that a flag can hold, with the first paragraph of each one's documentation."""
+    documented = docstring_parser.parse(inspect.getdoc(function) or "").params
+    helps = {p.arg_name: (p.description or "").partition("\n\n")[0] for p in documented}
+    found = {}
+    for name, parameter in parameters_of(function).items():
+        annotation, default = parameter.annotation, parameter.default
+        if isinstance(annotation, str):  # under `from __future__ import annotations`
+            try:
+                annotation = eval(annotation, getattr(function, "__globals__", {}))
+            except NameError:
+                annotation = None
+        default = None if default is parameter.empty else default
+        about = default, " ".join(helps.get(name, "").split()).removesuffix(".")
+        if option := Option.of(annotation, *about) or Option.of(type(default), *about):
+            found[name] = option
+    return found
+
+
+def parsed(options: Mapping[str, Option], values: Mapping[str, Any]) -> Values:
+    """Every option's value: the given one, checked, or else its default."""
+    for name in values:
+        require_one_of("option", name, options)
+    return {
+        name: option.default if values.get(name) is None else option.convert(name, values[name])
+        for name, option in options.items()
+    }
+
+
+def defaults(options: Mapping[str, Option]) -> Values:
+    """In stored form, as they stand in for each option that is newer than a stored run."""
+    return as_stored(parsed(options, {}))
+
+
+def changed(options: Mapping[str, Option], values: Mapping[str, Any]) -> Values:
+    """The values that are not their options' defaults."""
+    return {name: value for name, value in values.items() if value != options[name].default}
+
+
+class OptionClass:
+    """For a dataclass whose fields are options."""
 
     @classmethod
-    @functools.cache
-    def fields(cls) -> dict[str, tuple[dataclasses.Field[Any], Kind]]:
-        return {f.name: (f, Kind.of(f.type)) for f in dataclasses.fields(cls) if f.metadata}
+    def options(cls) -> dict[str, Option]:
+        return options_of(cls)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        fields = cls.fields()
-        for name in values:
-            require_one_of("option", name, fields)
-        return cls(**{k: fields[k][1].convert(k, v) for k, v in values.items() if v is not None})
+        return cls(**parsed(cls.options(), values))
 
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        """In stored form, as they stand in for each option that is newer than a stored run."""
-        return as_stored({name: field.default for name, (field, _) in cls.fields().items()})
+    def values(self) -> Values:
+        return dataclasses.asdict(self)  # type: ignore[call-overload]
 
-    def values(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.fields()}
-
-    def given(self) -> dict[str, Any]:
-        """The options that are not at their defaults."""
-        fields = self.fields()
-        return {k: v for k, v in self.values().items() if v != fields[k][0].default}
-
-    def with_defaults(self, **defaults: Any) -> Self:
-        """Fills in those of the named options that are None."""
-        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        return dataclasses.replace(self, **unset)
+    def given(self) -> Values:
+        return changed(self.options(), self.values())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ccgjax import metrics
-from ccgjax.files import atomic_write
+from ccgjax.common.files import atomic_write
 from ccgjax.runs.settings import title
 
 

@@ -9,17 +9,33 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ccgjax import nets
-from ccgjax.base import InputError
+from ccgjax.checks import InputError
 from ccgjax.data import Dataset, embedded
 from ccgjax.data.dataset import Split
 from ccgjax.data.features import frozen
-from ccgjax.data.forms import Form
+from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import mapped
 from ccgjax.nets.backbones import REPOSITORIES, USUAL_SIZE, weights_file
-from ccgjax.runs.method import Method
+from ccgjax.runs.settings import Settings
 
 # A value that is further out than this many deviations would make training diverge.
 _FURTHEST = 10
+
+
+class InputOptions(NamedTuple):
+    """What a run's settings ask of its inputs."""
+
+    backbone: str | None
+    backbone_size: int | None
+    standardise: bool | None
+    frozen: bool
+    raw: bool
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        shared = {name: settings.options[name] for name in settings.method.shared_options}
+        asked = {name: shared[name] for name in ("backbone", "backbone_size", "standardise")}
+        return cls(**asked, frozen=not shared.get("fine_tune"), raw=settings.method.raw_inputs)
 
 
 class Preparation(NamedTuple):
@@ -35,17 +51,17 @@ class Preparation(NamedTuple):
     weights: str | None = None
 
     @classmethod
-    def fit(cls, method: Method, data: Dataset) -> Self:
-        if method.backbone:
-            if method.standardise:
+    def fit(cls, inputs: InputOptions, data: Dataset) -> Self:
+        if inputs.backbone:
+            if inputs.standardise:
                 raise InputError("--standardise does not apply to the images of a backbone")
-            return cls(weights=_checksum(method) if method.frozen_backbone() else None)
-        if method.backbone_size is not None:
+            return cls(weights=_checksum(inputs) if inputs.frozen else None)
+        if inputs.backbone_size is not None:
             raise InputError("--backbone-size needs a --backbone")
-        unasked = method.takes_raw_values or data.form.dtype == "uint8"
-        if method.standardise is False or (method.standardise is None and unasked):
+        unasked = inputs.raw or data.form.dtype == "uint8"
+        if inputs.standardise is False or (inputs.standardise is None and unasked):
             return cls()
-        if method.standardise is None and all(
+        if inputs.standardise is None and all(
             (np.abs(piece.inputs()) <= 1).all()
             for split in (data.train, data.test)
             for piece in split.pieces()
@@ -53,14 +69,14 @@ class Preparation(NamedTuple):
             return cls()
         return cls(*_moments(data))
 
-    def apply(self, method: Method, data: Dataset) -> Dataset:
+    def apply(self, inputs: InputOptions, data: Dataset) -> Dataset:
         notes = data.notes
         for name, split in [("training", data.train), (data.test_kind, data.test)]:
             for piece in split.pieces() if data.form.dtype != "uint8" else ():
-                if self.check(method, piece.inputs(), piece.rows, f" ({name})") and self.mean:
+                if self.check(inputs, piece.inputs(), piece.rows, f" ({name})") and self.mean:
                     notes = (*data.notes, "Missing values count as their column's mean.")
         if self.weights:
-            return embedded(data, self._backbone(method))
+            return embedded(data, self._backbone(inputs))
         if self.mean is None:
             return data
         train, test = (
@@ -69,17 +85,17 @@ class Preparation(NamedTuple):
         )
         return dataclasses.replace(data, train=train, test=test, notes=notes)
 
-    def function(self, method: Method, form: Form) -> Callable[[np.ndarray], np.ndarray]:
+    def function(self, inputs: InputOptions, form: InputForm) -> Callable[[np.ndarray], np.ndarray]:
         """The same, for any rows of that form."""
         if self.weights:
-            return frozen(self._backbone(method), np.zeros((1, *form.shape), form.dtype))[0]
+            return frozen(self._backbone(inputs), np.zeros((1, *form.shape), form.dtype))[0]
         return np.asarray if self.mean is None else self._standardise
 
-    def check(self, method: Method, x: np.ndarray, rows: Any, where: str) -> bool:
+    def check(self, inputs: InputOptions, x: np.ndarray, rows: Any, where: str) -> bool:
         """Refuses values that the learner could not take. Returns whether any is missing."""
         if np.isfinite(x).all():
             return False
-        tolerant = self.mean or (method.takes_raw_values and not method.backbone)
+        tolerant = self.mean or (inputs.raw and not inputs.backbone)
         if len(found := np.argwhere(np.isinf(x) if tolerant else ~np.isfinite(x))):
             what = "an infinite" if tolerant else "a missing or infinite"
             raise InputError(f"row {rows[found[0, 0]]}{where} has {what} value")
@@ -89,25 +105,26 @@ class Preparation(NamedTuple):
         scores = (x - np.asarray(self.mean)) / np.asarray(self.deviation)
         return np.nan_to_num(scores).clip(-_FURTHEST, _FURTHEST).astype(np.float32)
 
-    def _backbone(self, method: Method) -> Any:
-        if _checksum(method) != self.weights:
-            raise InputError(f"the weights of {method.backbone} are not those that the run used")
-        return nets.pretrained(str(method.backbone), size=method.backbone_size or USUAL_SIZE)
+    def _backbone(self, inputs: InputOptions) -> Any:
+        if _checksum(inputs) != self.weights:
+            raise InputError(f"the weights of {inputs.backbone} are not those that the run used")
+        return nets.pretrained(str(inputs.backbone), size=inputs.backbone_size or USUAL_SIZE)
 
 
-def located(method: Method) -> Method:
+def located(settings: Settings) -> Settings:
     """With a backbone's folder as an absolute path, so that the run can be used from anywhere."""
-    if method.backbone is None:
-        return method
-    if method.backbone not in REPOSITORIES:
-        weights_file(method.backbone)
-        folder = str(Path(method.backbone).expanduser().resolve())
-        method = dataclasses.replace(method, backbone=folder)
-    return method.with_defaults(backbone_size=USUAL_SIZE)
+    backbone, size = InputOptions.of(settings)[:2]
+    if backbone is None:
+        return settings
+    if backbone not in REPOSITORIES:
+        weights_file(backbone)
+        backbone = str(Path(backbone).expanduser().resolve())
+    found = {"backbone": backbone, "backbone_size": USUAL_SIZE if size is None else size}
+    return settings._replace(options=settings.options | found)
 
 
-def _checksum(method: Method) -> str:
-    return f"{zlib.crc32(weights_file(str(method.backbone)).read_bytes()):08x}"
+def _checksum(inputs: InputOptions) -> str:
+    return f"{zlib.crc32(weights_file(str(inputs.backbone)).read_bytes()):08x}"
 
 
 def _moments(data: Dataset) -> tuple[list[float], list[float]]:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccgjax.base import Batch, make_batch
+from ccgjax.base import Batch
+from ccgjax.common.rows import make_batch
 from ccgjax.data import Stream
-from ccgjax.data.forms import Form
+from ccgjax.data.forms import InputForm
 
 
 class Problem(NamedTuple):
@@ -21,7 +22,7 @@ class Problem(NamedTuple):
     classes: Sequence[Any]
     tasks: list[list[int]]
     task_labels: bool
-    form: Form
+    form: InputForm
     batch_size: int
 
     @classmethod
@@ -37,7 +38,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Problem":
-        return cls(**stored)._replace(form=Form.from_json(stored["form"]))
+        return cls(**stored)._replace(form=InputForm.from_json(stored["form"]))
 
     def allowed(self, task: int) -> np.ndarray:
         return np.isin(np.arange(len(self.classes)), self.tasks[task])

@@ -9,13 +9,13 @@ import jax
 
 from ccgjax import metrics
 from ccgjax.checkpoint import plain_array
+from ccgjax.common.files import damaged, read_json, require_format
 from ccgjax.data import Stream
-from ccgjax.evaluation import Scores
-from ccgjax.files import damaged, read_json, require_format
-from ccgjax.loop import Progress
 from ccgjax.runs import machine
 from ccgjax.runs.manifest import FORMAT
 from ccgjax.runs.settings import Settings, title
+from ccgjax.training.evaluation import Scores
+from ccgjax.training.loop import Progress
 
 
 class Record(NamedTuple):

@@ -11,14 +11,14 @@ from tqdm.auto import tqdm
 
 from ccgjax import checkpoint
 from ccgjax.base import Key, Learner
+from ccgjax.common.files import damaged
 from ccgjax.data import Stream
-from ccgjax.evaluation import evaluate
-from ccgjax.files import damaged
-from ccgjax.loop import Progress, train
 from ccgjax.runs.experiment import Schedule
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import Record
-from ccgjax.together import train_together
+from ccgjax.training.evaluation import evaluate
+from ccgjax.training.loop import Progress, train
+from ccgjax.training.parallel import train_together
 
 
 @dataclasses.dataclass

@@ -8,62 +8,61 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from ccgjax.base import InputError, require_one_of
+from ccgjax.checks import InputError
+from ccgjax.common.files import damaged
 from ccgjax.data.sources import is_path
-from ccgjax.files import damaged
-from ccgjax.runs.custom import custom_method
 from ccgjax.runs.experiment import Experiment
-from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import read_manifest
 from ccgjax.runs.method import Method
-from ccgjax.runs.methods import METHODS
-from ccgjax.runs.options import described, flag, shown
+from ccgjax.runs.options import Values, defaults, described, flag, parsed, shown
+from ccgjax.runs.registry import METHODS, find_method
 
 # A continued run keeps its method's options, since its state depends on them, but for these.
 _MAY_CHANGE = {"learning_rate", "replay", "augment", "steps_per_batch", "max_bytes"}
+_BATCH_SIZE = 10
 
 
 class Settings(NamedTuple):
-    """An experiment and its method's options. As a mapping they are flat, like the flags."""
+    """An experiment, a method and that method's options. As a mapping they are flat, like flags."""
 
     experiment: Experiment
     method: Method
+    options: Values
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        common = Experiment.fields()
         if values.get("continue_from"):
             values = _inherit(Path(str(values["continue_from"])), values)
-        experiment = Experiment.parse({k: v for k, v in values.items() if k in common})
-        kind = method_class(experiment.method)
-        for name in values.keys() - common.keys() - kind.fields().keys():
-            if any(name in other.fields() for other in METHODS.values()):
+        common = {k: v for k, v in values.items() if k in Experiment.options()}
+        experiment = Experiment.parse(common)
+        method = find_method(experiment.method)
+        for name in values.keys() - common.keys() - method.options.keys():
+            if any(name in other.options for other in METHODS.values()):
                 raise InputError(f"{flag(name)} does not apply to {experiment.method}")
-        method = kind.parse({k: v for k, v in values.items() if k not in common})
+        options = parsed(method.options, {k: v for k, v in values.items() if k not in common})
 
-        usual = "class-incremental" if is_path(experiment.data) else "disjoint"
-        experiment = experiment.with_defaults(
-            setting=kind.setting or usual, batch_size=kind.batch_size
-        )
+        setting = "class-incremental" if is_path(experiment.data) else "disjoint"
+        usual = {"setting": setting, "batch_size": _BATCH_SIZE}
+        unset = {k: method.defaults.get(k, v) for k, v in usual.items() if common.get(k) is None}
+        experiment = dataclasses.replace(experiment, **unset)
         experiment.check()
-        return cls(experiment, method)
+        return cls(experiment, method, options)
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """The same method, with some options changed."""
-        parts = (
-            part.parse(part.given() | {k: v for k, v in values.items() if k in part.fields()})
-            for part in self
-        )
-        return self._make(parts)
+        common = {k: v for k, v in values.items() if k in Experiment.options()}
+        own = self.options | {k: v for k, v in values.items() if k not in common}
+        experiment = Experiment.parse(self.experiment.values() | common)
+        return self._replace(experiment=experiment, options=parsed(self.method.options, own))
 
     def with_seeds(self, seeds: Sequence[int]) -> Self:
         return self._replace(experiment=dataclasses.replace(self.experiment, seeds=tuple(seeds)))
 
-    def as_dict(self) -> dict[str, Any]:
-        return self.experiment.values() | self.method.values()
+    def as_dict(self) -> Values:
+        return self.experiment.values() | self.options
 
-    def given(self) -> dict[str, Any]:
-        return self.experiment.given() | self.method.given()
+    def given(self) -> Values:
+        return self.experiment.given() | self.method.given(self.options)
 
     def name(self) -> str:
         """For a folder. Options at their defaults play no part, so new options change no name."""
@@ -75,7 +74,7 @@ class Settings(NamedTuple):
     def describe(self) -> str:
         """For a person."""
         hidden = {"data", "method", "setting", "eval_every", "eval_steps"}
-        if self.experiment.batch_size == self.method.batch_size:
+        if self.experiment.batch_size == self.method.defaults.get("batch_size", _BATCH_SIZE):
             hidden.add("batch_size")
         details = described({k: v for k, v in self.given().items() if k not in hidden})
         return title(self.as_dict()) + f" ({details})" * bool(details)
@@ -85,25 +84,17 @@ def title(settings: Mapping[str, Any]) -> str:
     return "{method} on {data}, {setting}".format_map(settings)
 
 
-def method_class(name: str) -> type[Method]:
-    if ":" in name:
-        taken = {*Experiment.fields(), *Execution.fields(), "command", "help", "json", "out"}
-        return custom_method(name, taken)
-    require_one_of("method", name, METHODS)
-    return METHODS[name]
-
-
-def _inherit(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
+def _inherit(folder: Path, values: Mapping[str, Any]) -> Values:
     """The given values, over the method and the kind of stream of an earlier run."""
     values = {name: value for name, value in values.items() if value is not None}
     with damaged(folder / "run.json"):
         stored = read_manifest(folder)["settings"]
-        kept = {k: v for k, v in stored.items() if k not in Experiment.fields() or k == "method"}
+        kept = {k: v for k, v in stored.items() if k not in Experiment.options() or k == "method"}
         usual = {name: stored[name] for name in ("setting", "seeds", "batch_size")}
-    method = method_class(kept["method"])
-    kind, kept = method.fields(), method.defaults() | kept
+    options = find_method(kept["method"]).options
+    kept = defaults(options) | kept
     for name in sorted(values.keys() & kept.keys() - _MAY_CHANGE):
-        new = kind[name][1].convert(name, values[name]) if name in kind else values[name]
+        new = options[name].convert(name, values[name]) if name in options else values[name]
         if shown(new) != shown(kept[name]):
             raise InputError(
                 f"{flag(name)} is {shown(kept[name])} in {folder}, and a continued run keeps it"

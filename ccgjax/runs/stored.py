@@ -1,6 +1,5 @@
 """Reading back all that a finished run has learnt."""
 
-import dataclasses
 import sys
 import zlib
 from pathlib import Path
@@ -9,13 +8,12 @@ from typing import Any, NamedTuple
 import jax
 
 from ccgjax import checkpoint
-from ccgjax.base import InputError, Learner, require_one_of
-from ccgjax.data.forms import Form
-from ccgjax.files import damaged
+from ccgjax.base import Learner
+from ccgjax.checks import InputError, require_one_of
+from ccgjax.common.files import damaged
+from ccgjax.data.forms import InputForm
 from ccgjax.runs.manifest import checkpoint_path, read_manifest
-from ccgjax.runs.method import Method
-from ccgjax.runs.methods import BOF
-from ccgjax.runs.preparation import Preparation
+from ccgjax.runs.preparation import InputOptions, Preparation
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.settings import Settings
 
@@ -23,8 +21,8 @@ from ccgjax.runs.settings import Settings
 class StoredRun(NamedTuple):
     """One seed. `form` is that of the inputs before their preparation."""
 
-    method: Method
-    form: Form
+    inputs: InputOptions
+    form: InputForm
     preparation: Preparation
     problem: Problem
     learner: Learner[Any]
@@ -42,9 +40,10 @@ def read_run(folder: Path, seed: int | None) -> StoredRun:
     manifest = read_manifest(folder)
     with damaged(folder / "run.json"):
         # All that it inherited is written out, so the run that it continued may be gone.
-        experiment, method = Settings.parse(manifest["settings"] | {"continue_from": None})
-        form = Form.from_json(manifest["data"]["form"])
+        settings = Settings.parse(manifest["settings"] | {"continue_from": None})
+        form = InputForm.from_json(manifest["data"]["form"])
         preparation = Preparation(**manifest["data"]["preparation"])
+    experiment, method, options = settings
     seed = experiment.seeds[0] if seed is None else seed
     require_one_of(f"seed of {folder}", seed, experiment.seeds)
 
@@ -53,9 +52,9 @@ def read_run(folder: Path, seed: int | None) -> StoredRun:
         if notes["record"]["steps"] < notes["length"]:
             raise InputError(f"seed {seed} of {folder} has not finished; its command resumes it")
         problem = Problem.from_json(notes["problem"])
-    method = dataclasses.replace(method, split_cores=False)
-    if isinstance(method, BOF):  # its limit is there to leave room for training
-        method = dataclasses.replace(method, max_bytes=sys.maxsize)
-    learner = method.learner(problem)
+    if experiment.method == "bof":  # its limit is there to leave room for training
+        options = options | {"max_bytes": sys.maxsize}
+    _, learner = method.build(options, problem)
     fresh = jax.jit(learner.init)(jax.random.key(0), problem.blank_batch())
-    return StoredRun(method, form, preparation, problem, learner, checkpoint.load(path, fresh)[0])
+    state, _ = checkpoint.load(path, fresh)
+    return StoredRun(InputOptions.of(settings), form, preparation, problem, learner, state)

@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ccgjax.files import read_json, write_json
+from ccgjax.common.files import read_json, write_json
 from ccgjax.runs import folder
 from ccgjax.runs.manifest import FORMAT
 from ccgjax.runs.results import read_results

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ccgjax.base import InputError, require_one_of
-from ccgjax.files import read_text, require_format
+from ccgjax.checks import InputError, require_one_of
+from ccgjax.common.files import read_text, require_format
 from ccgjax.runs.experiment import Experiment
-from ccgjax.runs.methods import METHODS
-from ccgjax.runs.options import Kind
-from ccgjax.runs.settings import Settings, method_class
+from ccgjax.runs.options import Option
+from ccgjax.runs.registry import METHODS, find_method
+from ccgjax.runs.settings import Settings
 
 FORMAT = 1
 MOST_ROWS = 100_000
@@ -79,7 +79,7 @@ def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, An
         if name is not None and not (isinstance(name, str) and name.strip()):
             raise InputError(f"name must be some text, not {name!r}")
         for fixed in _methods(axes):
-            kinds = {k: v[1] for k, v in (Experiment.fields() | _fields(fixed["method"])).items()}
+            kinds = Experiment.options() | find_method(str(fixed["method"])).options
             known |= kinds.keys()
             for values in _product(axes | fixed, kinds):
                 tuned = {key: options for key, options in search.items() if key in kinds}
@@ -112,10 +112,6 @@ def _seeds(row: Row) -> tuple[int, ...]:
     return row.settings.experiment.seeds
 
 
-def _fields(method: Any) -> dict[str, Any]:
-    return method_class(str(method)).fields()
-
-
 def _named(table: Mapping[str, Any]) -> set[str]:
     return (table.keys() - {"name", "tune"}) | _tuned(table).keys()
 
@@ -130,7 +126,7 @@ def _tuned(table: Mapping[str, Any]) -> dict[str, Any]:
 def _require_used(unused: set[str], known: set[str]) -> None:
     """An option may apply to only some of a grid's rows, but it must apply to one."""
     for key in sorted(unused):
-        everything = known.union(*(kind.fields() for kind in METHODS.values()))
+        everything = known.union(*(method.options for method in METHODS.values()))
         sections = ["format", "grid", "name", "slurm", "tune", "tuning"]
         if key in sections:
             raise InputError(f"{key} belongs at the top of the file, before any [[grid]]")
@@ -138,7 +134,7 @@ def _require_used(unused: set[str], known: set[str]) -> None:
         raise InputError(f"{key} applies to none of the methods and settings that it is given with")
 
 
-def _values(key: str, value: Any, kind: Kind | None) -> list[Any]:
+def _values(key: str, value: Any, kind: Option | None) -> list[Any]:
     """A list is an axis, unless the option itself takes a list. Then a list of lists is."""
     if value == []:
         raise InputError(f"{key} is an empty list")
@@ -148,7 +144,7 @@ def _values(key: str, value: Any, kind: Kind | None) -> list[Any]:
     return value
 
 
-def _product(axes: Mapping[str, Any], kinds: Mapping[str, Kind]) -> Iterator[dict[str, Any]]:
+def _product(axes: Mapping[str, Any], kinds: Mapping[str, Option]) -> Iterator[dict[str, Any]]:
     axes = {key: _values(key, value, kinds[key]) for key, value in axes.items() if key in kinds}
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
@@ -162,10 +158,10 @@ def _row(
     values: dict[str, Any],
     name: str | None,
     tuned: dict[str, Any],
-    kinds: Mapping[str, Kind],
+    kinds: Mapping[str, Option],
     tuning: dict[str, Any],
 ) -> Row:
-    for key in tuned.keys() & Experiment.fields().keys() - {"batch_size"}:
+    for key in tuned.keys() & Experiment.options().keys() - {"batch_size"}:
         raise InputError(f"{key} cannot be tuned: it changes the problem, not the method")
     dropped = {*_unused(values), *tuned}
     values = {key: value for key, value in values.items() if key not in dropped}

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ccgjax.devices import cores
+from ccgjax._fast.cores import cores
 from ccgjax.sweeps.cells import Cell
 
 

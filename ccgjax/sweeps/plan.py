@@ -8,9 +8,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from ccgjax.base import InputError
+from ccgjax.checks import InputError
+from ccgjax.common.files import damaged, read_json, write_json
 from ccgjax.data.sources import is_path
-from ccgjax.files import damaged, read_json, write_json
 from ccgjax.runs.manifest import FORMAT
 from ccgjax.runs.options import as_stored
 from ccgjax.sweeps.cells import choice, final_cells

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ccgjax.base import InputError, require_one_of
+from ccgjax.checks import InputError, require_one_of
 from ccgjax.sweeps.cells import Cell
 from ccgjax.sweeps.worker import stopping, work
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ccgjax.base import InputError, require_at_least, require_one_of
+from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.data.sources import is_path
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.options import shown

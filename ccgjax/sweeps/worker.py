@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ccgjax.base import InputError
-from ccgjax.loop import NonFiniteError
+from ccgjax.checks import InputError
 from ccgjax.runs import machine
 from ccgjax.runs.folder import Claimed
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.run import Runner
+from ccgjax.runs.runner import Runner
 from ccgjax.runs.settings import Settings
 from ccgjax.sweeps.cells import Cell
+from ccgjax.training.loop import NonFiniteError
 
 #: Set once this process has been asked to stop.
 stopping = threading.Event()

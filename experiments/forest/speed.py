@@ -22,7 +22,7 @@ def blocks_against_plain(rows=256):
     examples = trees.Example(
         x[:rows], table.y[:rows], np.ones((rows, 3), bool), np.ones(rows, bool)
     )
-    start = forest.plant(jax.random.key(0), forest.Form(8, 7, 180, 3, None, None, False), 1e-3)
+    start = forest.prior(jax.random.key(0), forest.Form(8, 7, 180, 3, None, None, False), 1e-3)
     seconds, predictions = {}, {}
     for name, fast in [("blocks", True), ("plain", False)]:
         learn = jax.jit(lambda f, e, fast=fast: forest.learn(f, e, trees.Rule(), None, fast))

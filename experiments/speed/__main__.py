@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import ccgjax
-from ccgjax.devices import request_cpu_devices
+from ccgjax._fast.cores import request_cpu_devices
 from experiments.common import save_result
 from experiments.speed import peer, steps
 

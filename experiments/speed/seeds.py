@@ -9,7 +9,7 @@ import jax
 import optax
 
 import ccgjax
-from ccgjax.devices import request_cpu_devices
+from ccgjax._fast.cores import request_cpu_devices
 from experiments.common import save_result
 
 STEPS = 128

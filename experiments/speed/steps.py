@@ -14,7 +14,7 @@ import torch
 
 import ccgjax
 from ccgjax import memory
-from ccgjax.base import pad_rows
+from ccgjax.common.rows import pad_rows
 from ccgjax.memory.matching import match_means
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.settings import Settings

@@ -1,0 +1,1 @@
+"""Helpers for arrays, batches and files, which every other folder may use."""

@@ -1,0 +1,34 @@
+"""Array maths that every model shares."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+# GPUs and TPUs multiply in reduced precision unless asked not to.
+HIGHEST = jax.lax.Precision.HIGHEST
+matmul = functools.partial(jnp.matmul, precision=HIGHEST)
+
+
+def log_softmax_among(logits: Array, known: Array, allowed: Array | None) -> Array:
+    """Normalises over the classes that are both known and allowed; the others get -inf.
+
+    A row that allows no known class is uniform over those that it allows.
+    """
+    allowed = jnp.ones(logits.shape, bool) if allowed is None else allowed
+    allowed = allowed | ~allowed.any(-1, keepdims=True)  # padding allows nothing
+    competing = allowed & known
+    informed = competing.any(-1, keepdims=True)
+    competing = jnp.where(informed, competing, allowed)
+    return jax.nn.log_softmax(jnp.where(competing, jnp.where(informed, logits, 0), -jnp.inf))
+
+
+def label_losses(log_probs: Array, y: Array, mask: Array) -> Array:
+    """Each row's negative log probability of its label, or zero outside the mask."""
+    return jnp.where(mask, -jnp.take_along_axis(log_probs, y[:, None], axis=1)[:, 0], 0)
+
+
+def unit_length(vectors: Array) -> Array:
+    """Each vector along the last axis, scaled to length 1. Zero stays zero."""
+    return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-8)

@@ -1,0 +1,81 @@
+"""Building and padding batches."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ccgjax.base import Batch, PyTree
+from ccgjax.checks import InputError
+
+
+def make_batch(
+    x: Any, y: Any, *, task: Any = None, allowed: Any = None, progress: Any = None
+) -> Batch:
+    """Builds a Batch of real rows on the host.
+
+    `task`, `allowed` and `progress` are given for each row, or once for all rows.
+
+    >>> make_batch([[0.5], [1.5]], [2, 0], task=1, allowed=[True, False, True]).task
+    array([1, 1], dtype=int32)
+    """
+    x, y = np.asarray(x), np.asarray(y)
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"inputs must be numbers, not {x.dtype}")
+    if y.ndim != 1 or x.ndim < 2 or len(x) != len(y):
+        raise InputError(
+            f"a batch needs one label a row, but x has shape {x.shape} and y has shape {y.shape}"
+        )
+    if y.size and y.dtype.kind not in "biu":
+        raise InputError(
+            f"labels must be class indices, not {y.dtype}; ccgjax.data.from_arrays takes any labels"
+        )
+
+    def column(name: str, value: Any, dtype: type, axes: int) -> Any:
+        if value is None:
+            return None
+        value = np.asarray(value)
+        if value.dtype != dtype and not np.can_cast(value.dtype, dtype, "same_kind"):
+            raise InputError(f"{name} must be of type {np.dtype(dtype)}, not {value.dtype}")
+        if value.ndim < axes or value.shape[: value.ndim - axes] not in ((), y.shape):
+            raise InputError(f"{name} has shape {value.shape}, which does not fit {len(y)} rows")
+        return np.full(y.shape + value.shape[value.ndim - axes :], value, dtype)
+
+    return Batch(
+        x=x if x.dtype == np.uint8 else x.astype(np.float32, copy=False),
+        y=y.astype(np.int32),
+        mask=column("mask", True, np.bool_, 0),
+        task=column("task", task, np.int32, 0),
+        allowed=column("allowed", allowed, np.bool_, 1),
+        progress=column("progress", progress, np.float32, 0),
+    )
+
+
+def pad_rows(rows: PyTree, size: int) -> PyTree:
+    """Appends rows of zeros on the host. In a Batch they are padding, as their mask is False."""
+
+    def pad(column: Any) -> np.ndarray:
+        column = np.asarray(column)
+        if len(column) == size:
+            return column
+        return np.pad(column, [(0, size - len(column))] + [(0, 0)] * (column.ndim - 1))
+
+    return jax.tree.map(pad, rows)
+
+
+def blank_padding(rows: PyTree, mask: Array) -> PyTree:
+    """Zeroes padded rows. Masking a loss is not enough: a NaN there would reach the gradient."""
+    return jax.tree.map(
+        lambda a: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, jnp.zeros_like(a)), rows
+    )
+
+
+def task_of(batch: Batch, method: str) -> Array:
+    """The task of the first real row, for a method that cannot do without one."""
+    if batch.task is None:
+        raise InputError(
+            f"{method} needs task labels, which only the disjoint and window settings have"
+        )
+    return jnp.asarray(batch.task)[batch.mask.argmax()]

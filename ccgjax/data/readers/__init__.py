@@ -1,0 +1,1 @@
+"""One file a format. `data.sources` chooses among them."""

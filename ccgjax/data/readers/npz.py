@@ -1,0 +1,95 @@
+"""NumPy's archives. The inputs pass through in blocks, so they need not fit in memory."""
+
+import contextlib
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ccgjax.checks import InputError
+from ccgjax.data.cache import Decoding, cached
+from ccgjax.data.dataset import checked_part
+from ccgjax.data.forms import Part
+from ccgjax.data.lazy import Lazy
+
+_format: Any = np.lib.format
+
+
+def read_npz(path: Path) -> dict[str, Part]:
+    """The training split, and the test split if it has one that is not empty."""
+    with _opened(path) as archive:
+        shapes = {name: _header(archive.zip.open(f"{name}.npy"))[0] for name in archive.files}
+        pairs = {"train": ("x_train", "y_train") if "x_train" in shapes else ("x", "y")}
+        if any(math.prod(shapes.get(name, [0])) for name in ("x_test", "y_test")):
+            pairs["test"] = ("x_test", "y_test")
+            if not shapes.keys() & {"x", "x_train"}:
+                del pairs["train"]
+        if missing := [name for pair in pairs.values() for name in pair if name not in shapes]:
+            raise InputError(
+                f"{path} has no array {missing[0]!r} (it has {', '.join(shapes) or 'none'}); it "
+                "needs x_train, y_train, x_test and y_test, or x and y"
+            )
+        arrays = {split: (_inputs(path, x), archive[y]) for split, (x, y) in pairs.items()}
+    try:
+        return {split: checked_part(split, *pair) for split, pair in arrays.items()}
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_unlabelled(path: Path) -> Any:
+    """The one array of an .npy or .npz, or else its `x` or `x_test`."""
+    if path.suffix.lower() == ".npy":
+        with _blaming(path):
+            return np.load(path, mmap_mode="r")
+    with _opened(path) as archive:
+        names = archive.files
+    if not (names := names if len(names) == 1 else [n for n in ("x", "x_test") if n in names]):
+        raise InputError(f"{path} needs an array called x or x_test, or just one array")
+    return _inputs(path, names[0])
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, MemoryError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with _blaming(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        yield archive
+
+
+def _header(member: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    old = _format.read_magic(member) == (1, 0)
+    return (_format.read_array_header_1_0 if old else _format.read_array_header_2_0)(member)
+
+
+def _inputs(path: Path, name: str) -> Lazy:
+    with _opened(path) as archive, archive.zip.open(f"{name}.npy") as member:
+        shape, by_column, dtype = _header(member)
+        if dtype.kind not in "biuf" or len(shape) < 2 or not math.prod(shape):
+            raise InputError(f"{path}: {name} must hold rows of numbers, not {dtype}{list(shape)}")
+
+        def blocks() -> Iterator[np.ndarray]:
+            row_bytes = math.prod(shape[1:]) * dtype.itemsize
+            step = max(2**22 // row_bytes, 1)
+            for start in range(0, shape[0], step):
+                rows = min(step, shape[0] - start)
+                yield np.frombuffer(member.read(rows * row_bytes), dtype).reshape(rows, *shape[1:])
+
+        def decode() -> Decoding:
+            kind = np.uint8 if dtype == np.uint8 else np.float32
+            return Decoding(
+                shape[1:], kind, shape[0], [archive[name]] if by_column else blocks(), {}
+            )
+
+        return cached(path.name, (path.resolve(), name), [path], decode)[0]

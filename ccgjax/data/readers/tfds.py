@@ -1,0 +1,117 @@
+"""Finding or preparing a TensorFlow Datasets set by name. TFDS is slow to import, so it waits."""
+
+import importlib.util
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ccgjax.checks import InputError, require_one_of
+from ccgjax.data.dataset import Dataset
+from ccgjax.data.download import ARCHIVES, load_cifar
+from ccgjax.data.forms import Reading
+
+_INSTALL = "python -m pip install tensorflow importlib_resources"
+_PREPARE = """
+import sys, tensorflow_datasets as tfds
+builder = tfds.builder(sys.argv[1], data_dir=sys.argv[2], try_gcs=False)
+builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+"""
+
+
+def load_tfds(name: str, reading: Reading) -> Dataset:
+    """Loads `name`, `name/config` or either with `:version`, preparing it if need be."""
+    if not re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.]+)?", name):
+        raise InputError(f"{name!r} is neither a TFDS name nor a path")
+    root = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    if name in ARCHIVES:
+        if (builder := _prepared_cifar(root, name)) is None:
+            return load_cifar(name, reading)
+    else:
+        builder = _find(root, name) or _prepare(root, name)
+        if lacking := _lacks_reader(builder):
+            raise InputError(f"{builder.data_dir} {lacking}")
+    from ccgjax.data.readers.tfds_records import decoded
+
+    return decoded(builder, reading)
+
+
+def _prepared_cifar(root: Path, name: str) -> Any:
+    """TFDS's own copy, or one that ccgjax 0.1 prepared, if it is whole and can be read here."""
+    if not _installed("tensorflow_datasets"):
+        return None
+    if (builder := _find(root, name)) and not _lacks_reader(builder):
+        return builder
+    if builder := _find(root, f"ccgjax_cifar/{name}"):
+        from ccgjax.data.readers.tfds_records import shortfall
+
+        if not (short := shortfall(builder)):
+            return builder
+        warnings.warn(f"{short}, so a fresh download replaces it", stacklevel=2)
+        shutil.rmtree(builder.data_dir, ignore_errors=True)
+    return None
+
+
+def _installed(*modules: str) -> bool:
+    return all(map(importlib.util.find_spec, modules))
+
+
+def _lacks_reader(builder: Any) -> str | None:
+    from ccgjax.data.readers.tfds_records import needs_tensorflow
+
+    if needs_tensorflow(builder):
+        if not _installed("tensorflow", "importlib_resources"):
+            return f"is in TFRecord format; to read it run: {_INSTALL}"
+    elif builder.info.file_format.value == "array_record" and not _installed("array_record"):
+        return "is in array_record format; to read it run: python -m pip install array_record"
+    return None
+
+
+def _find(root: Path, name: str) -> Any:
+    """The newest prepared version. Unlike `tfds.builder`, this runs none of the set's own code."""
+    path, _, version = name.partition(":")
+    if not (folder := root / path).is_dir():
+        return None
+    import tensorflow_datasets as tfds
+
+    default_config = folder / ".config" / "metadata.json"
+    try:
+        if default_config.exists():
+            folder /= json.loads(default_config.read_bytes())["default_config_name"]
+        found = [info.parent for info in folder.glob(f"{version or '*'}/dataset_info.json")]
+        found = [f for f in found if tfds.core.Version.is_valid(f.name)]
+        if not found:
+            return None
+        return tfds.builder_from_directory(max(found, key=lambda f: tfds.core.Version(f.name)))
+    except Exception as error:  # TFDS has no error type of its own for bad metadata
+        raise InputError(
+            f"cannot read the metadata (dataset_info.json and the like) under {folder}: {error}"
+        ) from error
+
+
+def _prepare(root: Path, name: str) -> Any:
+    """In a process of its own, as TFDS's threads outlive Ctrl-C and TensorFlow takes the GPU."""
+    import tensorflow_datasets as tfds
+
+    known = ["digits", "miniimagenet", *tfds.list_builders(with_community_datasets=False)]
+    require_one_of("data set or path", family := re.split("[/:]", name)[0], known)
+    if not _installed("tensorflow", "importlib_resources"):
+        raise InputError(
+            f"{name} is not in {root}, and TFDS needs TensorFlow to prepare it; run: {_INSTALL}"
+        )
+    root.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-c", _PREPARE, name, str(root)]
+    with FileLock(root / f".{family}.lock"):  # TFDS takes none
+        # Its messages go to standard error, as standard output is for results.
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        subprocess.run(command, stdout=2, env=environment, check=False)
+    if (builder := _find(root, name)) is None:
+        raise InputError(f"TFDS could not prepare {name} in {root}; its message is above")
+    return builder

@@ -1,0 +1,165 @@
+"""DeepCCG with a learnt prior, so that training need not embed the memory. This project's own."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from ccgjax import memory, parts
+from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
+from ccgjax.bayes import gaussian
+from ccgjax.checks import require_at_least, require_not_negative, require_share
+from ccgjax.common.arrays import unit_length
+from ccgjax.embedding import as_embedding
+from ccgjax.learners.er_ace import asymmetric_loss
+from ccgjax.parts.wrappers import moving_average
+
+_VARIANCE = 0.1  # of each class, about a mean on the unit sphere
+_TEMPERATURE = 4
+_SETTLING_STEPS, _CHUNK = 30, 50
+
+
+class PlusState(NamedTuple):
+    params: PyTree  # the network's, and the prior means
+    stats: PyTree
+    opt_state: PyTree
+    average: PyTree  # of the params
+    memory: Batch
+    seen: Array
+    steps: Array
+    examples: Array  # how many so far
+
+
+def deepccg_plus(
+    net: Any,
+    optimiser: optax.GradientTransformation,
+    *,
+    num_classes: int,
+    memory_size: int,
+    replay_size: int = 20,
+    prior_weight: float = 10.0,
+    distillation: float = 1.0,
+    decay: float = 0.995,
+) -> Learner[PlusState]:
+    r"""DeepCCG with a learnt prior on each class's mean, so that a step need not embed the memory.
+
+    The features are standardised and scaled to length 1. Each class has a learnt unit vector $m_c$:
+
+    $$\mu_c \sim N(m_c, vI / \kappa), \qquad z \mid y = c \sim N(\mu_c, vI), \qquad v = 0.1$$
+
+    Training fits the embedding and the prior means to the batch and a replay set. Prediction
+    conditions that prior on the whole memory, embedded afresh, and applies DeepCCG's Eq. 2.
+
+    Paper: none; it is this project's own. It departs from `deepccg` in that prior, a reservoir,
+    the loss of `er_ace`, and distillation from averaged weights.
+
+    Args:
+        net: the embedding, a Linen module or an Embedding.
+        optimiser: any Optax transformation. `ccgjax.muon()` suits it.
+        num_classes: how many classes there is room for.
+        memory_size: how many examples to store.
+        replay_size: stored examples replayed at each step.
+        prior_weight: κ, how many stored examples a prior mean counts as.
+        distillation: the weight of matching the predictions of the averaged weights.
+        decay: of that average, which also makes the predictions.
+
+    Examples:
+        >>> net, optimiser = ccgjax.nets.MLP(), ccgjax.muon()
+        >>> learner = ccgjax.deepccg_plus(net, optimiser, num_classes=2, memory_size=5)
+        >>> key = jax.random.key(0)
+        >>> batch = ccgjax.make_batch([[0.0, 1.0], [1.0, 0.0]], [0, 1])
+        >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
+        >>> state.memory.mask.sum().item()
+        2
+    """
+    require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
+    require_not_negative(prior_weight=prior_weight, distillation=distillation)
+    require_share("[)", decay=decay)
+    embedding = as_embedding(net)
+
+    def init(key: Key, batch: Batch) -> PlusState:
+        net_key, prior_key = jax.random.split(key)
+        net, stats = embedding.init(net_key, batch.x)
+        size = jax.eval_shape(embedding.infer, net, stats, batch.x).shape[1:]
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(prior_key, jnp.arange(num_classes))
+        # Small, so that a new class's first gradients set its direction.
+        params = {"net": net, "prior": 0.01 * jax.vmap(lambda k: jax.random.normal(k, size))(keys)}
+        stored, seen = memory.empty(batch, memory_size), jnp.zeros(num_classes, bool)
+        zero = jnp.int32(0)
+        return PlusState(params, stats, optimiser.init(params), params, stored, seen, zero, zero)
+
+    def update(key: Key, state: PlusState, batch: Batch) -> tuple[PlusState, Info]:
+        replay_key, net_key, store_key = jax.random.split(key, 3)
+        replayed = memory.draw(replay_key, state.memory, replay_size)
+        rows = memory.join(replayed, batch)._replace(allowed=None)  # task labels play no part
+        seen = state.seen.at[rows.y].max(rows.mask)
+
+        def outputs(params: PyTree) -> tuple[parts.Outputs, PyTree]:
+            h, stats = embedding.apply(params["net"], state.stats, rows.x, rows.mask, net_key, True)
+            z = _on_sphere(h, *_moments(h, rows.mask))
+            logits = z @ unit_length(params["prior"]).T / _VARIANCE  # Eq. 2, as all have length 1
+            return parts.Outputs(rows, z, logits, seen), stats
+
+        def loss(params: PyTree) -> tuple[Array, PyTree]:
+            student, stats = outputs(params)
+            value = asymmetric_loss(*student.split(len(replayed.y), len(batch.y)))
+            if distillation:
+                gaps = _softened_kl(outputs(state.average)[0].logits, student.logits, seen)
+                value += distillation * student.mean(gaps)
+            return value, stats
+
+        (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
+        state = parts.descend(optimiser, state._replace(stats=stats, seen=seen), grads)
+        slots = parts.reservoir_slots(store_key, state, batch)
+        return state._replace(
+            average=moving_average(state.average, state.params, decay, state.steps),
+            memory=memory.write(state.memory, batch, slots),
+            steps=state.steps + 1,
+            examples=state.examples + batch.mask.sum(),
+        ), Info(value)
+
+    def settled_stats(state: PlusState) -> PyTree:
+        """Batch statistics for the averaged weights, on all classes and not just the latest."""
+
+        def step(i: Array, stats: PyTree) -> PyTree:
+            draw_key, net_key = jax.random.split(jax.random.key(i))
+            x, _, mask = memory.draw(draw_key, state.memory, _CHUNK)[:3]
+            return embedding.apply(state.average["net"], stats, x, mask, net_key, True)[1]
+
+        steps = _SETTLING_STEPS * bool(jax.tree.leaves(state.stats)) * state.memory.mask.any()
+        return jax.lax.fori_loop(0, steps, step, state.stats)
+
+    def predict(fitted: PyTree, x: Array, task: Any, allowed: Array | None) -> Array:
+        net, stats, moments, posterior = fitted
+        z = _on_sphere(embedding.infer(net, stats, x), *moments)
+        return gaussian.log_predictive(posterior, z, allowed, _VARIANCE)
+
+    def predictor(state: PlusState) -> Predictor:
+        stored, net, stats = state.memory, state.average["net"], settled_stats(state)
+        h = parts.embed_memory(partial(embedding.infer, net, stats), stored.x, stored.mask, _CHUNK)
+        moments = _moments(h, stored.mask)
+        evidence = gaussian.posterior(_on_sphere(h, *moments), stored.y, stored.mask, num_classes)
+        prior = gaussian.Posterior(unit_length(state.average["prior"]), prior_weight * state.seen)
+        return Partial(predict, (net, stats, moments, gaussian.condition(prior, evidence)))
+
+    return Learner(init, update, predictor)
+
+
+def _moments(h: Array, mask: Array) -> tuple[Array, Array]:
+    def mean(a: Array) -> Array:
+        return jnp.where(mask[:, None], a, 0).sum(0) / jnp.maximum(mask.sum(), 1)
+
+    return mean(h), mean(jnp.square(h - mean(h)))
+
+
+def _on_sphere(h: Array, mean: Array, variance: Array) -> Array:
+    return unit_length((h - mean) * jax.lax.rsqrt(variance + 1e-5))
+
+
+def _softened_kl(target: Array, logits: Array, seen: Array) -> Array:
+    p, q = (jax.nn.log_softmax(jnp.where(seen, a / _TEMPERATURE, -1e4)) for a in (target, logits))
+    return _TEMPERATURE**2 * (jnp.exp(p) * (p - q)).sum(1)

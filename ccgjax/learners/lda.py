@@ -1,0 +1,55 @@
+"""Streaming linear discriminant analysis, on fixed features."""
+
+from typing import Any
+
+from jax import Array
+from jax.tree_util import Partial
+
+from ccgjax.base import Learner, Predictor
+from ccgjax.bayes import shared
+from ccgjax.checks import require_at_least, require_share
+from ccgjax.parts.statistics import StreamingState, lifted, streaming_gaussians
+
+
+def lda(
+    *, num_classes: int, shrinkage: float = 0.01, random_features: int | None = None
+) -> Learner[StreamingState]:
+    r"""Streaming LDA: Gaussian classes with one covariance. It stores no example.
+
+    $$\Sigma = (1 - s)\, S + s\, \frac{\operatorname{tr} S}{d}\, I$$
+
+    where S is the covariance within classes, and s the shrinkage.
+
+    Paper: Hayes and Kanan, "Lifelong Machine Learning with Deep Streaming Linear Discriminant
+    Analysis" (2020).
+
+    Departures: S is exact in any order of the stream, and the shrinkage is scaled by its trace.
+
+    Args:
+        num_classes: how many classes there is room for.
+        shrinkage: the weight of an isotropic covariance against the estimate.
+        random_features: first lifts each input to this many values of relu(xW), for a fixed
+            random W. Time and space grow with their square.
+
+    Examples:
+        >>> learner, key = ccgjax.lda(num_classes=2), jax.random.key(0)
+        >>> batch = ccgjax.make_batch([[0.0], [2.0], [8.0]], [0, 0, 1])
+        >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
+        >>> state.means.tolist()
+        [[1.0], [8.0]]
+    """
+    require_share("(]", shrinkage=shrinkage)
+    if random_features is not None:
+        require_at_least(1, random_features=random_features)
+
+    def predictor(state: StreamingState) -> Predictor:
+        factor = shared.shrunk_factor(state.scatter, state.counts, shrinkage, None)
+        layer = shared.discriminant(shared.SharedPosterior(state.means, state.counts, factor))
+        return Partial(_predict, state.projection, (*layer, state.counts > 0))
+
+    return streaming_gaussians(num_classes, random_features, True, predictor)
+
+
+def _predict(projection: Any, layer: Any, x: Array, task: Any, allowed: Array | None) -> Array:
+    centre, weights, bias, known = layer
+    return shared.linear_predictive(centre, weights, bias, known, lifted(projection, x), allowed)

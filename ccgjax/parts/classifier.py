@@ -1,0 +1,215 @@
+"""An embedding under a softmax layer: the model of the gradient baselines."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from ccgjax import memory
+from ccgjax.base import Batch, Key, Predictor, PyTree
+from ccgjax.checks import InputError, require_at_least, require_one_of
+from ccgjax.common.arrays import label_losses, log_softmax_among, unit_length
+from ccgjax.embedding import as_embedding
+from ccgjax.parts.optimisers import descend
+
+
+class Weights(NamedTuple):
+    """A classifier's state.
+
+    Attributes:
+        params: what gradients train: `net`, and the output layer's `weights` and `bias`.
+        stats: the rest of the network's state, such as BatchNorm's moments.
+        opt_state: the optimiser's.
+        seen: marks the classes that have had an example.
+    """
+
+    params: PyTree
+    stats: PyTree
+    opt_state: PyTree
+    seen: Array
+
+
+class Outputs(NamedTuple):
+    """What a classifier made of one batch. A loss is a function of these.
+
+    Attributes:
+        rows: the batch, with its padding zeroed.
+        embeddings: the network's output, (rows, features).
+        logits: the output layer's, (rows, classes).
+        classes: marks those that compete in the softmax: all that have been seen.
+    """
+
+    rows: Batch
+    embeddings: Array
+    logits: Array
+    classes: Array
+
+    def losses(self) -> Array:
+        """Each row's cross-entropy, among the classes that it allows. Padding gives zero."""
+        log_probs = log_softmax_among(self.logits, self.classes, self.rows.allowed)
+        return label_losses(log_probs, self.rows.y, self.rows.mask)
+
+    def mean(self, values: Array) -> Array:
+        """The mean over the real rows of one value a row, or zero if there are none."""
+        return jnp.where(self.rows.mask, values, 0).sum() / jnp.maximum(self.rows.mask.sum(), 1)
+
+    def split(self, *sizes: int) -> list["Outputs"]:
+        """The outputs of consecutive batches of these sizes."""
+        ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        pieces = (jax.tree.map(lambda a, at=at: a[slice(*at)], self[:3]) for at in ends)
+        return [Outputs(rows, z, logits, self.classes) for rows, z, logits in pieces]
+
+
+class Gradient(NamedTuple):
+    """What `Classifier.gradient` found.
+
+    Attributes:
+        weights: with the batches' classes and statistics, but the old parameters.
+        loss: its value.
+        grads: its gradient, shaped like `weights.params`.
+        outputs: those of each batch.
+    """
+
+    weights: Weights
+    loss: Array
+    grads: PyTree
+    outputs: list[Outputs]
+
+
+def cross_entropy(*outputs: Outputs) -> Array:
+    """Each batch's mean cross-entropy, added up."""
+    return sum((each.mean(each.losses()) for each in outputs), jnp.zeros(()))
+
+
+class Classifier:
+    """A network and an output layer, as pure functions over `Weights`. It holds no state.
+
+    Args:
+        net: the embedding, a Linen module or an Embedding.
+        optimiser: any Optax transformation.
+        num_classes: how many classes there is room for.
+        num_tasks: gives each of this many tasks its own output layer. By default they share one,
+            masked to the allowed classes, which is the same unless tasks share classes.
+        head: "linear" gives the logits w·z + b, and "cosine" gives `scale` × cos(w, z).
+        scale: of the cosine head.
+
+    Examples:
+        >>> model = ccgjax.parts.Classifier(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2)
+        >>> batch, key = ccgjax.make_batch([[0.0, 1.0], [1.0, 0.0]], [0, 1]), jax.random.key(0)
+        >>> weights, loss = model.step(key, model.init(key, batch), batch)
+        >>> bool(model.losses(weights, batch).mean() < loss)
+        True
+    """
+
+    def __init__(
+        self,
+        net: Any,
+        optimiser: optax.GradientTransformation,
+        num_classes: int,
+        num_tasks: int | None = None,
+        *,
+        head: Literal["linear", "cosine"] = "linear",
+        scale: float = 10.0,
+    ) -> None:
+        self.embedding, self.optimiser = as_embedding(net), optimiser
+        self._shape = num_classes, layers = num_classes, 1 if num_tasks is None else num_tasks
+        self._cosine, self._scale = head == "cosine", scale
+        require_at_least(1, num_classes=num_classes, num_tasks=layers)
+        require_one_of("head", head, ["linear", "cosine"])
+
+    def init(self, key: Key, batch: Batch) -> Weights:
+        """The first weights. The batch only gives shapes."""
+        net_key, head_key = jax.random.split(key)
+        net, stats = self.embedding.init(net_key, batch.x)
+        features = jax.eval_shape(self.embedding.infer, net, stats, batch.x).shape[1]
+
+        def draw(layer: Array, label: Array) -> Array:
+            # A key for each class, so that spare capacity changes no other class's weights.
+            key = jax.random.fold_in(jax.random.fold_in(head_key, layer), label)
+            return jax.random.uniform(key, (features,), minval=-1, maxval=1) * features**-0.5
+
+        layers, labels = jnp.indices(self._shape[::-1])
+        weights = jax.vmap(jax.vmap(draw))(layers, labels)
+        params = {"net": net, "weights": weights, "bias": jnp.zeros(labels.shape)}
+        return Weights(params, stats, self.optimiser.init(params), jnp.zeros(self._shape[0], bool))
+
+    def gradient(
+        self,
+        key: Key | None,
+        weights: Weights,
+        *batches: Batch,
+        loss: Callable[..., Array] = cross_entropy,
+    ) -> Gradient:
+        """Runs the batches in one pass, and differentiates `loss`, which gets each one's Outputs.
+
+        Without a key, the network runs in inference mode.
+        """
+        rows = memory.join(*batches)
+        seen = weights.seen.at[rows.y].max(rows.mask)
+        mode = (jax.random.key(0), False) if key is None else (key, True)
+
+        def forward(params: PyTree) -> tuple[Array, PyTree]:
+            z, stats = self.embedding.apply(params["net"], weights.stats, rows.x, rows.mask, *mode)
+            outputs = Outputs(rows, z, self._logits(params, z, rows.task), seen)
+            each = outputs.split(*(len(batch.y) for batch in batches))
+            return loss(*each), (stats, each)
+
+        (value, (stats, each)), grads = jax.value_and_grad(forward, has_aux=True)(weights.params)
+        # With no real row, as in an empty memory, a network's batch statistics may be 0 / 0.
+        idle = weights.stats, jax.tree.map(jnp.zeros_like, grads)
+        unless_idle = functools.partial(jnp.where, rows.mask.any())
+        stats, grads = jax.tree.map(unless_idle, (stats, grads), idle)
+        return Gradient(weights._replace(stats=stats, seen=seen), value, grads, each)
+
+    def descend(self, weights: Weights, grads: PyTree) -> Weights:
+        """One step of the optimiser on a gradient."""
+        return descend(self.optimiser, weights, grads)
+
+    def step(
+        self,
+        key: Key,
+        weights: Weights,
+        *batches: Batch,
+        loss: Callable[..., Array] = cross_entropy,
+    ) -> tuple[Weights, Array]:
+        """`gradient`, then `descend`. Returns the new weights, and the loss before the step."""
+        found = self.gradient(key, weights, *batches, loss=loss)
+        return self.descend(found.weights, found.grads), found.loss
+
+    def losses(self, weights: Weights, batch: Batch) -> Array:
+        """Each row's cross-entropy, in inference mode."""
+        return self.gradient(None, weights, batch).outputs[0].losses()
+
+    def example_gradients(self, weights: Weights, batch: Batch) -> PyTree:
+        """Each row's own gradient in inference mode, stacked. Padding gives zeros."""
+        rows = jax.tree.map(lambda a: a[:, None], batch)
+        return jax.vmap(lambda row: self.gradient(None, weights, row).grads)(rows)
+
+    def predict(
+        self, weights: Weights, x: Array, task: Array | None, allowed: Array | None
+    ) -> Array:
+        """Log probabilities, among the classes that are both seen and allowed."""
+        z = self.embedding.infer(weights.params["net"], weights.stats, x)
+        return log_softmax_among(self._logits(weights.params, z, task), weights.seen, allowed)
+
+    def predictor(self, weights: Weights) -> Predictor:
+        """`predict` with these weights, as a Learner must give it."""
+        return Partial(self.predict, weights._replace(opt_state=None))
+
+    def _logits(self, params: PyTree, z: Array, task: Array | None) -> Array:
+        weights, bias = params["weights"], params["bias"]
+        if self._cosine:
+            z, weights, bias = self._scale * unit_length(z), unit_length(weights), 0 * bias
+        if len(weights) == 1:
+            return z @ weights[0].T + bias[0]
+        if task is None:
+            raise InputError("a learner with one output layer a task needs task labels")
+        # A task without a layer gives NaN, which stops the loop; plain indexing would clamp.
+        weights, bias = (a.at[task].get(mode="fill") for a in (weights, bias))
+        return jnp.einsum("nd,ncd->nc", z, weights) + bias

@@ -1,0 +1,52 @@
+"""Taking a step, and Muon. Optax's Muon takes convolutions only in releases past our floor."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from ccgjax.base import PyTree, State
+
+
+def descend(optimiser: optax.GradientTransformation, state: State, grads: PyTree) -> State:
+    """One step of the optimiser, for any named tuple with `params` and `opt_state`."""
+    old: Any = state
+    updates, opt_state = optimiser.update(grads, old.opt_state, old.params)
+    return old._replace(params=optax.apply_updates(old.params, updates), opt_state=opt_state)
+
+
+def muon(learning_rate: float = 0.01, *, weight_decay: float = 0.0) -> optax.GradientTransformation:
+    """Muon (Jordan et al., 2024): moves each kernel along its orthogonalised momentum.
+
+    Parameters that are not called `kernel`, such as biases and output layers, take Adam at a fifth
+    of the rate, and no weight decay.
+    """
+
+    def groups(params: PyTree) -> PyTree:
+        def group(path: Any, leaf: Array) -> str:
+            is_kernel = bool(path) and getattr(path[-1], "key", None) == "kernel" and leaf.ndim > 1
+            return "kernels" if is_kernel else "others"
+
+        return jax.tree.map_with_path(group, params)
+
+    kernels = optax.chain(
+        optax.trace(0.9, nesterov=True),
+        optax.stateless_with_tree_map(lambda step, _: orthogonalise(jnp.asarray(step))),
+        optax.add_decayed_weights(weight_decay),
+        optax.scale(-learning_rate),
+    )
+    others = optax.adam(learning_rate / 5, b2=0.99)
+    return optax.multi_transform({"kernels": kernels, "others": others}, groups)
+
+
+def orthogonalise(step: Array) -> Array:
+    """Three Newton–Schulz rounds, which take singular values over 2% of the norm to about 1."""
+    matrix = step.reshape(-1, step.shape[-1])
+    tall = len(matrix) > matrix.shape[1]
+    x = (matrix.T if tall else matrix) / (jnp.linalg.norm(matrix) + 1e-7)
+    for _ in range(3):
+        gram = x @ x.T
+        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+    return (x.T if tall else x).reshape(step.shape)

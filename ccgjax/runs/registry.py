@@ -1,0 +1,96 @@
+"""The methods that a run can name. Adding one is its file, and a row here."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ccgjax.checks import InputError, require_one_of
+from ccgjax.data import multitask
+from ccgjax.learners.agem import agem
+from ccgjax.learners.bof import bof
+from ccgjax.learners.class_means import class_means
+from ccgjax.learners.deepccg import deepccg
+from ccgjax.learners.deepccg_plus import deepccg_plus
+from ccgjax.learners.deepccg_standard_head import deepccg_standard_head
+from ccgjax.learners.derpp import derpp
+from ccgjax.learners.entropy_ss import entropy_ss
+from ccgjax.learners.er import er
+from ccgjax.learners.er_ace import er_ace
+from ccgjax.learners.ewc import ewc
+from ccgjax.learners.gss import gss
+from ccgjax.learners.lda import lda
+from ccgjax.learners.packnet import packnet
+from ccgjax.learners.sgd import sgd
+from ccgjax.runs import groups
+from ccgjax.runs.experiment import Experiment
+from ccgjax.runs.importing import find_function
+from ccgjax.runs.machine import Execution
+from ccgjax.runs.method import Method
+from ccgjax.runs.options import flag, parameters_of
+
+GRADIENT = (groups.network, groups.training)
+LINEAR = (*GRADIENT, groups.output_layers)
+REPLAY = (*LINEAR, groups.one_memory)
+GAUSSIAN = (
+    *GRADIENT,
+    groups.one_memory,
+    groups.divided_by_class,
+    groups.covariance,
+    groups.gaussians,
+)
+LARGE_BATCHES = {"batch_size": 256}
+# Eq. 3 is a sum, and the MLP has no normalisation to damp it.
+MLP_RATE = {"sgd_rates": {"mlp": 0.01}}
+# One mean over twice the rows then takes the same step as replay's two means at 0.1.
+DOUBLE_RATE = {"sgd_rates": dict.fromkeys(["resnet18", "convnet", "mlp", None], 0.2)}
+
+METHODS = {
+    "deepccg": Method(deepccg, GAUSSIAN, MLP_RATE),
+    "deepccg-plus": Method(
+        deepccg_plus, (groups.plus_recipe, *GRADIENT, groups.one_memory), trains_among_all=True
+    ),
+    "deepccg-reservoir": Method(deepccg, GAUSSIAN, MLP_RATE | {"selection": "reservoir"}),
+    "deepccg-standard-head": Method(deepccg_standard_head, (*REPLAY, groups.divided_by_class)),
+    "er": Method(er, REPLAY),
+    "er-ace": Method(er_ace, REPLAY),
+    "derpp": Method(derpp, REPLAY),
+    "agem": Method(agem, REPLAY),
+    "gss": Method(gss, REPLAY),
+    "entropy-ss": Method(entropy_ss, REPLAY),
+    "ewc": Method(ewc, LINEAR),
+    "packnet": Method(packnet, (*GRADIENT, groups.every_task)),
+    "sgd": Method(sgd, LINEAR),
+    "multitask": Method(sgd, LINEAR, DOUBLE_RATE, arrange=multitask),
+    "class-means": Method(class_means, defaults=LARGE_BATCHES),
+    "lda": Method(lda, (groups.covariance,), {"random_features": None}, LARGE_BATCHES),
+    "random-lda": Method(lda, (groups.covariance,), {}, LARGE_BATCHES | {"random_features": 4000}),
+    "bof": Method(bof, defaults=LARGE_BATCHES | {"setting": "shuffled"}, raw_inputs=True),
+}
+
+
+def find_method(name: str) -> Method:
+    """A row of the registry, or one made for a user's `module:function`."""
+    if ":" in name:
+        return _users_method(find_function(name), name)
+    require_one_of("method", name, METHODS)
+    return METHODS[name]
+
+
+@functools.cache
+def _users_method(builder: Callable[..., Any], name: str) -> Method:
+    parameters = parameters_of(builder)
+    trains_net = bool(parameters.keys() & {"net", "optimiser", "optimizer"})
+    method = Method(builder, GRADIENT if trains_net else (), users_name=name)
+    taken = {*Experiment.options(), *Execution.options(), "command", "help", "json", "out"}
+    # A run applies these two around the learner, so the function must not apply them as well.
+    taken |= {"average", "steps_per_batch"} if trains_net else set()
+    for key in method.parameters:
+        if key in taken and key in method.options:
+            raise InputError(f"{name} has a parameter {key}, but {flag(key)} is taken")
+        if key not in method.options and parameters[key].default is parameters[key].empty:
+            raise InputError(
+                f"{name} needs {key}, but a run supplies only net, optimiser, num_classes, "
+                "num_tasks and batch_size. To make it an option, give it a default or a type: int, "
+                "float, bool or str"
+            )
+    return method

@@ -1,0 +1,176 @@
+"""Running an experiment: from settings to finished run folders."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ccgjax._fast import backend
+from ccgjax.base import Key
+from ccgjax.checks import InputError
+from ccgjax.common.files import write_json
+from ccgjax.data import Dataset, Stream
+from ccgjax.data.dataset import Split
+from ccgjax.data.forms import MIXED_SIZE, Reading
+from ccgjax.data.sources import read, reconcile
+from ccgjax.parts.growing import grow
+from ccgjax.runs import folder
+from ccgjax.runs.machine import Execution
+from ccgjax.runs.manifest import checkpoint_path
+from ccgjax.runs.plot import plot_accuracy
+from ccgjax.runs.preparation import InputOptions, Preparation, located
+from ccgjax.runs.problem import Problem
+from ccgjax.runs.results import summarise
+from ccgjax.runs.seeds import Seed, finish
+from ccgjax.runs.settings import Settings
+from ccgjax.runs.stored import StoredRun, read_run
+from ccgjax.runs.unseen_classes import relabelled, without_unseen_classes
+from ccgjax.training.evaluation import score_tasks
+
+
+def run(
+    settings: Settings, out: Path, execution: Execution, data: Dataset | None = None
+) -> dict[str, Any]:
+    """Runs, or resumes, every seed in the folder `out`. Returns what results.json holds."""
+    earlier, seeds = settings.experiment.continue_from, settings.experiment.seeds
+    if earlier and Path(earlier).resolve() == out.resolve():
+        raise InputError(f"the run in {out} stays as it is, so continuing it needs another --out")
+    runner = Runner(settings, execution, data)
+    with runner.claim(out, seeds):
+        return runner.run({out: seeds})[0]
+
+
+class Runner:
+    """The data, the streams and one learner for all seeds, so that it compiles only once."""
+
+    def __init__(
+        self, settings: Settings, execution: Execution, data: Dataset | None = None
+    ) -> None:
+        experiment, self.execution = settings.experiment, execution
+        each = backend.tuning().seeds_a_device
+        usual = each * jax.local_device_count() if each else 1
+        self.at_once = min(execution.seeds_at_once or usual, len(experiment.seeds))
+        self.settings = _, method, options = located(settings)
+
+        source = experiment.continue_from
+        self.earlier = {s: read_run(Path(source), s) for s in experiment.seeds} if source else {}
+        before = self.earlier.get(experiment.seeds[0])
+        self.earlier_tests: dict[int, Split] = {}
+        self.streams = self._streams(data, before)
+        problem = self._problem(experiment.seeds[0])
+        options = method.widened(options, before.problem, problem) if before else options
+        # Seeds that train together need the cores themselves.
+        options, self.learner = method.build(options, problem, split_cores=self.at_once == 1)
+        self.settings = settings._replace(options=options)
+        # Tracing brings out mistakes in the options before they are written to a folder.
+        first = self.streams[experiment.seeds[0]][0]
+        jax.eval_shape(jax.jit(self.learner.init), jax.random.key(0), first)
+
+    def claim(self, out: Path, seeds: Sequence[int]) -> AbstractContextManager[None]:
+        earlier = [self.earlier[seed].checksum() for seed in seeds if seed in self.earlier]
+        about = self.about_data | {"earlier": earlier}
+        return folder.claim(out, self.settings.with_seeds(seeds), about)
+
+    def run(self, folders: Mapping[Path, Sequence[int]]) -> list[dict[str, Any]]:
+        """Finishes the given seeds of each claimed folder, and writes its results."""
+        places = [(out, seed) for out, seeds in folders.items() for seed in seeds]
+        records: dict[Path, dict[int, Any]] = {out: {} for out in folders}
+        kept: dict[int, Any] = {}
+        for first in range(0, len(places), self.at_once):
+            group = {place: self._seed(*place) for place in places[first : first + self.at_once]}
+            finish(list(group.values()), self.execution.checkpoint_seconds)
+            for (out, number), seed in group.items():
+                records[out][number], kept[number] = seed.record, self._kept(seed)
+        return [self._write(out, records[out], kept) for out in folders]
+
+    def _streams(self, data: Dataset | None, before: StoredRun | None) -> dict[int, Stream]:
+        (experiment, method, _), inputs = self.settings, InputOptions.of(self.settings)
+        like = before.form if before else None
+        reading = experiment.reading(inputs.backbone_size or MIXED_SIZE, like)
+        if data is None:
+            data = read(experiment.data, experiment.test, reading)
+        elif experiment.test:
+            raise InputError("--test goes with a path, but a Dataset has its own test set")
+        else:
+            reading.refuse("a Dataset")
+        if odd := [c for c in data.classes if not isinstance(c, str | int | float)]:
+            raise InputError(f"a run folder holds labels that are text or numbers, not {odd[0]!r}")
+        data = reconcile(experiment.data, data, like)
+        preparation = before.preparation if before else Preparation.fit(inputs, data)
+        self.about_data = {
+            "classes": list(data.classes),
+            "fingerprint": data.fingerprint(),
+            "form": data.form.as_json(),
+            "preparation": preparation._asdict(),
+        }
+        outliers = None
+        if experiment.outlier_data:
+            outliers = read(experiment.outlier_data, None, Reading(like=data.form))
+            outliers = preparation.apply(inputs, outliers)
+        data, streams = preparation.apply(inputs, data), {}
+        known = before.problem.classes if before else ()
+        new = without_unseen_classes(data, known)
+        if order := experiment.class_order:
+            gone = {*map(str, (*known, *data.classes))} - {*map(str, new.classes)}
+            order = tuple(label for label in order if label not in gone)
+            experiment = dataclasses.replace(experiment, class_order=order)
+        for seed in experiment.seeds:
+            stream = experiment.stream(new, seed, outliers)
+            if earlier := self.earlier.get(seed):
+                if stream.task_labels != earlier.problem.task_labels:
+                    raise InputError(
+                        f"{experiment.continue_from} and the {experiment.setting} setting differ "
+                        "in whether they have task labels"
+                    )
+                stream = stream.after(earlier.problem.classes, len(earlier.problem.tasks))
+                if experiment.validation is None:  # tuning must not see the test set
+                    self.earlier_tests[seed] = relabelled(data.test, data, earlier.problem.classes)
+            streams[seed] = method.arrange(stream, seed=seed) if method.arrange else stream
+        return streams
+
+    def _problem(self, seed: int) -> Problem:
+        earlier = self.earlier.get(seed)
+        return Problem.of(self.streams[seed], earlier.problem if earlier else None)
+
+    def _start(self, number: int) -> tuple[Key, Any]:
+        """A seed's key for training, and its state before the first step."""
+        stream = self.streams[number]
+        init_key, key = jax.random.split(jax.random.key(number))
+        state = jax.jit(self.learner.init)(init_key, stream[0])
+        if earlier := self.earlier.get(number):
+            key, grown = jax.random.fold_in(key, stream.first_task), grow(earlier.state, state)
+            state = jax.tree.map(_placed_like, grown, state)
+        return key, state
+
+    def _seed(self, out: Path, number: int) -> Seed:
+        stream, (key, state) = self.streams[number], self._start(number)
+        schedule = self.settings.experiment.schedule(stream)
+        path, problem = checkpoint_path(out, number), self._problem(number)
+        return Seed(self.learner, stream, problem, number, key, state, schedule, path)
+
+    def _kept(self, seed: Seed) -> dict[str, float | None] | None:
+        """The accuracy on the earlier run's tasks, before and after this one."""
+        test = self.earlier_tests.get(seed.number)
+        if test is None or not len(test.y):
+            return None
+        tasks = len(self.earlier[seed.number].problem.tasks)
+        allowed = np.array([seed.problem.allowed(task) for task in range(tasks)])
+        scoring = test, allowed, tasks, 0 if seed.problem.task_labels else None
+        states = {"before": self._start(seed.number)[1], "after": seed.latest[0]}
+        return {k: score_tasks(self.learner, s, *scoring).accuracy for k, s in states.items()}
+
+    def _write(self, out: Path, records: dict[int, Any], kept: dict[int, Any]) -> dict[str, Any]:
+        results = summarise(self.settings.with_seeds(list(records)), self.streams, records, kept)
+        results["fingerprint"] = self.about_data["fingerprint"]
+        plot_accuracy(results, out / "accuracy.png")
+        write_json(out / "results.json", results)  # last, as it marks the run as finished
+        return results
+
+
+def _placed_like(array: jax.Array, like: jax.Array) -> jax.Array:
+    """On the devices of a fresh state, where a resumed run would have it too."""
+    return jax.device_put(array, like.sharding) if like.committed else array

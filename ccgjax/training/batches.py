@@ -1,0 +1,91 @@
+"""The host's side of the loop: turning whatever a user iterates into checked, padded batches."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ccgjax.base import Batch
+from ccgjax.checks import InputError
+from ccgjax.common.rows import make_batch, pad_rows
+
+T = TypeVar("T")
+
+
+def as_batch(item: Any) -> Batch:
+    """Accepts a Batch, an (x, y) pair, or a mapping with "image" and "label" as TFDS yields."""
+    if isinstance(item, Batch):
+        x, y, mask, task, allowed, progress = item
+        batch = make_batch(x, y, task=task, allowed=allowed, progress=progress)
+        real: Any = np.asarray(mask, bool)
+        if real.shape != batch.y.shape:
+            raise InputError(f"the mask has shape {real.shape}, but the labels {batch.y.shape}")
+        return batch._replace(mask=real)
+    if isinstance(item, Mapping) and {"image", "label"} <= item.keys():
+        return make_batch(item["image"], item["label"])
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return make_batch(*item)
+    raise InputError(
+        'a batch is a Batch, an (x, y) pair or a mapping with "image" and "label", '
+        f"not this {type(item).__name__}"
+    )
+
+
+def checked_batches(
+    items: Iterable[Any], start: int, count_classes: Callable[[Batch], int]
+) -> Iterator[Batch]:
+    """The batches from number `start` on, padded to the size of the very first.
+
+    A larger batch is padded to that size doubled as often as needed, so few shapes arise.
+    """
+    remaining = iter(items)
+    head = list(itertools.islice(remaining, 1))
+    if isinstance(items, Sequence):
+        skipped, remaining = min(start, len(items)), (items[i] for i in range(start, len(items)))
+    else:
+        remaining = itertools.chain(head, remaining)
+        skipped = sum(1 for _ in itertools.islice(remaining, start))
+    if skipped < start:
+        raise InputError(f"cannot start after {start} batches: the stream has only {skipped}")
+    if not head:
+        return
+
+    first = as_batch(head[0])
+    num_classes, usual = count_classes(first), max(len(first.y), 1)
+    for step, item in enumerate(remaining, start + 1):
+        try:
+            batch = as_batch(item)
+            _check(batch, first, num_classes)
+        except InputError as error:
+            raise InputError(f"batch {step}: {error}") from None
+        yield pad_rows(batch, usual << (max(len(batch.y) - 1, 0) // usual).bit_length())
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items and errors, each made on a thread while the one before it is in use."""
+    item, thread = next(items, None), ThreadPoolExecutor(1)  # which ends once it is collected
+    while item is not None:
+        coming = thread.submit(next, items, None)
+        yield item
+        item = coming.result()
+
+
+def _check(batch: Batch, first: Batch, num_classes: int) -> None:
+    """Catches what compiled code would clamp or promote in silence."""
+    for name, *columns in zip(Batch._fields, batch, first, strict=True):
+        new, old = (None if a is None else (a.dtype, a.shape[1:]) for a in columns)
+        if new != old:
+            new, old = (kind and (kind[0].name, kind[1]) for kind in (new, old))
+            raise InputError(f"its rows have {name} as {new}, but the first batch's have {old}")
+    y = batch.y[batch.mask]
+    if len(outside := y[(y < 0) | (y >= num_classes)]):
+        raise InputError(
+            f"label {outside[0]} is outside 0 to {num_classes - 1}, the classes that this learner "
+            "has room for (ccgjax.grow makes more)"
+        )
+    if batch.task is not None and (batch.task[batch.mask] < 0).any():
+        raise InputError("tasks count from 0")
+    if batch.allowed is not None and len(barred := y[~batch.allowed[batch.mask, y]]):
+        raise InputError(f"label {barred[0]} is not among the classes that its row allows")

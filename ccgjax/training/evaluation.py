@@ -1,0 +1,126 @@
+"""Predicting with a state, and scoring it on a stream's test set."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ccgjax import metrics
+from ccgjax._fast import backend
+from ccgjax.base import Learner, Predictor, State
+from ccgjax.checks import InputError, require_at_least
+from ccgjax.common.rows import make_batch, pad_rows
+from ccgjax.data import Stream
+from ccgjax.data.dataset import Split
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """How well a state does on some tasks. None stands where there is no test example.
+
+    Attributes:
+        accuracies: one for each task.
+        accuracy: their mean.
+        log_loss, calibration_error: as in `ccgjax.metrics`, over all those tasks' examples.
+    """
+
+    accuracies: list[float | None]
+    accuracy: float | None
+    log_loss: float | None
+    calibration_error: float | None
+
+
+def predict_log_proba(
+    learner: Learner[State], state: State, x: Any, *, task: Any = None, allowed: Any = None
+) -> np.ndarray:
+    """Log probabilities for any number of inputs, (rows, classes).
+
+    `task` and `allowed` are as in `make_batch`: only `allowed` narrows the classes. The inputs have
+    the type used in training.
+    """
+    return predict_with(jax.jit(learner.predictor)(state), x, task, allowed)
+
+
+def predict_with(predictor: Predictor, x: Any, task: Any, allowed: Any) -> np.ndarray:
+    rows = make_batch(x, np.zeros(len(x), int), task=task, allowed=allowed)
+    size, pieces = _batch_size(rows.x), []
+    for start in range(0, max(len(x), 1), size):
+        piece = pad_rows(jax.tree.map(lambda a, at=start: a[at : at + size], rows), size)
+        pieces.append(call_predictor(predictor, piece.x, piece.task, piece.allowed))
+    return np.concatenate(pieces)[: len(x)]
+
+
+def evaluate(
+    learner: Learner[State], state: State, stream: Stream, *, tasks: int | None = None
+) -> Scores:
+    """Scores the stream's first `tasks` tasks, by default all.
+
+    A task is scored on all test examples of its classes: among those classes if the stream has
+    task labels, and among all classes seen if not.
+    """
+    tasks = len(stream.tasks) if tasks is None else tasks
+    require_at_least(1, tasks=tasks)
+    if tasks > len(stream.tasks):
+        raise InputError(f"cannot score {tasks} tasks: the stream has {len(stream.tasks)}")
+    first_task = stream.first_task if stream.task_labels else None
+    return score_tasks(learner, state, stream.data.test, stream.allowed, tasks, first_task)
+
+
+def score_tasks(
+    learner: Learner[State],
+    state: State,
+    test: Split,
+    allowed: np.ndarray,
+    tasks: int,
+    first_task: int | None,
+) -> Scores:
+    """Scores the first `tasks` rows of `allowed`. Without task labels, `first_task` is None."""
+    # Where tasks share classes an example is scored in several, but embedded only once.
+    tasks_of = np.argsort(~allowed, axis=0, stable=True)[: allowed.sum(0).max()]
+    rows = np.flatnonzero(allowed[:tasks, test.y].any(0))
+    # In order of task, for methods that run their network once for each task in a batch.
+    rows = rows[np.argsort(tasks_of[0, test.y[rows]], stable=True)]
+    if not len(rows):
+        return Scores([None] * tasks, None, None, None)
+    predictor, size = jax.jit(learner.predictor)(state), _batch_size(test.source)
+
+    outcomes = []
+    for start in range(0, len(rows), size):
+        piece = test.select(rows[start : start + size])
+        x, y = pad_rows((piece.inputs(), piece.y), size)
+        task = tasks_of[:, y].astype(np.int32)
+        labels = (None, None) if first_task is None else (task + first_task, allowed[task])
+        found = _outcomes(predictor, x, y, *labels)
+        counts = allowed[task, y] & (task < tasks) & (np.arange(size) < len(piece.y))
+        outcomes.append([np.broadcast_to(a, task.shape)[counts] for a in (task, *found)])
+
+    task, hit, truth, top = map(np.concatenate, zip(*outcomes, strict=True))
+    right, totals = (np.bincount(task, weights, tasks) for weights in (hit, None))
+    row = [float(r / n) if n else None for r, n in zip(right, totals, strict=True)]
+    calibration = metrics.calibration_error(np.exp(top), hit)
+    return Scores(row, metrics.average_accuracy([row]), metrics.log_loss(truth), calibration)
+
+
+def _batch_size(x: Any) -> int:
+    return backend.tuning().images_to_score if x.ndim > 2 else 1000
+
+
+@jax.jit
+def call_predictor(
+    predictor: Predictor, x: Array, task: Array | None, allowed: Array | None
+) -> Array:
+    return predictor(x, task, allowed)
+
+
+@jax.jit
+def _outcomes(
+    predictor: Predictor, x: Array, y: Array, task: Array | None, allowed: Array | None
+) -> tuple[Array, Array, Array]:
+    """In each task: whether the prediction is right, and the log probabilities of y and of it."""
+    if task is None:
+        log_probs = predictor(x, None, None)
+    else:
+        log_probs = jax.vmap(predictor, (None, 0, 0))(x, task, allowed)
+    return log_probs.argmax(-1) == y, log_probs[..., np.arange(len(y)), y], log_probs.max(-1)

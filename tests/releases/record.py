@@ -1,0 +1,169 @@
+"""Records what a release offers and stores, for `test_releases.py` to hold later versions to.
+
+Run it once for each release, with that release's code, and never again:
+
+    python tests/releases/record.py tests/releases/VERSION
+"""
+
+import contextlib
+import importlib
+import inspect
+import io
+import json
+import os
+import pickle
+import re
+import shutil
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import ccgjax
+from ccgjax import cli
+from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
+
+MODULES = "bayes checkpoint data estimators memory metrics nets testing"
+GRADIENT_METHODS = """
+deepccg deepccg-plus deepccg-reservoir deepccg-standard-head er er-ace derpp agem gss entropy-ss
+ewc packnet sgd multitask
+"""
+ON_TABLE = {"data": "table.npz", "setting": "window", "batch_size": 10, "eval_every": 0}
+STOPPED = {
+    **{name: ON_TABLE | {"method": name, "width": 8} for name in GRADIENT_METHODS.split()},
+    "class-means": ON_TABLE | {"method": "class-means"},
+    "lda": ON_TABLE | {"method": "lda"},
+    "random-lda": ON_TABLE | {"method": "random-lda", "random_features": 12},
+    "bof": ON_TABLE | {"method": "bof", "trees": 2, "depth": [2, 3]},
+}
+# At low rates, as such tiny networks would otherwise amplify rounding.
+ON_IMAGES = {"data": "images.npz", "setting": "disjoint", "width": 2, "eval_every": 0}
+SEEDED = {
+    "deepccg-images": ON_IMAGES | {"method": "deepccg", "norm": "layer", "learning_rate": 0.001},
+    "deepccg-plus-images": ON_IMAGES
+    | {"method": "deepccg-plus", "optimiser": "sgd", "learning_rate": 1e-5},
+}
+OWN_METHOD = """
+from collections.abc import Sequence
+
+import ccgjax
+
+
+def build(
+    net, optimiser, num_classes, memory_size=20, momentum=0.5, precision=2,
+    sizes: Sequence[int] = (1,)
+):
+    assert (momentum, precision) == (0.5, 2)
+    return ccgjax.er(net, optimiser, num_classes=num_classes, memory_size=memory_size)
+"""
+GRID = """
+data = "table.npz"
+eval-every = 0
+width = 8
+
+[[grid]]
+method = ["own.py:build", "lda"]
+shrinkage = 0.01
+
+[[grid]]
+name = "not run"
+method = [METHODS]
+
+[[grid]]
+name = "not run"
+method = [METHODS]
+setting = "window"
+learning-rate = 0.1
+memory = 40
+replay = [10, 20]
+average = 0.995
+output-layer = "shared"
+random-features = 4000
+depth = [5, 8]
+""".replace("METHODS", ", ".join(f'"{name}"' for name in STOPPED))
+
+
+def interface():
+    """Each public name's parameters, with their kinds, and each command's flags."""
+    found = {}
+    for module in map(
+        importlib.import_module, ["ccgjax", *map("ccgjax.".__add__, MODULES.split())]
+    ):
+        for name in module.__all__:
+            parameters, thing = {}, getattr(module, name)
+            if name not in ("Dataset", "FinishedRun", "Stream"):  # these come from functions
+                with contextlib.suppress(TypeError, ValueError):
+                    parameters = inspect.signature(thing).parameters
+            found[f"{module.__name__}.{name}"] = {
+                key: "keyword" if p.kind == p.KEYWORD_ONLY else place
+                for place, (key, p) in enumerate(parameters.items())
+                if key not in ("parent", "name")  # Flax puts these last
+            }
+    for command in ("run", "predict", "sweep", "report"):
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            for flag in ("--help", "--help-all"):
+                with contextlib.suppress(SystemExit):
+                    cli.main([command, flag])
+        flags = re.findall(r"(?m)(?:^  |, )(--[a-z-]*[a-z])\b(?!-)", text.getvalue())
+        found[command] = dict.fromkeys(sorted(flags), "flag")
+    return found
+
+
+def run(options, out):
+    """The probabilities that the finished run gives to its first task's inputs."""
+    ccgjax.run(out=out, checkpoint_seconds=0, **options)
+    return ccgjax.load_run(out).predict_proba(np.load(options["data"])["x"][:8], task=0)
+
+
+def stop_halfway(options, out):
+    save = ccgjax.checkpoint.save
+
+    def save_and_stop(path, state, notes):
+        save(path, state, notes)
+        if notes["record"]["steps"] >= 5:
+            raise KeyboardInterrupt
+
+    with (
+        mock.patch("ccgjax.checkpoint.save", save_and_stop),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        run(options, out)
+
+
+def main(folder):
+    folder.mkdir()
+    os.chdir(folder)
+    rng, y = np.random.default_rng(0), np.arange(120) % 4
+    x = np.float32(np.eye(6)[y] + rng.normal(scale=0.5, size=(120, 6)))
+    np.savez("table.npz", x=x, y=y)
+    np.savez("images.npz", x=rng.integers(0, 256, (40, 16, 16, 1), np.uint8), y=y[:40])
+    Path("interface.json").write_text(json.dumps(interface(), indent=1))
+
+    runs = {}
+    for name, options in (STOPPED | SEEDED).items():
+        if name in STOPPED:
+            options = options | {"eval_steps": 5}  # which ends a chunk there
+            stop_halfway(options, f"stopped/{name}")
+        runs[name] = {"options": options, "probabilities": run(options, f"whole/{name}").tolist()}
+    Path("runs.json").write_text(json.dumps(runs))
+    shutil.rmtree("whole")
+
+    forest, net = BayesianForestClassifier(trees=2, depth=3), ccgjax.nets.MLP((8, 8))
+    for model in (forest, DeepCCGClassifier(net=net)):
+        pickled = pickle.dumps(model.partial_fit(x[y < 3], y[y < 3]))
+        Path(f"{type(model).__name__}.pickle").write_bytes(pickled)
+        before = model.predict_proba(x[:8])
+        after = model.partial_fit(x[:20], 2 + y[:20]).predict_proba(x[:8])
+        np.savez(f"{type(model).__name__}.npz", before=before, after=after)
+
+    Path("own.py").write_text(OWN_METHOD.lstrip())
+    Path("grid.toml").write_text(GRID.lstrip())
+    assert cli.main(["sweep", "grid.toml", "--out", "sweep", "--only", "name=unset"]) == 0
+    for pattern in (".lock", "*.png"):
+        for file in Path().rglob(pattern):
+            file.unlink()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,89 @@
+"""Programs written against a release keep working, and what it stored opens whole.
+
+Each folder here was made by `record.py` with that release's code. Never make one anew.
+"""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import record
+
+import ccgjax
+from ccgjax import checkpoint, cli
+
+HERE = Path(__file__).parent
+RELEASES = sorted(path.parent for path in HERE.glob("*/interface.json"))
+each_release = pytest.mark.parametrize("release", RELEASES, indirect=True, ids=lambda p: p.name)
+
+
+def read(path):
+    return json.loads(Path(path).read_text("utf-8"))
+
+
+@pytest.fixture
+def release(request, tmp_path, monkeypatch):
+    """Works in a copy of the release's folder."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+
+
+@each_release
+def test_every_public_name_parameter_and_flag_remains(release):
+    now = record.interface()
+    for name, parameters in read("interface.json").items():
+        assert parameters.items() <= now[name].items(), name
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(folder, name) for folder in RELEASES for name in read(folder / "runs.json")],
+    indirect=["release"],
+    ids=lambda value: Path(value).name,
+)
+def test_a_seeded_run_ends_as_it_did_whether_fresh_or_stopped_halfway(release, name):
+    options, want = read("runs.json")[name].values()
+    if (stopped := Path("stopped", name)).exists():
+        notes = checkpoint.read_notes(stopped / "checkpoint-0.npz")
+        assert 0 < notes["record"]["steps"] < notes["length"]
+        np.testing.assert_allclose(record.run(options, stopped), want, atol=1e-3)
+    np.testing.assert_allclose(record.run(options, "fresh"), want, atol=1e-3)
+
+
+@each_release
+@pytest.mark.parametrize("name", ["BayesianForestClassifier", "DeepCCGClassifier"])
+def test_a_pickled_estimator_predicts_and_learns_as_it_did(release, name):
+    model = pickle.loads(Path(f"{name}.pickle").read_bytes())
+    (x, y), (before, after) = np.load("table.npz").values(), np.load(f"{name}.npz").values()
+    np.testing.assert_allclose(model.predict_proba(x[:8]), before, atol=1e-4)
+    got = model.partial_fit(x[:20], 2 + y[:20]).predict_proba(x[:8])
+    np.testing.assert_allclose(got, after, atol=1e-3)
+
+
+@each_release
+def test_a_sweep_finds_its_cells_and_its_report_opens(release, capsys):
+    def folders():
+        return [row["folders"] for row in read("sweep/plans/grid.json")["rows"]]
+
+    planned, finished = folders(), sorted(Path("sweep").rglob("results.json"))
+    assert ccgjax.report("sweep").count("(1)") >= len(finished) == 2
+    assert cli.main(["sweep", "grid.toml", "--out", "sweep", "--only", "name=unset"]) == 0
+    assert "2 of 2 cells are already finished" in capsys.readouterr().err
+    assert folders() == planned
+    for path in finished:
+        assert len(ccgjax.load_run(path.parent).predict(np.load("table.npz")["x"])) == 120
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("formats/*/*/")), ids=lambda p: p.name)
+def test_finished_runs_of_every_format_open_whole(folder, workplace):
+    inputs = folder.parent / "inputs.csv"
+    want = np.loadtxt(folder / "predicted.csv", delimiter=",", skiprows=1, usecols=(3, 4, 5))
+    np.testing.assert_allclose(ccgjax.load_run(folder).predict_proba(inputs), want, atol=1e-3)
+    assert ccgjax.run(inputs, "more", continue_from=folder)["runs"][0]["examples"] > 0
+    assert folder.name in ccgjax.report(folder, out="report")
+
+
+def test_the_newest_format_has_its_runs():
+    assert RELEASES and list(HERE.glob(f"formats/{checkpoint.FORMAT}/*/checkpoint-0.npz"))
