@@ -23,11 +23,11 @@ def run(data: StrPath | Dataset, out: StrPath, **options: Any) -> dict[str, Any]
         data: a name, a path or a Dataset.
         out: the run folder.
         options: the flags, with underscores for hyphens. `method` may be a function that returns
-            a Learner. `deterministic` is for the command line alone.
+            a Learner.
     """
     if callable(function := options.get("method")):
         options["method"] = name_of(function)
-    given = {name: options.pop(name, None) for name in ("seeds_at_once", "checkpoint_seconds")}
+    given = {name: options.pop(name, None) for name in Execution.options()}
     own = data if isinstance(data, Dataset) else None
     # Named like a path, so that the defaults are those for a user's own data.
     name = "arrays/" if own else data if isinstance(data, str) else _as_path(data)

@@ -1,10 +1,11 @@
 """DeepCCG's gradient, embedding only the stored examples that the loss depends on.
 
 A step scores a few queries against the class means of their tasks, so most of the memory plays no
-part in it. The functions here have the signature of `learners.deepccg.plain_gradient`, and leave
-the other examples' embeddings at zero.
+part in it. The functions here have the signature of `learners.deepccg.plain_gradient`, but the
+embeddings that they return are right only for the examples that were needed.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,9 +14,62 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ccgjax._fast import backend
 from ccgjax._fast.memory import embed_memory, in_chunks
 from ccgjax.base import Batch, Key, PyTree
 from ccgjax.embedding import Embedding
+
+Found = tuple[tuple[Array, tuple[PyTree, Array, Array]], PyTree]
+
+
+def fast_gradient(
+    net: Embedding,
+    loss: Callable[[Array, Array], Array],
+    key: Key,
+    state: Any,
+    queries: Batch,
+    *,
+    by_task: bool,
+    chunk: int,
+    most: int | None,
+) -> Found:
+    """The faster of the two below. `most` is how many stored examples a step can need, if known."""
+    x, arguments = state.memory.x, (net, loss, key, state, queries)
+    size = min(most, len(x)) if most and by_task and queries.allowed is not None else len(x)
+    if size * math.prod(x.shape[1:]) <= backend.tuning().single_pass_values:
+        return single_pass_gradient(*arguments, by_task=by_task, size=size)
+    return chunked_gradient(*arguments, by_task=by_task, chunk=chunk)
+
+
+def single_pass_gradient(
+    net: Embedding,
+    loss: Callable[[Array, Array], Array],
+    key: Key,
+    state: Any,
+    queries: Batch,
+    *,
+    by_task: bool,
+    size: int,
+) -> Found:
+    """A loop whose length is data makes an accelerator wait for the host, so this has none.
+
+    If more than `size` stored examples are needed, the loss is NaN, which stops training.
+    """
+    needed = _needs(queries, state.memory, by_task).any(0)
+    slots = jnp.argsort(~needed, stable=True)[:size]
+    x = state.memory.x[slots]
+
+    def objective(params: PyTree) -> tuple[Array, tuple[PyTree, Array, Array]]:
+        if _trains_as_it_infers(net, key, state, queries):
+            both, stats = net.infer(params, state.stats, jnp.vstack([queries.x, x])), state.stats
+            z, gathered = jnp.split(both, [len(queries.y)])
+        else:
+            z, stats = net.apply(params, state.stats, queries.x, queries.mask, key, True)
+            gathered = net.infer(params, state.stats, x)
+        stored_z = jnp.zeros((len(needed), z.shape[1])).at[slots].set(gathered, unique_indices=True)
+        return loss(z, stored_z) + jnp.where(needed.sum() > size, jnp.nan, 0), (stats, z, stored_z)
+
+    return jax.value_and_grad(objective, has_aux=True)(state.params)
 
 
 def chunked_gradient(
@@ -27,7 +81,7 @@ def chunked_gradient(
     *,
     by_task: bool,
     chunk: int,
-) -> tuple[tuple[Array, tuple[PyTree, Array, Array]], PyTree]:
+) -> Found:
     """A loop of varying length has no reverse gradient, so this one is written out.
 
     Each round embeds one chunk of the needed examples, and at once pulls the loss's gradient back
@@ -68,3 +122,10 @@ def _needs(queries: Batch, stored: Batch, by_task: bool) -> Array:
     return (
         needs & queries.allowed[:, stored.y] if by_task and queries.allowed is not None else needs
     )
+
+
+def _trains_as_it_infers(net: Embedding, key: Key, state: Any, rows: Batch) -> bool:
+    """False with BatchNorm, dropout or augmentation: the two modes then trace differently."""
+    inputs = state.params, state.stats, rows.x, rows.mask, key
+    first, second = (jax.make_jaxpr(net.apply, 5)(*inputs, train) for train in (True, False))
+    return str(first) == str(second)

@@ -1,14 +1,13 @@
 """The command line's grammar."""
 
 import argparse
-import importlib.metadata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.runs.experiment import Experiment
-from ccgjax.runs.machine import Execution
+from ccgjax.runs.machine import Execution, version
 from ccgjax.runs.options import Option, flag, shown
 from ccgjax.runs.registry import METHODS, find_method
 
@@ -25,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     """The arguments by name. Options of a run that are not given stay absent."""
     parser = _Parser(prog="ccgjax", description="Online continual learning in JAX.")
-    parser.add_argument("--version", action="version", version=importlib.metadata.version("ccgjax"))
+    parser.add_argument("--version", action="version", version=str(version("ccgjax")))
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
 
     def command(name: str, about: str) -> argparse.ArgumentParser:

@@ -10,6 +10,7 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays
+from ccgjax.data.download import ARCHIVES
 from ccgjax.data.forms import InputForm, Part, Reading, split_named
 from ccgjax.data.readers import cifar, folders
 from ccgjax.data.readers.libsvm import is_libsvm, read_libsvm
@@ -127,6 +128,8 @@ def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) ->
             )
         parts = folders.read_folder(root, reading._replace(image_size=reading.image_size or 84))
         return assemble(root, parts, folders.FEW_SHOT_SHARE)
+    if name in ARCHIVES and (copy := os.environ.get(f"{str(name).upper()}_PATH")):
+        return _read_own(Path(copy), None, reading)
     return load_tfds(str(name), reading)
 
 

@@ -11,7 +11,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from ccgjax import memory, parts
-from ccgjax._fast.deepccg import chunked_gradient
+from ccgjax._fast import backend
+from ccgjax._fast.deepccg import fast_gradient
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.bayes import Head, gaussian_head
 from ccgjax.checks import InputError, require_at_least, require_not_negative, require_one_of
@@ -86,7 +87,8 @@ def deepccg_select(
     rows, every_z = memory.join(state.memory, batch), jnp.vstack([stored_z, z])
     posterior = head.posterior(every_z, rows.y, rows.mask, len(stored_z) // memory_per_class)
     stored_z, z = jnp.split(head.whiten(posterior, every_z), [len(stored_z)])
-    return memory.match_means(key, state.memory, stored_z, batch, z, memory_per_class, search)
+    match_means = partial(memory.match_means, unroll=backend.tuning().unroll)
+    return match_means(key, state.memory, stored_z, batch, z, memory_per_class, search)
 
 
 def plain_gradient(
@@ -116,6 +118,7 @@ def deepccg(
     head: Head | None = None,
     selection: Literal["swaps", "lasso", "reservoir"] | memory.Search | Selection = "swaps",
     embed_size: int | None = 50,
+    task_size: int | None = None,
 ) -> Learner[DeepCCGState]:
     r"""DeepCCG: learns an embedding in which the means of a few stored examples classify well.
 
@@ -145,6 +148,8 @@ def deepccg(
             `(key, state, batch, z, stored_z) -> slots`, like `deepccg_select`.
         embed_size: how many stored examples to embed at once, which affects only speed. The
             fastest on a CPU is the number stored for one task. None embeds the whole memory.
+        task_size: the most classes that the rows of one batch allow. On an accelerator a step then
+            embeds only so much of the memory. A batch that needs more gives a NaN loss.
 
     Examples:
         >>> net, optimiser = ccgjax.nets.MLP(), optax.sgd(0.01)
@@ -160,7 +165,11 @@ def deepccg(
     eq_3, gradient = partial(deepccg_loss, head=head, num_classes=num_classes), plain_gradient
     if embed_size is not None:
         by_task = not (head.couples_classes or callable(selection))
-        gradient = partial(chunked_gradient, by_task=by_task, chunk=embed_size)
+        most = None
+        if task_size is not None and select is not parts.reservoir_slots:
+            require_at_least(1, task_size=task_size)
+            most = (replay_size + 1) * task_size * memory_per_class
+        gradient = partial(fast_gradient, by_task=by_task, chunk=embed_size, most=most)
 
     def init(key: Key, batch: Batch) -> DeepCCGState:
         params, stats = net.init(key, batch.x)

@@ -4,6 +4,7 @@ Once the candidates are centred, Eq. 4 and Eq. 5 depend on them only through the
 so the cost of the search does not grow with the embedding's size.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -53,14 +54,14 @@ def lasso_loss(beta: Array, gram: Array, penalty: float) -> Array:
     return mean_error(beta, gram) + penalty * beta.sum()
 
 
-def lasso(beta: Array, gram: Array, valid: Array, search: Search) -> Array:
+def lasso(beta: Array, gram: Array, valid: Array, search: Search, unroll: bool = False) -> Array:
     """Projected gradient descent on Eq. 5. (Algorithm 2 prints the sign of ascent.)"""
 
     def step(_: int, beta: Array) -> Array:
         beta -= search.rate * jax.grad(lasso_loss)(beta, gram, search.penalty)
         return jnp.clip(beta, 0, 1) * valid
 
-    return jax.lax.fori_loop(0, search.steps, step, beta * valid)
+    return jax.lax.fori_loop(0, search.steps, step, beta * valid, unroll=unroll)
 
 
 def best_swap(kept: Array, gram: Array, valid: Array) -> Array:
@@ -73,14 +74,17 @@ def best_swap(kept: Array, gram: Array, valid: Array) -> Array:
     return kept ^ (((index == leaves) | (index == enters)) & (change.min() < 0))
 
 
-def choose(key: Key, z: Array, valid: Array, size: int, search: Search) -> Array:
+def choose(
+    key: Key, z: Array, valid: Array, size: int, search: Search, unroll: bool = False
+) -> Array:
     """Marks `size` of the valid rows of z, or all of them if there are no more than that."""
     gram = centred_gram(z, valid)
 
     def attempt(start: Array) -> Array:
-        beta = jnp.where(valid, lasso(start, gram, valid, search), -1)
+        beta = jnp.where(valid, lasso(start, gram, valid, search, unroll), -1)
         kept = jnp.zeros_like(valid).at[jax.lax.top_k(beta, size)[1]].set(True) & valid
-        return jax.lax.fori_loop(0, search.swaps, lambda _, k: best_swap(k, gram, valid), kept)
+        swap = partial(best_swap, gram=gram, valid=valid)
+        return jax.lax.fori_loop(0, search.swaps, lambda _, k: swap(k), kept, unroll=unroll)
 
     subsets = jax.vmap(attempt)(jax.random.uniform(key, (search.restarts, len(z))))
     return subsets[jax.vmap(mean_error, (0, None))(subsets, gram).argmin()]
@@ -94,6 +98,8 @@ def match_means(
     z: Array,
     per_class: int,
     search: Search = Search(),  # noqa: B008 (immutable)
+    *,
+    unroll: bool = False,
 ) -> Array:
     """A slot for each row of the batch, or -1, that best preserves each class's mean (Eq. 4).
 
@@ -105,13 +111,14 @@ def match_means(
         z: their embeddings.
         per_class: how many slots each class owns.
         search: how to look for the best subset.
+        unroll: writes out the search's loops, as in `jax.lax.scan`.
     """
 
     def place(label: Array) -> Array:
         owned = label * per_class + jnp.arange(per_class)
         valid = jnp.concatenate([memory.mask[owned], batch.mask & (batch.y == label)])
         candidates = jnp.concatenate([stored_z[owned], z])
-        kept = choose(jax.random.fold_in(key, label), candidates, valid, per_class, search)
+        kept = choose(jax.random.fold_in(key, label), candidates, valid, per_class, search, unroll)
         places = vacancies(kept[:per_class], kept[per_class:])
         return jnp.where(places < 0, -1, owned[places])
 

@@ -6,6 +6,16 @@ from ccgjax.nets.backbones import pretrained
 from ccgjax.nets.convnet import ConvNet
 from ccgjax.nets.mlp import MLP
 from ccgjax.nets.nnx import from_nnx
+from ccgjax.nets.precision import mixed_precision
 from ccgjax.nets.resnet import ResNet18
 
-__all__ = ["MLP", "ConvNet", "ResNet18", "augmented", "from_nnx", "pretrained", "split_over_cores"]
+__all__ = [
+    "MLP",
+    "ConvNet",
+    "ResNet18",
+    "augmented",
+    "from_nnx",
+    "mixed_precision",
+    "pretrained",
+    "split_over_cores",
+]

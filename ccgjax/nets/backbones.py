@@ -47,7 +47,8 @@ def pretrained(backbone: str | os.PathLike[str], *, size: int = USUAL_SIZE) -> E
         params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
     ) -> tuple[Array, PyTree]:
         pixels = central_square(_images(blank_padding(as_floats(x), mask)), size) / 2 + 0.5
-        z: Any = module.apply({"params": params, **stats}, (pixels - _MEAN) / _DEVIATION)
+        scaled = ((pixels - _MEAN) / _DEVIATION).astype(pixels.dtype)
+        z: Any = module.apply({"params": params, **stats}, scaled)
         return z, stats
 
     return Embedding(init, jax.jit(apply, static_argnums=5))

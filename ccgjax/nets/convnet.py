@@ -24,20 +24,20 @@ class ConvNet(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mask: Array | None = None, train: bool = False) -> Array:
         x = checked_images(x, "ConvNet", self.width, self.norm)
-        ops = choose_operations(self, self.fast)
+        ops = choose_operations(self, x, self.fast)
         mask = jnp.ones(len(x), bool) if mask is None else mask
 
         def layer(name: str, x: Array, size: int, old: int, new: int, pool: bool = False) -> Array:
             unit = ConvNorm((size, size, old, new), 1, self.norm, ops, pool, name=name)
             return nn.relu(unit(x, mask, train))
 
-        patches = _patches(x) @ _whitening(x.shape[-1])
+        patches = (_patches(x) @ _whitening(x.shape[-1])).astype(x.dtype)
         x, old = ops.pack(patches), patches.shape[-1]
         for stage in range(3):
             new = self.width << stage
             x = layer(f"stage{stage}_first", x, 3 if stage else 1, old, new, pool=stage > 0)
             x, old = x + layer(f"stage{stage}_second", x, 3, new, new), new
-        return ops.spatial_mean(x, old)
+        return ops.spatial_mean(x.astype(jnp.float32), old)
 
 
 def _patches(x: Array) -> Array:

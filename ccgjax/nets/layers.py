@@ -2,7 +2,7 @@
 
 import functools
 import math
-from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from flax import linen as nn
 from jax import Array
 
 from ccgjax._fast import backend, convolutions
+from ccgjax._fast.channels import PaddedChannels
 from ccgjax.base import Key
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.nets import operations
@@ -34,7 +35,7 @@ class ConvNorm(nn.Module):
     shape: tuple[int, int, int, int]
     stride: int
     norm: str
-    ops: ModuleType
+    ops: Any
     pool: bool = False
 
     @nn.compact
@@ -64,16 +65,17 @@ class ConvNorm(nn.Module):
 
 # These two are jitted so that layers of one shape share a trace, which shortens every start.
 @functools.partial(jax.jit, static_argnums=(0, 2))
-def _image_moments(ops: ModuleType, x: Array, channels: int) -> Array:
+def _image_moments(ops: Any, x: Array, channels: int) -> Array:
     """Each image's first two moments in each channel. Every normalisation starts from them."""
+    x = x.astype(jnp.float32)
     return jnp.stack([ops.spatial_mean(a, channels) for a in (x, x * x)])
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _normalise(ops: ModuleType, x: Array, moments: Array, scale: Array, offset: Array) -> Array:
+def _normalise(ops: Any, x: Array, moments: Array, scale: Array, offset: Array) -> Array:
     mean, square = moments
     scale = scale * jax.lax.rsqrt(jnp.maximum(square - mean * mean, 0) + 1e-5)
-    return ops.affine(x, scale, offset - mean * scale)
+    return ops.affine(x, scale, offset - mean * scale).astype(x.dtype)
 
 
 def are_images(shape: tuple[int, ...]) -> bool:
@@ -101,6 +103,11 @@ def checked_images(x: Array, name: str, width: int, norm: str) -> Array:
     return x
 
 
-def choose_operations(module: nn.Module, fast: bool | None) -> ModuleType:
-    fast = backend.tuning().cpu_kernels if fast is None else fast
-    return convolutions if fast and not module.is_initializing() else operations  # traces sooner
+def choose_operations(module: nn.Module, x: Array, fast: bool | None) -> Any:
+    """The plain operations, or twins of theirs that suit the device."""
+    tuning = backend.tuning()
+    if module.is_initializing() or fast is False:  # the plain ones trace soonest
+        return operations
+    if (fast or tuning.cpu_kernels) and x.dtype == jnp.float32:  # Winograd needs the precision
+        return convolutions
+    return PaddedChannels(operations) if tuning.pad_channels else operations

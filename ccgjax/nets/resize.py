@@ -11,7 +11,7 @@ from ccgjax.common.arrays import HIGHEST
 def bicubic(x: Array, side: int) -> Array:
     """(rows, height, width, channels) to side × side. `jax.image` uses another cubic."""
     down, across = (_weights(old, side) for old in x.shape[1:3])
-    return jnp.einsum("ah,nhwc,bw->nabc", down, x, across, precision=HIGHEST)
+    return jnp.einsum("ah,nhwc,bw->nabc", down, x, across, precision=HIGHEST).astype(x.dtype)
 
 
 def _weights(old: int, new: int) -> np.ndarray:

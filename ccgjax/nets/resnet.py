@@ -24,7 +24,7 @@ class ResNet18(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mask: Array | None = None, train: bool = False) -> Array:
         x = checked_images(x, "ResNet18", self.width, self.norm)
-        ops = choose_operations(self, self.fast)
+        ops = choose_operations(self, x, self.fast)
         mask = jnp.ones(len(x), bool) if mask is None else mask
 
         def layer(name: str, x: Array, size: int, old: int, new: int, stride: int = 1) -> Array:
@@ -41,4 +41,4 @@ class ResNet18(nn.Module):
             x = nn.relu(layer(f"block{block}_first", x, 3, old, new, stride))
             x = nn.relu(layer(f"block{block}_second", x, 3, new, new) + skip)
             old = new
-        return ops.spatial_mean(x, old)
+        return ops.spatial_mean(x.astype(jnp.float32), old)

@@ -38,6 +38,7 @@ def inputs(
     backbone: str | None = None,
     backbone_size: int | None = None,
     standardise: bool | None = None,
+    precision: Literal["float32", "bfloat16"] | None = None,
 ) -> Supplied:
     """For every method. `Preparation` applies these.
 
@@ -45,6 +46,7 @@ def inputs(
         backbone: learn from frozen features: resnet18, dinov2-small, or a folder of their weights.
         backbone_size: its input's pixels a side (default: 224).
         standardise: scale inputs by the training set (default: if floats are missing or beyond ±1).
+        precision: of the network's arithmetic. Its weights stay float32 (default: float32).
     """
     num_tasks = len(problem.tasks) if problem.task_labels else None
     sizes = {"num_classes": len(problem.classes), "batch_size": problem.batch_size}
@@ -55,6 +57,7 @@ def network(
     problem: Problem,
     backbone: str | None,
     backbone_size: int | None,
+    precision: str | None,
     split_cores: bool,
     augment: str | None,
     *,
@@ -87,7 +90,8 @@ def network(
         built = (nets.ConvNet if kind == "convnet" else nets.ResNet18)(
             chosen["width"], chosen["norm"]
         )
-        built = nets.split_over_cores(built) if split_cores else built
+    built = nets.mixed_precision(built) if precision == "bfloat16" else built
+    built = nets.split_over_cores(built) if split_cores and "norm" in chosen else built
     return chosen, {"net": built if augment in (None, "none") else nets.augmented(built, augment)}  # type: ignore[arg-type]
 
 
@@ -210,11 +214,11 @@ def gaussians(
         built = shared_covariance_head(shrinkage := usual if shrinkage is None else shrinkage)
     else:
         built = gaussian_head(None if variance == "exact" else variance)
-    one_task = memory // len(problem.classes) * max(map(len, problem.tasks))
+    one_task = memory // len(problem.classes) * (task_size := max(map(len, problem.tasks)))
     chunk = one_task if problem.task_labels and one_task <= 100 else 50
     if net == "mlp" or not backend.tuning().cpu_kernels:
         chunk = min(one_task * (replay + 1), 1000)  # a whole step at once, if it fits
-    return {"shrinkage": shrinkage}, {"head": built, "embed_size": chunk}
+    return {"shrinkage": shrinkage}, {"head": built, "embed_size": chunk, "task_size": task_size}
 
 
 #: The builders' parameters that groups supply, and that therefore are no options.
@@ -224,5 +228,5 @@ SUPPLIES: dict[Group, tuple[str, ...]] = {
     training: ("optimiser", "optimizer"),
     one_memory: ("memory_size",),
     divided_by_class: ("memory_per_class",),
-    gaussians: ("head", "embed_size"),
+    gaussians: ("head", "embed_size", "task_size"),
 }

@@ -4,7 +4,6 @@ import _thread
 import dataclasses
 import gc
 import importlib.metadata
-import os
 import platform
 import re
 import sys
@@ -14,6 +13,7 @@ from typing import Any
 
 import jax
 
+from ccgjax._fast import backend
 from ccgjax._fast.cores import cores, request_cpu_devices
 from ccgjax.checks import require_at_least
 from ccgjax.common.files import cache_dir
@@ -47,9 +47,6 @@ def configure(execution: Execution) -> None:
     request_cpu_devices(max(execution.seeds_at_once or 0, 2))
     gc.set_threshold(100_000)  # tracing makes many small objects, and collecting them slows it
     jax.config.update("jax_traceback_in_locations_limit", 0)  # they only label profiles
-    if execution.deterministic:
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -81,9 +78,25 @@ def peak_bytes() -> int | None:
     return None
 
 
+def version(package: str) -> str | None:
+    """None if it is not installed, as ccgjax itself is not when it runs from a checkout."""
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def device_name() -> str:
+    """What a run trains on, for a person."""
+    first, *others = jax.local_devices()
+    if backend.on_cpu():
+        return f"the CPU ({len(cores())} core{'s' * (len(cores()) > 1)})"
+    return f"{1 + len(others)} × " * bool(others) + first.device_kind
+
+
 def describe() -> dict[str, Any]:
     """Versions and hardware."""
-    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    versions = {name: version(name) for name in _PACKAGES}
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
     return {

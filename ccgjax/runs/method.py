@@ -16,6 +16,8 @@ from ccgjax.runs.problem import Problem
 
 # The built-in methods' parameters whose flags have other names.
 _FLAGS = {"replay_size": "replay", "decay": "average"}
+#: Options that came after the first release. A user's parameter of such a name stays the user's.
+GIVE_WAY = {"precision"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class Method:
             for group in (groups.inputs, *self.groups)
             for name, option in options_of(group).items()
             if (parameter := parameters_of(group)[name]).kind == parameter.KEYWORD_ONLY
+            and not self.keeps(name)
         }
 
     @functools.cached_property
@@ -64,6 +67,10 @@ class Method:
             if name in self.parameters and self.parameters[name] not in self.shared_options
         }
         return self.shared_options | own
+
+    def keeps(self, name: str) -> bool:
+        """Whether this is a user's own parameter, though runs have an option of that name."""
+        return bool(self.users_name) and name in GIVE_WAY and name in parameters_of(self.builder)
 
     def given(self, values: Values) -> Values:
         """The values that name a folder. A user may edit a default, so theirs always count."""
@@ -84,7 +91,8 @@ class Method:
                 elif option not in self.shared_options:
                     raise InputError(f"{self.users_name} needs {flag(option)}")
         for group in (groups.inputs, *self.groups):
-            known = {**values, **self.fixed, "problem": problem, "split_cores": split_cores}
+            known = values | dict.fromkeys(filter(self.keeps, GIVE_WAY))
+            known |= {**self.fixed, "problem": problem, "split_cores": split_cores}
             chosen, supplied = _call(group, known)
             values |= {name: value for name, value in chosen.items() if values[name] is None}
             arguments |= supplied

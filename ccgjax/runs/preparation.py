@@ -28,14 +28,18 @@ class InputOptions(NamedTuple):
     backbone: str | None
     backbone_size: int | None
     standardise: bool | None
+    precision: str | None
     frozen: bool
     raw: bool
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        shared = {name: settings.options[name] for name in settings.method.shared_options}
-        asked = {name: shared[name] for name in ("backbone", "backbone_size", "standardise")}
-        return cls(**asked, frozen=not shared.get("fine_tune"), raw=settings.method.raw_inputs)
+        options = settings.method.shared_options
+        shared = {name: settings.options[name] for name in options}
+        if shared.get("precision") == "bfloat16" and not ("net" in shared or shared["backbone"]):
+            raise InputError("--precision applies to a network, and this run has none")
+        asked: Any = [shared.get(name) for name in cls._fields[:4]]
+        return cls(*asked, not shared.get("fine_tune"), settings.method.raw_inputs)
 
 
 class Preparation(NamedTuple):
@@ -108,7 +112,8 @@ class Preparation(NamedTuple):
     def _backbone(self, inputs: InputOptions) -> Any:
         if _checksum(inputs) != self.weights:
             raise InputError(f"the weights of {inputs.backbone} are not those that the run used")
-        return nets.pretrained(str(inputs.backbone), size=inputs.backbone_size or USUAL_SIZE)
+        net = nets.pretrained(str(inputs.backbone), size=inputs.backbone_size or USUAL_SIZE)
+        return nets.mixed_precision(net) if inputs.precision == "bfloat16" else net
 
 
 def located(settings: Settings) -> Settings:

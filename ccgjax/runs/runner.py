@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ccgjax._fast import backend
+from ccgjax._fast import backend, hardware
 from ccgjax.base import Key
 from ccgjax.checks import InputError
 from ccgjax.common.files import write_json
@@ -51,6 +51,7 @@ class Runner:
         self, settings: Settings, execution: Execution, data: Dataset | None = None
     ) -> None:
         experiment, self.execution = settings.experiment, execution
+        hardware.warn_of_idle_gpu()
         each = backend.tuning().seeds_a_device
         usual = each * jax.local_device_count() if each else 1
         self.at_once = min(execution.seeds_at_once or usual, len(experiment.seeds))
@@ -80,9 +81,11 @@ class Runner:
         places = [(out, seed) for out, seeds in folders.items() for seed in seeds]
         records: dict[Path, dict[int, Any]] = {out: {} for out in folders}
         kept: dict[int, Any] = {}
+        execution = self.execution
         for first in range(0, len(places), self.at_once):
             group = {place: self._seed(*place) for place in places[first : first + self.at_once]}
-            finish(list(group.values()), self.execution.checkpoint_seconds)
+            with backend.tuned(backend.tuning()._replace(deterministic=execution.deterministic)):
+                finish(list(group.values()), execution.checkpoint_seconds)
             for (out, number), seed in group.items():
                 records[out][number], kept[number] = seed.record, self._kept(seed)
         return [self._write(out, records[out], kept) for out in folders]

@@ -14,6 +14,7 @@ from ccgjax.base import Key, Learner
 from ccgjax.common.files import damaged
 from ccgjax.data import Stream
 from ccgjax.runs.experiment import Schedule
+from ccgjax.runs.machine import device_name
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import Record
 from ccgjax.training.evaluation import evaluate
@@ -70,7 +71,7 @@ def finish(seeds: Sequence[Seed], checkpoint_seconds: float) -> None:
     name = "seed" + "s" * (len(seeds) > 1) + "".join(f" {seed.number}" for seed in seeds)
     total, done = sum(len(s.stream) for s in seeds), sum(s.record.steps for s in seeds)
     saved_at = clock = time.perf_counter()
-    with tqdm(desc=name, total=total, initial=done, unit="step") as bar:
+    with tqdm(desc=f"{name} on {device_name()}", total=total, initial=done, unit="step") as bar:
         try:
             for chunk in _chunks(seeds):
                 share = (time.perf_counter() - clock) / len(chunk)

@@ -18,7 +18,7 @@ from ccgjax.runs.options import Values, defaults, described, flag, parsed, shown
 from ccgjax.runs.registry import METHODS, find_method
 
 # A continued run keeps its method's options, since its state depends on them, but for these.
-_MAY_CHANGE = {"learning_rate", "replay", "augment", "steps_per_batch", "max_bytes"}
+_MAY_CHANGE = {"precision", "learning_rate", "replay", "augment", "steps_per_batch", "max_bytes"}
 _BATCH_SIZE = 10
 
 

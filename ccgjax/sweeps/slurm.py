@@ -1,6 +1,8 @@
 """Running cells as a Slurm job array, through submitit."""
 
 import getpass
+import math
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from ccgjax.sweeps.cells import Cell
 from ccgjax.sweeps.worker import stopping, work
 
 _DEFAULTS = {"job_name": "ccgjax", "time": 240, "stderr_to_stdout": True}
-_LARGEST_ARRAY = 1000  # Slurm's default limit
+_SQUEUE_TRIES = 40  # about 20 minutes, as a busy controller may fail for a while
 
 
 class Requeued:
@@ -51,7 +53,8 @@ class Slurm:
         if missing := [name for name in ("sbatch", "squeue", "srun") if not shutil.which(name)]:
             raise InputError(f"--slurm needs a Slurm cluster, but {missing[0]} is not on the PATH")
         self.executor = SlurmExecutor(logs, max_num_timeout=100)
-        self.executor.update_parameters(**_DEFAULTS | dict(parameters))
+        parameters = _DEFAULTS | dict(parameters)
+        self.executor.update_parameters(**parameters | {"time": minutes(parameters["time"])})
         self.at_once, self.job_for = at_once, job_for
 
     def run(self, groups: Sequence[Sequence[Cell]], ended: Callable[[Cell], None]) -> None:
@@ -59,7 +62,7 @@ class Slurm:
 
         size = self.at_once
         pieces = [cells[i : i + size] for cells in groups for i in range(0, len(cells), size)]
-        pieces = pieces[:_LARGEST_ARRAY]  # the sweep comes back for the rest
+        pieces = pieces[: _largest_array()]  # the sweep comes back for the rest
         try:
             jobs = self.executor.map_array(Requeued(), map(self.job_for, pieces))
         except FailedJobError as error:
@@ -83,8 +86,36 @@ class Slurm:
                 ended(cell)
 
 
+def minutes(time: Any) -> int:
+    """From any of Slurm's forms of a time limit. Given text, submitit fails to requeue a job."""
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time))):
+        raise InputError(f'time under [slurm] must be minutes, or like "04:00:00", not {time!r}')
+    fields = [int(field) for field in found[2].split(":")]
+    seconds = [3600, 60, 1] if found[1] or len(fields) == 3 else [60, 1]
+    total = sum(field * unit for field, unit in zip(fields, seconds, strict=False))
+    return 24 * 60 * int(found[1] or 0) + math.ceil(total / 60)
+
+
+def _largest_array() -> int:
+    """The site's limit, or else Slurm's default."""
+    settings = _ask("scontrol", "show", "config").stdout if shutil.which("scontrol") else ""
+    limits = re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)([1-9]\d*)", settings)
+    return min(map(int, limits), default=1000)
+
+
 def _is_queued(array: str) -> bool:
     """Asks squeue, as submitit's own check needs an accounting database."""
-    command = ["squeue", "--noheader", "--user", getpass.getuser(), "--format", "%F"]
-    listed = subprocess.run(command, capture_output=True, text=True, check=False)
-    return listed.returncode != 0 or array in listed.stdout.split()  # a busy controller may fail
+    command = ["squeue", "--all", "--noheader", "--user", getpass.getuser(), "--format", "%F"]
+    failures = 0
+    while (listed := _ask(*command)).returncode:
+        if (failures := failures + 1) == _SQUEUE_TRIES:
+            raise OSError(
+                f"squeue keeps failing ({listed.stderr.strip()}). Job {array} goes on, and the "
+                "same command later runs what is left"
+            )
+        time.sleep(30)
+    return array in listed.stdout.split()
+
+
+def _ask(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, check=False)

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ccgjax.checks import InputError
 from ccgjax.runs import machine
 from ccgjax.runs.folder import Claimed
@@ -38,7 +40,13 @@ def job_for(cells: Sequence[Cell], directory: Path, execution: Execution) -> dic
 
 def work(job: dict[str, Any]) -> None:
     """Runs those of the job's cells that are open. A cell's error goes into its folder."""
-    for name in ("CCGJAX_CACHE_DIR", "MINIIMAGENET_DIR", "TFDS_DATA_DIR"):
+    for name in (
+        "CCGJAX_CACHE_DIR",
+        "CIFAR10_PATH",
+        "CIFAR100_PATH",
+        "MINIIMAGENET_DIR",
+        "TFDS_DATA_DIR",
+    ):
         if os.environ.get(name):  # these start from where the command was typed
             os.environ[name] = str(Path(os.environ[name]).expanduser().resolve())
     os.chdir(job["directory"])
@@ -94,22 +102,22 @@ def _record(cell: Cell, error: Exception) -> None:
         cell.fail(f"{type(error).__name__}: {error}", traceback=trace)
 
 
-def _stop_with_parent() -> None:
-    """The sweep closes our input to stop us, and so does the system if the sweep is killed."""
-    while os.read(0, 1024):
+def _stop_with_parent(lock: str) -> None:
+    """It polls a lock, as on Windows a thread that blocks on a pipe can deadlock an import."""
+    with FileLock(lock).acquire(poll_interval=0.1):
         pass
     stopping.set()
     _thread.interrupt_main()
 
 
 def main() -> int:
-    job = json.loads(sys.stdin.buffer.readline())
+    job = json.loads(sys.stdin.buffer.read())
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.unraisablehook = machine.repeat_lost_interrupt
     if job["cores"] and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, job["cores"])
     try:
-        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        threading.Thread(target=_stop_with_parent, args=[job["running"]], daemon=True).start()
         work(job)
     except KeyboardInterrupt:
         return 130

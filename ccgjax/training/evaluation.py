@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from ccgjax import metrics
-from ccgjax._fast import backend
+from ccgjax._fast import backend, compiler
 from ccgjax.base import Learner, Predictor, State
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import make_batch, pad_rows
@@ -84,7 +84,7 @@ def score_tasks(
     rows = rows[np.argsort(tasks_of[0, test.y[rows]], stable=True)]
     if not len(rows):
         return Scores([None] * tasks, None, None, None)
-    predictor, size = jax.jit(learner.predictor)(state), _batch_size(test.source)
+    predictor, size = compiler.jit(learner.predictor)(state), _batch_size(test.source)
 
     outcomes = []
     for start in range(0, len(rows), size):
@@ -114,7 +114,7 @@ def call_predictor(
     return predictor(x, task, allowed)
 
 
-@jax.jit
+@compiler.jit
 def _outcomes(
     predictor: Predictor, x: Array, y: Array, task: Array | None, allowed: Array | None
 ) -> tuple[Array, Array, Array]:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ccgjax._fast import backend, compiler
 from ccgjax.base import Batch, Key, Learner, PyTree, State
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import pad_rows
@@ -77,9 +78,10 @@ def train(
         NonFiniteError: if training diverges.
     """
     pace = Pace(chunk_size, chunk_seconds)
+    run = _run_from_host if backend.tuning().host_loop else _run_compiled
     for chunk in chunks(learner, state, batches, start, stops, pace):
         with pace.timing(chunk.steps):
-            progress = checked(chunk, *_run_compiled(learner.update, key, state, chunk))
+            progress = checked(chunk, *run(learner.update, key, state, chunk))
         state = progress.state
         yield progress
 
@@ -169,18 +171,39 @@ def run_chunk(
 
     def step(i: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
         state, losses = carry
-        batch = jax.tree.map(lambda a: a[i], chunk.batches)
-        state, info = update(jax.random.fold_in(key, chunk.start + i), state, batch)
+        state, info = _step(update, key, state, chunk, i)
         return state, losses.at[i].set(info.loss)
 
     # The number of steps is data, not a shape, so short chunks need no program of their own.
     losses = jnp.zeros(len(chunk.batches.y))
     state, losses = jax.lax.fori_loop(0, chunk.steps, step, (state, losses))
+    return state, losses, _is_finite(state)
+
+
+def _step(update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk, i: Any) -> Any:
+    batch = jax.tree.map(lambda a: a[i], chunk.batches)
+    return update(jax.random.fold_in(key, chunk.start + i), state, batch)
+
+
+@jax.jit
+def _is_finite(state: PyTree) -> Array:
     floats = [a for a in jax.tree.leaves(state) if jnp.issubdtype(a.dtype, jnp.floating)]
-    return state, losses, jnp.array([jnp.isfinite(a).all() for a in floats]).all()
+    return jnp.array([jnp.isfinite(a).all() for a in floats]).all()
 
 
-_run_compiled = jax.jit(run_chunk, static_argnums=0)
+_run_compiled = compiler.jit(run_chunk, static_argnums=0)
+
+
+def _run_from_host(update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk) -> Any:
+    """`run_chunk` as one launch a step. Nothing waits for the device until the chunk ends."""
+    batches, losses = jax.device_put(chunk.batches), []
+    for i in range(chunk.steps):
+        state, info = _step_compiled(update, key, state, chunk._replace(batches=batches), i)
+        losses.append(info.loss)
+    return state, jax.device_get(losses), _is_finite(state)
+
+
+_step_compiled = compiler.jit(_step, static_argnums=0)
 
 
 @functools.partial(jax.jit, static_argnums=0)  # so that each call of `train` need not trace it

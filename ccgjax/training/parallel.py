@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from ccgjax._fast import compiler
 from ccgjax.base import Key, Learner, PyTree, State
 from ccgjax.checks import InputError
 from ccgjax.training.loop import Chunk, Pace, Progress, checked, chunks, run_chunk
@@ -68,7 +69,7 @@ def train_together(
         yield done
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(compiler.jit, static_argnums=(0, 1))
 def _run(update: Callable[..., Any], mesh: Mesh, keys: Key, states: PyTree, chunk: Chunk) -> Any:
     def on_device(*runs: Any) -> Any:
         if len(runs[0]) > 1:

@@ -16,6 +16,7 @@ from ccgjax import checkpoint, cli
 from ccgjax.runs import seeds as runner
 from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.machine import Execution
+from ccgjax.runs.method import GIVE_WAY
 from ccgjax.runs.registry import METHODS, find_method
 
 
@@ -176,7 +177,8 @@ wrap
 def test_no_new_flag_takes_a_name_from_users_methods():
     """Any other name may be a parameter of someone's method, and must go on reaching it."""
     shared = Experiment.options() | Execution.options() | find_method("ccgjax:sgd").options
-    assert sorted(shared) == TAKEN.split()
+    assert sorted(shared.keys() - GIVE_WAY) == TAKEN.split()
+    assert all(shared[name].default is None for name in GIVE_WAY)  # or users' cells are renamed
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
@@ -257,6 +259,7 @@ def test_a_folder_is_never_taken_over(run, tmp_path):
         ("--method sgd --memory 5", "--memory does not apply to sgd"),
         ("--window 2", "does not apply to the class-incremental setting"),
         ("--net resnet18", "needs images"),
+        ("--method lda --precision bfloat16", "this run has none"),
         ("--method ewc", "ewc needs task labels"),
         ("--method packnet --setting shuffled", "packnet needs task labels"),
         ("--seeds-at-once 0", "at least 1"),
@@ -284,8 +287,17 @@ def test_bad_data_files(run, tmp_path):
     assert "row 13" in run(status=2)
 
 
-def test_the_deterministic_flag_is_one_that_xla_knows():
-    assert "Average accuracy" in in_new_process("--method sgd --deterministic").communicate()[0]
+@pytest.mark.skipif(sys.platform == "win32" or jax.default_backend() != "cpu", reason="fakes a GPU")
+def test_a_run_names_its_device_and_warns_of_a_gpu_that_jax_cannot_use(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-1234")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for platforms, warns in [("", True), ("cpu", False)]:
+        monkeypatch.setenv("JAX_PLATFORMS", platforms)
+        flags = f"--method class-means --deterministic --out out{platforms}"
+        printed, errors = in_new_process(flags).communicate()
+        assert "Average accuracy" in printed and "seed 0 on the CPU" in errors
+        assert ('pip install ".[cuda]"' in errors) == warns
 
 
 def test_importing_loads_no_heavy_library():

@@ -47,7 +47,7 @@ def test_the_update_and_the_prediction(fast, features, diagonal, forgetting):
     )
 
 
-@pytest.mark.parametrize("tuning", [backend.CPU, backend.ACCELERATOR], ids=["cpu", "accelerator"])
+@pytest.mark.parametrize("tuning", [backend.CPU, backend.GPU], ids=["cpu", "accelerator"])
 def test_trees_in_groups(tuning):
     start = forest.prior(KEY, forest.ForestShape(4, 10, 17, 3, None, None, False), 0.1)  # 5 MB
     learn_tree = functools.partial(trees.learn_each, count=20, rule=Rule())

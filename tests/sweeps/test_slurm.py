@@ -91,7 +91,9 @@ def cluster(monkeypatch):
 
 
 def test_a_preempted_job_requeues_and_resumes(cluster):
-    Path("grid.toml").write_text(TOP + "pause = 1.0\njitter = 1\nseeds = [0, 1]\nslurm.time = 60")
+    Path("grid.toml").write_text(
+        TOP + "pause = 1.0\njitter = 1\nseeds = [0, 1]\nslurm.time = '1:00:00'"
+    )
     process = in_new_process("--slurm --checkpoint-seconds 0")
 
     def after_steps(count):

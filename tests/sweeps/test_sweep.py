@@ -11,6 +11,8 @@ import pytest
 from helpers import assert_equal, outcome, save_blobs
 
 from ccgjax import cli
+from ccgjax._fast import hardware
+from ccgjax.sweeps import slurm
 from ccgjax.sweeps.grid import read_sweep
 from ccgjax.sweeps.plan import write_plan
 
@@ -234,3 +236,34 @@ def test_slurm_mistakes(sweep, monkeypatch):
     assert "did you mean 'partition'" in sweep("slurm.partiton = 'a'", "--slurm", status=2)
     monkeypatch.setenv("PATH", "")
     assert "sbatch is not on the PATH" in sweep("seeds = 0", "--slurm", status=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "want"),
+    [(90, 90), ("04:00:00", 240), ("30:01", 31), ("2-1", 2940), ("1-00:30", 1470), ("0-1:2:3", 63)],
+)
+def test_slurms_forms_of_a_time_limit(text, want):
+    assert slurm.minutes(text) == want
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="fakes Slurm with shell scripts")
+def test_a_site_with_a_small_array_limit_and_a_failing_squeue(sweep, tmp_path, monkeypatch):
+    for name, script in {
+        "sbatch": 'while read -r line; do echo "$line"; done < "$1" > script; echo Submitted job 7',
+        "scontrol": "echo 'MaxArraySize            = 2'",
+        "squeue": 'echo "$@" >> asked; echo no controller >&2; exit 1',
+        "srun": "",
+    }.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(slurm.time, "sleep", lambda seconds: None)
+    errors = sweep('seeds = [0, 1, 2]\nslurm.time = "04:00:00"', "--slurm", status=1)
+    assert "submitted 2 to Slurm" in errors and "keeps failing (no controller)" in errors
+    assert "--time=240" in lines("script") and lines("asked").count("--all") == 40
+    assert "must be minutes" in sweep('slurm.time = "4h"', "--slurm", status=2)
+
+
+def test_workers_cannot_share_a_tpu(sweep, monkeypatch):
+    monkeypatch.setattr(hardware, "has_tpu", lambda: True)
+    assert "--seeds-at-once" in sweep("seeds = [0, 1]", "--workers 2", status=2)

@@ -1,0 +1,32 @@
+"""Running a network in bfloat16."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ccgjax.base import Key, PyTree
+from ccgjax.embedding import Embedding, as_embedding, as_floats
+
+
+def mixed_precision(net: Any) -> Embedding:
+    """Gives a network its inputs and parameters as bfloat16, which accelerators multiply faster.
+
+    The stored weights, their gradients, the normalisation's moments and the embeddings that come
+    out stay float32, and so does all Bayesian maths. On most CPUs it is slower.
+    """
+    embedding = as_embedding(net)
+
+    def apply(
+        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Array, PyTree]:
+        params, x = jax.tree.map(_halved, (params, as_floats(x)))
+        z, new = embedding.apply(params, stats, x, mask, key, train)
+        return z.astype(jnp.float32), jax.tree.map(lambda a, old: a.astype(old.dtype), new, stats)
+
+    return Embedding(embedding.init, jax.jit(apply, static_argnums=5))
+
+
+def _halved(array: Array) -> Array:
+    return array.astype(jnp.bfloat16) if array.dtype == jnp.float32 else array

@@ -1,0 +1,46 @@
+"""Every method's update lowers for CUDA and for TPU, in both precisions."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import KEY, save_backbone
+
+import ccgjax
+from ccgjax._fast import backend
+from ccgjax.runs.options import parsed
+from ccgjax.runs.problem import Problem
+from ccgjax.runs.registry import METHODS
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)
+STREAM = ccgjax.data.window(ccgjax.data.from_arrays(IMAGES, np.arange(60) % 4))
+
+
+def exported(name, platform, **options):
+    method = METHODS[name]
+    with backend.tuned(backend.GPU if platform == "cuda" else backend.TPU):
+        _, learner = method.build(parsed(method.options, options), Problem.of(STREAM))
+        leaves, tree = jax.tree.flatten((jax.eval_shape(learner.init, KEY, STREAM[0]), STREAM[0]))
+        update = jax.jit(lambda *flat: jax.tree.leaves(learner.update(KEY, *tree.unflatten(flat))))
+        program = jax.export.export(update, platforms=[platform])(*leaves)
+    assert program.platforms == (platform,)
+    return program.mlir_module()
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("name", METHODS)
+def test_it_lowers_with_nothing_of_the_cpus(name, platform):
+    has_net = "net" in METHODS[name].options
+    # The ConvNet has every kind of layer of the ResNet's, and traces sooner.
+    options = {"net": "convnet"} if has_net and name not in ("deepccg", "er") else {}
+    program = exported(name, platform, **options)
+    assert "inlineable" not in program and "lapack" not in program
+    assert ("stablehlo.convolution" in program) == has_net
+
+
+@pytest.mark.parametrize("options", [{}, {"net": "convnet"}, {"backbone": "weights"}], ids=str)
+def test_in_bfloat16_every_convolution_is_halved(options, workplace):
+    save_backbone("weights")
+    options |= {"fine_tune": True, "backbone_size": 16} if "backbone" in options else {}
+    program = exported("deepccg", "cuda", precision="bfloat16", **options)
+    convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
+    assert convolutions and not any("xf32>" in line for line in convolutions)
