@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ccgjax.data import Dataset
-from ccgjax.reports.collect import collect
-from ccgjax.reports.report import default_report_folder, write_report
+from ccgjax.reports.report import write_report
 from ccgjax.runs import runner as runs
 from ccgjax.runs.finished import FinishedRun
 from ccgjax.runs.importing import name_of
@@ -27,12 +26,12 @@ def run(data: StrPath | Dataset, out: StrPath, **options: Any) -> dict[str, Any]
     """
     if callable(function := options.get("method")):
         options["method"] = name_of(function)
-    given = {name: options.pop(name, None) for name in Execution.options()}
+    execution = Execution.taken_from(options)
     own = data if isinstance(data, Dataset) else None
     # Named like a path, so that the defaults are those for a user's own data.
     name = "arrays/" if own else data if isinstance(data, str) else _as_path(data)
     settings = Settings.parse(options | {"data": name})
-    return runs.run(settings, Path(out), Execution.parse(given), own)
+    return runs.run(settings, Path(out), execution, own)
 
 
 def load_run(folder: StrPath, *, seed: int | None = None) -> FinishedRun:
@@ -42,9 +41,7 @@ def load_run(folder: StrPath, *, seed: int | None = None) -> FinishedRun:
 
 def report(*folders: StrPath, out: StrPath | None = None, baseline: str | None = None) -> str:
     """Does what `ccgjax report` does, and returns the tables as Markdown."""
-    paths = [Path(folder) for folder in folders]
-    out = Path(out or default_report_folder(paths))
-    return write_report(collect(paths), out, baseline)["markdown"]
+    return write_report([*map(Path, folders)], Path(out) if out else None, baseline)["markdown"]
 
 
 def _as_path(path: Any) -> str:

@@ -12,19 +12,18 @@ import jax
 import numpy as np
 
 from ccgjax.base import PyTree, State
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
 from ccgjax.common.files import atomic_write, require_format
 
 __all__ = ["load", "read_notes", "save"]
 
 FORMAT = 1
+_FAULTS = zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError
 
 
 def save(path: str | os.PathLike[str], state: PyTree, notes: Mapping[str, Any] = {}) -> None:
     """Writes any pytree of arrays, with notes: plain JSON values, such as the step."""
-    arrays: dict[str, Any] = {
-        name: np.asarray(plain_array(leaf)) for name, leaf in _leaves(state).items()
-    }
+    arrays: Any = {name: np.asarray(plain_array(leaf)) for name, leaf in _leaves(state).items()}
     dtypes = {name: array.dtype.name for name, array in arrays.items()}
     header = json.dumps({"format": FORMAT, "dtypes": dtypes, "notes": dict(notes)})
     with atomic_write(Path(path)) as file:
@@ -58,12 +57,9 @@ def load(path: str | os.PathLike[str], like: State) -> tuple[State, dict[str, An
             )
         if not isinstance(leaf, jax.Array):
             return array if isinstance(leaf, np.ndarray) else type(leaf)(array)
-        value = (
-            jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
-            if _is_key(leaf)
-            else array
-        )
-        return jax.device_put(value, leaf.sharding if leaf.committed else None)
+        if _is_key(leaf):
+            array = jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        return jax.device_put(array, leaf.sharding if leaf.committed else None)
 
     leaves = [restore(name, leaf) for name, leaf in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(like), leaves), header["notes"]
@@ -73,16 +69,12 @@ def load(path: str | os.PathLike[str], like: State) -> tuple[State, dict[str, An
 def _open(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     if not path.is_file():
         raise InputError(f"there is no checkpoint at {path}")
-    with path.open("rb") as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            header = json.loads(archive["header"].item())
-            require_format(path, header["format"], FORMAT)
-            yield archive, header
-        except InputError:
-            raise
-        except (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
-            raise InputError(f"{path} is damaged, or is not a checkpoint ({error})") from error
+    problem = f"{path} is damaged, or is not a checkpoint"
+    with path.open("rb") as file, explained(problem, *_FAULTS):
+        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        header = json.loads(archive["header"].item())
+        require_format(path, header["format"], FORMAT)
+        yield archive, header
 
 
 def _leaves(state: PyTree) -> dict[str, Any]:

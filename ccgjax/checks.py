@@ -1,7 +1,8 @@
 """Checking options, with messages that name the cause."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,3 +58,15 @@ def require_one_of(what: str, value: Any, choices: Iterable[Any]) -> None:
     hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
     listing = f" (choose from {', '.join(names)})" if 0 < len(names) <= 20 else ""
     raise InputError(f"unknown {what} {value!r}{listing}{hint}")
+
+
+@contextlib.contextmanager
+def explained(problem: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turns errors of these kinds, or else of any, into an InputError that opens with `problem`."""
+    kinds = kinds or (Exception,)
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        raise InputError(f"{problem}: {error}") from error

@@ -21,7 +21,7 @@ Matrix: TypeAlias = Sequence[Sequence[float | None]]
 
 def average_accuracy(matrix: Matrix) -> float | None:
     """The mean of the last row."""
-    return _mean(matrix[-1])
+    return mean_of_known(matrix[-1])
 
 
 def forgetting(matrix: Matrix) -> float | None:
@@ -32,14 +32,16 @@ def forgetting(matrix: Matrix) -> float | None:
         before = [a for row in earlier for a in row[task : task + 1] if a is not None]
         return max(before) - final if before and final is not None else None
 
-    return _mean(drop(task, final) for task, final in enumerate(last))
+    return mean_of_known(drop(task, final) for task, final in enumerate(last))
 
 
 def backward_transfer(matrix: Matrix) -> float | None:
     """A task's final accuracy less that just after learning it, over the tasks that have both."""
     *earlier, last = matrix
     pairs = ((row[-1], last[len(row) - 1]) for row in earlier)
-    return _mean(final - fresh for fresh, final in pairs if fresh is not None and final is not None)
+    return mean_of_known(
+        final - fresh for fresh, final in pairs if fresh is not None and final is not None
+    )
 
 
 def log_loss(log_probs: Any) -> float:
@@ -66,6 +68,6 @@ def standard_error(values: Sequence[float]) -> float | None:
     return statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
+def mean_of_known(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if known else None

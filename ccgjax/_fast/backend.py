@@ -2,10 +2,11 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 
 class Tuning(NamedTuple):
@@ -67,3 +68,16 @@ def tuned(choices: Tuning) -> Iterator[None]:
         yield
     finally:
         _override.reset(token)
+
+
+def unfused(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes XLA store f's result on a CPU. Fused, it would be recomputed for each element."""
+    compiled = jax.jit(f)
+
+    def call(*args: Any) -> Any:
+        if not tuning().cpu_kernels:
+            return f(*args)
+        with set_xla_metadata(inlineable="false"):
+            return compiled(*args)
+
+    return call

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ccgjax._fast import trees as fused
-from ccgjax._fast.fusion import unfused
+from ccgjax._fast.backend import unfused
 from ccgjax.bayes import trees
 from ccgjax.bayes.splits import Splits
 from ccgjax.bayes.trees import Example, Rule, Tree

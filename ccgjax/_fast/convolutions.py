@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ccgjax._fast.fusion import unfused
+from ccgjax._fast.backend import unfused
 
 # Along one axis, 4 outputs = _OUT @ ((_KERNEL @ 3 weights) * (_IN @ 6 inputs)). The matrices
 # evaluate and interpolate polynomials at 0, ±1, ±2 and infinity.

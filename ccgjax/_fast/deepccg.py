@@ -19,16 +19,16 @@ from ccgjax._fast.memory import embed_memory, in_chunks
 from ccgjax.base import Batch, Key, PyTree
 from ccgjax.embedding import Embedding
 
+Loss = Callable[[Array, Array], Array]
 Found = tuple[tuple[Array, tuple[PyTree, Array, Array]], PyTree]
 
 
 def fast_gradient(
     net: Embedding,
-    loss: Callable[[Array, Array], Array],
+    loss: Loss,
     key: Key,
     state: Any,
     queries: Batch,
-    *,
     by_task: bool,
     chunk: int,
     most: int | None,
@@ -42,14 +42,7 @@ def fast_gradient(
 
 
 def single_pass_gradient(
-    net: Embedding,
-    loss: Callable[[Array, Array], Array],
-    key: Key,
-    state: Any,
-    queries: Batch,
-    *,
-    by_task: bool,
-    size: int,
+    net: Embedding, loss: Loss, key: Key, state: Any, queries: Batch, by_task: bool, size: int
 ) -> Found:
     """A loop whose length is data makes an accelerator wait for the host, so this has none.
 
@@ -73,14 +66,7 @@ def single_pass_gradient(
 
 
 def chunked_gradient(
-    net: Embedding,
-    loss: Callable[[Array, Array], Array],
-    key: Key,
-    state: Any,
-    queries: Batch,
-    *,
-    by_task: bool,
-    chunk: int,
+    net: Embedding, loss: Loss, key: Key, state: Any, queries: Batch, by_task: bool, chunk: int
 ) -> Found:
     """A loop of varying length has no reverse gradient, so this one is written out.
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ccgjax._fast.fusion import unfused
+from ccgjax._fast.backend import unfused
 from ccgjax.bayes import splits, trees
 from ccgjax.bayes.splits import Splits
 from ccgjax.bayes.trees import Example, Rule, Tree

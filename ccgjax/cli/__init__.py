@@ -13,10 +13,10 @@ from typing import Any
 
 from ccgjax.checks import InputError
 from ccgjax.cli.parser import parse
-from ccgjax.reports.collect import collect, from_plan
+from ccgjax.reports.collect import from_plan
 from ccgjax.reports.formats import inert, markdown
 from ccgjax.reports.layout import arrange
-from ccgjax.reports.report import default_report_folder, write_report
+from ccgjax.reports.report import write_report
 from ccgjax.reports.tables import default_baseline, tables
 from ccgjax.runs import machine
 from ccgjax.runs.finished import FinishedRun, probabilities
@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(given: dict[str, Any]) -> int:
-    out, as_json, execution = given.pop("out"), given.pop("json"), _execution(given)
+    out, as_json, execution = given.pop("out"), given.pop("json"), Execution.taken_from(given)
     machine.configure(execution)
     settings = Settings.parse(given)
     out = out or Path("runs") / settings.name()
@@ -89,7 +89,7 @@ def _predict(given: dict[str, Any]) -> int:
 
 
 def _sweep(given: dict[str, Any]) -> int:
-    execution, sweep = _execution(given), read_sweep(given["file"])
+    execution, sweep = Execution.taken_from(given), read_sweep(given["file"])
     rows, out = select(sweep.rows, given["only"]), given["out"] or Path("runs") / sweep.path.stem
     if given["dry_run"]:
         print("\n".join(listing(rows, out)))
@@ -104,15 +104,10 @@ def _sweep(given: dict[str, Any]) -> int:
 
 
 def _report(given: dict[str, Any]) -> int:
-    entries = collect(given["folders"])
-    out = given["out"] or default_report_folder(given["folders"])
-    print(write_report(entries, out, given["baseline"])[given["format"]], end="")
-    _say(f"wrote report.md, report.tex, report.csv and the plots to {out}")
+    written = write_report(given["folders"], given["out"], given["baseline"])
+    print(written[given["format"]], end="")
+    _say(f"wrote report.md, report.tex, report.csv and the plots to {written['folder']}")
     return 0
-
-
-def _execution(given: dict[str, Any]) -> Execution:
-    return Execution.parse({name: given.pop(name) for name in Execution.options() if name in given})
 
 
 def _say(message: str) -> None:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 import platformdirs
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
 
 _UNPACKERS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -97,15 +97,9 @@ def read_json(path: Path, *required: str) -> dict[str, Any]:
         return stored | {key: stored[key] for key in required}
 
 
-@contextlib.contextmanager
-def damaged(path: Path) -> Iterator[None]:
+def damaged(path: Path) -> contextlib.AbstractContextManager[None]:
     """Blames the file for any surprise in its contents."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+    return explained(f"{path} is damaged", AttributeError, LookupError, TypeError, ValueError)
 
 
 def require_format(path: Path, found: Any, newest: int) -> None:

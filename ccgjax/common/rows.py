@@ -1,5 +1,6 @@
 """Building and padding batches."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -79,3 +80,17 @@ def task_of(batch: Batch, method: str) -> Array:
             f"{method} needs task labels, which only the disjoint and window settings have"
         )
     return jnp.asarray(batch.task)[batch.mask.argmax()]
+
+
+def in_pieces(f: Callable[[Any], Any], rows: PyTree, size: int) -> Any:
+    """Applies f to any number of rows, in padded pieces of one size so that it compiles once."""
+    count = len(jax.tree.leaves(rows)[0])
+    starts = range(0, max(count, 1), size)
+    pieces = (jax.tree.map(lambda a, at=at: a[at : at + size], rows) for at in starts)
+    results = [f(pad_rows(piece, size)) for piece in pieces]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+def row_type(column: Any) -> str:
+    """As in "uint8[32, 32, 3]"."""
+    return "none" if column is None else f"{column.dtype}{list(column.shape[1:])}"

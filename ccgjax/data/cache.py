@@ -57,7 +57,10 @@ def cached(
 
 
 def _write(path: Path, name: str, stamp: str, decoding: Decoding) -> None:
-    """The raw rows, then a description in JSON, then where that starts."""
+    """The raw rows, then a description in JSON, then where that starts.
+
+    NumPy's `open_memmap` would do, but a write to a mapping kills the process if the disk is full.
+    """
     shape, dtype, length, blocks, notes = decoding
     limits.require_room(name, (length, *shape), dtype, path.parent)
     bar = tqdm(desc=f"Reading {name}", total=length, leave=False, disable=None, delay=1)

@@ -6,12 +6,12 @@ import re
 import unicodedata
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ccgjax.checks import InputError, require_at_least
+from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.data import limits
 from ccgjax.data.forms import InputForm, Part, Schema
 from ccgjax.data.lazy import Lazy, Source, mapped
@@ -91,6 +91,10 @@ class Dataset:
         kept = rank_in_class(self.train.y, np.random.default_rng([seed, 1])) < per_class
         return dataclasses.replace(self, train=self.train.select(kept))
 
+    def map(self, change: Callable[[Split], Split], **fields: Any) -> Self:
+        """With both splits changed, and any other fields."""
+        return dataclasses.replace(self, train=change(self.train), test=change(self.test), **fields)
+
     def fingerprint(self) -> str:
         """A checksum of the inputs and labels."""
         parts = [(s.checksum(), zlib.crc32(s.y.tobytes())) for s in (self.train, self.test)]
@@ -125,10 +129,8 @@ def assemble(
     limits.require_few_classes(name, len(labels))
     whole = from_text and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels)
     final = {label: int(label) if whole else label for label in labels}
-    try:
+    with explained("labels must be of one sortable type", TypeError):
         classes = tuple(sorted(set(final.values())))
-    except TypeError as error:
-        raise InputError(f"labels must be of one sortable type ({error})") from None
     index = {label: i for i, label in enumerate(classes)}
     splits = {
         split: Split.whole(part.x, np.array([index[final[c]] for c in part.classes])[part.y])
@@ -187,9 +189,8 @@ def warn_of_unscored(data: Dataset) -> None:
 
 
 def listed(labels: Sequence[Any]) -> str:
-    return ", ".join(map(repr, labels[:10])) + f" and {len(labels) - 10:,} more" * (
-        len(labels) > 10
-    )
+    more = len(labels) - 10
+    return ", ".join(map(repr, labels[:10])) + (f" and {more:,} more" if more > 0 else "")
 
 
 def rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -202,14 +203,12 @@ def rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def checked_inputs(name: str, x: Any) -> Source:
     """Rows of uint8 or float32. An array on disk stays there."""
-    try:
+    with explained(f"the inputs of {name} are not an array of numbers", TypeError, ValueError):
         x = x if isinstance(x, Lazy | np.memmap) else np.asarray(x)
         if x.dtype == object:  # as a DataFrame of mixed columns gives
             x = np.asarray(x, np.float32)
         if x.dtype.kind not in "biuf":
             raise TypeError(f"they are {x.dtype}")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the inputs of {name} are not an array of numbers ({error})") from None
     if x.ndim < 2 or not math.prod(x.shape):
         raise InputError(f"{name} needs at least one row of inputs, but has shape {x.shape}")
     if x.dtype in (np.uint8, np.float32):

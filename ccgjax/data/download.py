@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from ccgjax.checks import InputError
+from ccgjax.checks import explained
 from ccgjax.common.files import cache_dir
 from ccgjax.data.dataset import Dataset, Split
 from ccgjax.data.forms import Reading
@@ -49,10 +49,5 @@ def download(name: str) -> Path:
     with FileLock(folder / ".lock"):
         for left_by_a_kill in folder.glob("tmp*"):
             left_by_a_kill.unlink()
-        try:
+        with explained(f"could not download {SITE}{file} (if you have it, put it in {folder})"):
             return Path(store.fetch(file, downloader=downloader))  # type: ignore[arg-type]
-        except (OSError, ValueError) as error:  # the network or the disk; a wrong checksum
-            raise InputError(
-                f"could not download {SITE}{file} ({error}). If you have that file, put it in "
-                f"{folder}"
-            ) from error

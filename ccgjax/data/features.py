@@ -1,6 +1,5 @@
 """A data set as a frozen network sees it."""
 
-import dataclasses
 import functools
 import zlib
 from collections.abc import Callable
@@ -10,7 +9,7 @@ import jax
 import numpy as np
 
 from ccgjax._fast import backend
-from ccgjax.common.rows import pad_rows
+from ccgjax.common.rows import in_pieces
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import Dataset, Split
 from ccgjax.embedding import as_embedding
@@ -25,8 +24,7 @@ def embedded(data: Dataset, net: Any) -> Dataset:
     The features are computed once, and cached under a checksum of the inputs and the network.
     """
     embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
-    train, test = (_embedded(split, embed, identity) for split in (data.train, data.test))
-    return dataclasses.replace(data, train=train, test=test, schema=None)
+    return data.map(lambda split: _embedded(split, embed, identity), schema=None)
 
 
 def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
@@ -34,11 +32,7 @@ def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], 
     embedding = as_embedding(net)
     variables, infer = embedding.init(jax.random.key(0), example), jax.jit(embedding.infer)
     size = backend.tuning().images_to_embed
-
-    def embed(x: np.ndarray) -> np.ndarray:
-        pieces = (pad_rows(x[start : start + size], size) for start in range(0, len(x), size))
-        return np.concatenate([infer(*variables, piece) for piece in pieces])[: len(x)]
-
+    embed = functools.partial(in_pieces, functools.partial(infer, *variables), size=size)
     program = infer.lower(*variables, example).as_text().encode()
     arrays = [np.ascontiguousarray(leaf).data for leaf in jax.tree.leaves(variables)]
     return embed, functools.reduce(lambda crc, b: zlib.crc32(b, crc), [program, *arrays], 0)

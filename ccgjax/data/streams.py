@@ -1,7 +1,6 @@
 """Streams: seeded plans of which training examples arrive when."""
 
 import copy
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self, overload
 
@@ -83,14 +82,8 @@ class Stream(Sequence[Batch]):
         new = [label for label in self.data.classes if str(label) not in index]
         index |= {str(label): i for i, label in enumerate(new, len(classes))}
         moved = np.array([index[str(label)] for label in self.data.classes], np.int32)
-        train, test = (
-            split._replace(y=moved[split.y]) for split in (self.data.train, self.data.test)
-        )
-
         later = copy.copy(self)
-        later.data = dataclasses.replace(
-            self.data, train=train, test=test, classes=(*classes, *new)
-        )
+        later.data = self.data.map(lambda s: s._replace(y=moved[s.y]), classes=(*classes, *new))
         later.allowed, later.first_task = np.zeros((len(self.tasks), len(index)), bool), tasks
         later.allowed[:, moved] = self.allowed
         return later

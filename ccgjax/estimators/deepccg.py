@@ -1,6 +1,7 @@
 """DeepCCG as a scikit-learn estimator."""
 
 import copy
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -13,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 from ccgjax import nets
 from ccgjax.base import Key, Learner, PyTree
-from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.rows import make_batch, pad_rows
+from ccgjax.checks import InputError, explained, require_at_least
+from ccgjax.common.rows import make_batch, pad_rows, row_type
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.estimators.online import OnlineClassifier, Programs, compiled
 from ccgjax.learners.deepccg import deepccg
@@ -23,6 +24,7 @@ from ccgjax.training.evaluation import call_predictor
 from ccgjax.training.loop import NonFiniteError
 
 
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class DeepCCGClassifier(OnlineClassifier):
     """DeepCCG without task labels. Later calls of `partial_fit` may bring new classes.
 
@@ -49,26 +51,11 @@ class DeepCCGClassifier(OnlineClassifier):
     _fixed: ClassVar[tuple[str, ...]] = ("net", "memory_per_class")
     _checks: ClassVar[dict[str, Any]] = {"dtype": [np.float32, np.uint8], "allow_nd": True}
 
-    def __init__(
-        self,
-        *,
-        net: Any = None,
-        memory_per_class: int = 20,
-        replay_size: int = 10,
-        learning_rate: float = 0.02,
-        batch_size: int = 10,
-        shuffle: bool = True,
-        passes: int = 1,
-        random_state: Any = 0,
-    ) -> None:
-        self.net = net
-        self.memory_per_class = memory_per_class
-        self.replay_size = replay_size
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.shuffle = shuffle
-        self.passes = passes
-        self.random_state = random_state
+    net: Any = None
+    memory_per_class: int = 20
+    replay_size: int = 10
+    learning_rate: float = 0.02
+    batch_size: int = 10
 
     def fit(self, X: Any, y: Any) -> Any:
         """Starts afresh, and learns the rows."""
@@ -78,10 +65,8 @@ class DeepCCGClassifier(OnlineClassifier):
 
     def _programs(self, room: int, options: dict[str, Any]) -> Programs:
         options = {name: value for name, value in options.items() if name != "batch_size"}
-        try:
+        with explained("net must be hashable, so give its fields tuples, not lists", TypeError):
             hash(options["net"])
-        except TypeError:
-            raise InputError("net must be hashable: give its fields tuples, not lists") from None
         return compiled(_build, num_classes=room, images=self._has_images(), **options)
 
     def _has_images(self) -> bool:
@@ -91,8 +76,9 @@ class DeepCCGClassifier(OnlineClassifier):
     def _inputs(self, x: np.ndarray) -> np.ndarray:
         shape, dtype = self._form
         if x.shape[1:] != shape or (self._has_images() and x.dtype != dtype):
-            found = f"{x.dtype}{list(x.shape[1:])}"
-            raise InputError(f"each input must be {dtype}{list(shape)} as before, not {found}")
+            raise InputError(
+                f"each input must be {dtype}{list(shape)} as before, not {row_type(x)}"
+            )
         return x if self._has_images() else x.astype(np.float32, copy=False)
 
     def _predictor(self) -> Callable[[np.ndarray], Any]:

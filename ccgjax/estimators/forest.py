@@ -1,5 +1,6 @@
 """The Bayesian online forest as a scikit-learn estimator."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
@@ -15,6 +16,7 @@ _SIZES = (1, 256)
 _DEFAULTS = bof.__kwdefaults__ or {}
 
 
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class BayesianForestClassifier(OnlineClassifier):
     """A Bayesian online forest. It takes raw columns, NaN, and labels that it has not met before.
 
@@ -48,40 +50,18 @@ class BayesianForestClassifier(OnlineClassifier):
     )
     _checks: ClassVar[dict[str, Any]] = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
 
-    def __init__(
-        self,
-        *,
-        trees: int = _DEFAULTS["trees"],
-        depth: int | Sequence[int] = _DEFAULTS["depth"],
-        features: int | Literal["auto", "all"] = _DEFAULTS["features"],
-        covariance: Literal["full", "diagonal"] = _DEFAULTS["covariance"],
-        projection: int | None = _DEFAULTS["projection"],
-        bagging: bool = _DEFAULTS["bagging"],
-        leaves: Literal["closed-form", "newton"] = _DEFAULTS["leaves"],
-        prior: float = _DEFAULTS["prior"],
-        forgetting: float = _DEFAULTS["forgetting"],
-        prediction: Literal["posterior", "path"] = _DEFAULTS["prediction"],
-        calibrate: bool = _DEFAULTS["calibrate"],
-        max_bytes: int | None = _DEFAULTS["max_bytes"],
-        shuffle: bool = True,
-        passes: int = 1,
-        random_state: Any = 0,
-    ) -> None:
-        self.trees = trees
-        self.depth = depth
-        self.features = features
-        self.covariance = covariance
-        self.projection = projection
-        self.bagging = bagging
-        self.leaves = leaves
-        self.prior = prior
-        self.forgetting = forgetting
-        self.prediction = prediction
-        self.calibrate = calibrate
-        self.max_bytes = max_bytes
-        self.shuffle = shuffle
-        self.passes = passes
-        self.random_state = random_state
+    trees: int = _DEFAULTS["trees"]
+    depth: int | Sequence[int] = _DEFAULTS["depth"]
+    features: int | Literal["auto", "all"] = _DEFAULTS["features"]
+    covariance: Literal["full", "diagonal"] = _DEFAULTS["covariance"]
+    projection: int | None = _DEFAULTS["projection"]
+    bagging: bool = _DEFAULTS["bagging"]
+    leaves: Literal["closed-form", "newton"] = _DEFAULTS["leaves"]
+    prior: float = _DEFAULTS["prior"]
+    forgetting: float = _DEFAULTS["forgetting"]
+    prediction: Literal["posterior", "path"] = _DEFAULTS["prediction"]
+    calibrate: bool = _DEFAULTS["calibrate"]
+    max_bytes: int | None = _DEFAULTS["max_bytes"]
 
     def predict_uncertainty(self, X: Any) -> Uncertainty:
         """Each row's predictive entropy, and how much of it is disagreement between the trees."""

@@ -1,5 +1,6 @@
 """What the estimators share: any labels, classes that come later, and calls of any size."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccgjax.base import Learner
 from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.rows import make_batch, pad_rows
+from ccgjax.common.rows import in_pieces, make_batch
 from ccgjax.parts.growing import grow
 
 
@@ -36,12 +37,13 @@ def compiled(build: Callable[..., Learner[Any]], **options: Any) -> Programs:
     return Programs(*map(jax.jit, [*learner, predict]))
 
 
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class OnlineClassifier(ClassifierMixin, BaseEstimator):
     """A Learner behind `fit` and `partial_fit`. A subclass says which, and how rows are fed."""
 
-    shuffle: bool
-    passes: int
-    random_state: Any
+    shuffle: bool = True
+    passes: int = 1
+    random_state: Any = 0
 
     _fixed: ClassVar[tuple[str, ...]]  # the parameters that shape the state
     _checks: ClassVar[dict[str, Any]]  # for `validate_data`
@@ -140,9 +142,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     def _in_pieces(self, f: Callable[..., Any], X: Any) -> Any:
         check_is_fitted(self)
         x = self._inputs(np.asarray(validate_data(self, X, reset=False, **self._checks)))
-        size = self._piece_size(x)
-        results = [f(pad_rows(piece, size)) for piece in np.split(x, range(size, len(x), size))]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(x)], *results)
+        return in_pieces(f, x, self._piece_size(x))
 
 
 def _sorted_labels(*labels: np.ndarray) -> np.ndarray:

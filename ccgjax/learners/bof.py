@@ -117,7 +117,18 @@ def bof(
         array([0, 1])
     """
     depths = tuple(depth) if isinstance(depth, Sequence | np.ndarray) else (depth,)
-    _check_options(num_classes, trees, depths, features, projection, prior, forgetting)
+    require_at_least(1, num_classes=num_classes, trees=trees)
+    for each in depths or [depths]:
+        require_at_least(1, depth=each)
+    if isinstance(features, str):
+        require_one_of("features", features, ["auto", "all"])
+    else:
+        require_at_least(1, features=features)
+    if projection is not None:
+        require_at_least(1, projection=projection)
+    if not dirichlet.FLOOR <= prior < math.inf:
+        raise InputError(f"prior must be at least {dirichlet.FLOOR}, not {prior!r}")
+    require_share("[)", forgetting=forgetting)
     require_one_of("covariance", covariance, ["full", "diagonal"])
     require_one_of("leaves", leaves, LEAVES)
     require_one_of("prediction", prediction, PREDICTIONS)
@@ -221,29 +232,6 @@ def _with_reserve(seen: Array) -> Array:
 
 def _flat(x: Array) -> Array:
     return x.reshape(len(x), -1).astype(jnp.float32)
-
-
-def _check_options(
-    num_classes: int,
-    trees: int,
-    depths: tuple[Any, ...],
-    features: int | str,
-    projection: int | None,
-    prior: float,
-    forgetting: float,
-) -> None:
-    require_at_least(1, num_classes=num_classes, trees=trees)
-    for depth in depths or [depths]:
-        require_at_least(1, depth=depth)
-    if isinstance(features, str):
-        require_one_of("features", features, ["auto", "all"])
-    else:
-        require_at_least(1, features=features)
-    if projection is not None:
-        require_at_least(1, projection=projection)
-    if not dirichlet.FLOOR <= prior < math.inf:
-        raise InputError(f"prior must be at least {dirichlet.FLOOR}, not {prior!r}")
-    require_share("[)", forgetting=forgetting)
 
 
 def _require_room(shapes: list[ForestShape], limit: int | None) -> None:

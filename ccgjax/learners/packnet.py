@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from ccgjax import parts
-from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
+from ccgjax.base import Batch, Info, Key, Learner, PyTree
 from ccgjax.checks import InputError, require_share
 
 # Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
@@ -107,10 +107,7 @@ def packnet(
         start = jnp.ones(len(x), bool), jnp.zeros((len(x), num_classes))
         return jax.lax.while_loop(lambda carry: carry[0].any(), one_task, start)[1]
 
-    def predictor(state: PackNetState) -> Predictor:
-        return Partial(predict, state)
-
-    return Learner(init, update, predictor)
+    return Learner(init, update, lambda state: Partial(predict, state))
 
 
 def view(state: PackNetState, task: Array) -> parts.Weights:

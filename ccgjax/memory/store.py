@@ -6,7 +6,7 @@ from jax import Array
 
 from ccgjax.base import Batch, Key
 from ccgjax.checks import InputError
-from ccgjax.common.rows import blank_padding
+from ccgjax.common.rows import blank_padding, row_type
 
 
 def empty(like: Batch, size: int) -> Batch:
@@ -83,9 +83,6 @@ def _storable(batch: Batch) -> Batch:
 def _require_alike(first: Batch, second: Batch) -> None:
     # Concatenation would promote uint8 to float in silence, and so change the inputs' scale.
     for name in ("x", "task", "allowed"):
-        old, new = (
-            "none" if a is None else f"{a.dtype}{list(a.shape[1:])}"
-            for a in (getattr(first, name), getattr(second, name))
-        )
+        old, new = (row_type(getattr(batch, name)) for batch in (first, second))
         if old != new:
             raise InputError(f"the memory's rows have {name} {old}, but the batch's have {new}")

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ccgjax.base import Key, PyTree
-from ccgjax.checks import InputError, require_at_least, require_one_of
+from ccgjax.checks import InputError, explained, require_at_least, require_one_of
 from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import Embedding, as_floats
 from ccgjax.nets import dinov2, imagenet
@@ -64,27 +64,27 @@ def weights_file(backbone: str | os.PathLike[str]) -> Path:
         return path
     from huggingface_hub import hf_hub_download  # imported late, as it is slow
 
-    try:
-        return Path(hf_hub_download(REPOSITORIES[str(backbone)], _FILE))
-    except Exception as error:  # the hub, the network and the disk each raise their own kinds
-        raise InputError(
-            f"could not download {REPOSITORIES[str(backbone)]} from Hugging Face ({error}); "
-            f"a folder that holds its {_FILE} works as the backbone too"
-        ) from error
+    repository = REPOSITORIES[str(backbone)]
+    with explained(f"could not download {repository} (a folder with its {_FILE} works too)"):
+        return Path(hf_hub_download(repository, _FILE))
 
 
 def _read(path: Path) -> tuple[Any, dict[str, Any]]:
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    try:
+    with explained(
+        f"{path} holds neither a ResNet-18 nor a DINOv2",
+        LookupError,
+        SafetensorError,
+        TypeError,
+        ValueError,
+    ):
         weights = {name: array.astype(np.float32) for name, array in load_file(path).items()}
         module, variables = (imagenet if "conv1.weight" in weights else dinov2).convert(weights)
         wanted = jax.eval_shape(module.init, jax.random.key(0), jnp.zeros((1, 14, 14, 3)))
         if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, wanted):
             raise ValueError("its arrays have other shapes")
-    except (LookupError, SafetensorError, TypeError, ValueError) as error:
-        raise InputError(f"{path} holds neither a ResNet-18 nor a DINOv2 ({error!r})") from None
     return module, variables
 
 

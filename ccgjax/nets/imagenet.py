@@ -52,9 +52,7 @@ def convert(weights: Mapping[str, np.ndarray]) -> tuple[nn.Module, dict[str, Any
     params, stats = {}, {}
     for name, (conv, norm) in layers.items():
         params[name] = weights[f"{conv}.weight"].transpose(2, 3, 1, 0)
-        params[f"{name}_norm"] = {
-            "scale": weights[f"{norm}.weight"],
-            "bias": weights[f"{norm}.bias"],
-        }
+        scale, bias = weights[f"{norm}.weight"], weights[f"{norm}.bias"]
+        params[f"{name}_norm"] = {"scale": scale, "bias": bias}
         stats[f"{name}_norm"] = {key: weights[f"{norm}.running_{key}"] for key in ("mean", "var")}
     return ImageNetResNet(len(weights["conv1.weight"])), {"params": params, "batch_stats": stats}

@@ -28,9 +28,8 @@ class ResNet18(nn.Module):
         mask = jnp.ones(len(x), bool) if mask is None else mask
 
         def layer(name: str, x: Array, size: int, old: int, new: int, stride: int = 1) -> Array:
-            return ConvNorm((size, size, old, new), stride, self.norm, ops, name=name)(
-                x, mask, train
-            )
+            unit = ConvNorm((size, size, old, new), stride, self.norm, ops, name=name)
+            return unit(x, mask, train)
 
         old = self.width
         x = nn.relu(layer("stem", ops.pack(x), 3, x.shape[-1], old))

@@ -37,6 +37,8 @@ class Entry(NamedTuple):
 
 def collect(paths: Sequence[Path]) -> list[Entry]:
     """Each path is a sweep's folder, a run's folder, or a folder that holds such folders."""
+    if not paths:
+        raise InputError("a report needs at least one folder")
     entries = []
     for path in paths:
         if not path.exists():

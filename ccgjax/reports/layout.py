@@ -34,9 +34,8 @@ def arrange(entries: Sequence[Entry]) -> Layout:
     method_keys = _varying(entries, lambda e: (_name(e), repr(_problem(e))), _options)
     telling: dict[str, set[str]] = {}
     for entry in entries:
-        telling.setdefault(_name(entry), set()).update(
-            method_keys[_name(entry), repr(_problem(entry))]
-        )
+        keys = method_keys[_name(entry), repr(_problem(entry))]
+        telling.setdefault(_name(entry), set()).update(keys)
 
     cells: dict[tuple[str, str], dict[int, Entry]] = {}
     for entry in entries:
@@ -57,14 +56,12 @@ def _told_apart(entries: Sequence[Entry]) -> list[Entry]:
     """Where one name stood for different data, adds each one's checksum to that name."""
     known = [entry for entry in entries if entry.fingerprint]
     versions = _varying(known, lambda e: repr(_problem(e)), lambda e: {"data": e.fingerprint})
-    return [
-        entry._replace(
-            settings={**entry.settings, "data": f"{entry.settings['data']} {entry.fingerprint}"}
-        )
-        if entry.fingerprint and versions[repr(_problem(entry))]
-        else entry
-        for entry in entries
-    ]
+
+    def marked(entry: Entry) -> Entry:
+        name = f"{entry.settings['data']} {entry.fingerprint}"
+        return entry._replace(settings={**entry.settings, "data": name})
+
+    return [marked(e) if e.fingerprint and versions[repr(_problem(e))] else e for e in entries]
 
 
 def _name(entry: Entry) -> str:

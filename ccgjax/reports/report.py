@@ -7,15 +7,16 @@ from pathlib import Path
 from ccgjax.checks import InputError
 from ccgjax.common.files import write_text
 from ccgjax.reports import formats
-from ccgjax.reports.collect import Entry
+from ccgjax.reports.collect import Entry, collect
 from ccgjax.reports.layout import arrange
 from ccgjax.reports.plots import plot_curves, plot_matrices
 from ccgjax.reports.tables import default_baseline, record, tables
 
 
-def write_report(entries: Sequence[Entry], out: Path, baseline: str | None) -> dict[str, str]:
-    """Writes the tables in each format, and the plots. Returns each format's text."""
-    layout = arrange(entries)
+def write_report(sources: Sequence[Path], out: Path | None, baseline: str | None) -> dict[str, str]:
+    """Writes the tables and the plots. Returns each format's text, and the `folder` of them all."""
+    layout = arrange(entries := collect(sources))
+    out = out or (sources[0] if sources[0].is_dir() else sources[0].parent) / "report"
     baseline = default_baseline(layout, baseline)
     shown = tables(layout, baseline)
     texts = {
@@ -37,7 +38,7 @@ def write_report(entries: Sequence[Entry], out: Path, baseline: str | None) -> d
     write_text(out / "report.md", texts["markdown"] + pictures)
     write_text(out / "report.tex", texts["latex"])
     write_text(out / "report.csv", texts["csv"])
-    return texts
+    return texts | {"folder": str(out)}
 
 
 def _what_is_missing(entries: Sequence[Entry]) -> str:
@@ -45,9 +46,3 @@ def _what_is_missing(entries: Sequence[Entry]) -> str:
     # An indented block, as a path could close a fence.
     block = re.sub(r"(?m)^", "    ", "\n".join(commands))
     return f"\nTo run the cells that are missing:\n\n{block}\n" if commands else ""
-
-
-def default_report_folder(sources: Sequence[Path]) -> Path:
-    if not sources:
-        raise InputError("a report needs at least one folder")
-    return (sources[0] if sources[0].is_dir() else sources[0].parent) / "report"

@@ -1,14 +1,13 @@
 """A report's figures: as tables of text, and as one record of numbers for each row and column."""
 
-import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from ccgjax.checks import require_one_of
-from ccgjax.metrics import standard_error
+from ccgjax.metrics import mean_of_known, standard_error
 from ccgjax.reports.layout import Layout
 from ccgjax.runs.options import described
 
@@ -60,7 +59,7 @@ def record(layout: Layout, row: str, column: str, baseline: str) -> dict[str, An
         "baseline": baseline,
         **_estimate("difference", differences),
         "paired_seeds": len(paired),
-        "seconds": _mean(each("seconds")),
+        "seconds": mean_of_known(each("seconds")),
         "peak_bytes": max(each("peak_bytes"), default=None),
         "state_bytes": max(each("state_bytes"), default=None),
         "tuned": described({k: v for k, v in entries[0].tuned.items() if v is not None}),
@@ -120,8 +119,4 @@ def _cost_text(record: dict[str, Any]) -> str:
 
 
 def _estimate(name: str, values: list[float]) -> dict[str, float | None]:
-    return {name: _mean(values), f"{name}_standard_error": standard_error(values)}
-
-
-def _mean(values: Iterable[float]) -> float | None:
-    return statistics.fmean(values) if (values := list(values)) else None
+    return {name: mean_of_known(values), f"{name}_standard_error": standard_error(values)}

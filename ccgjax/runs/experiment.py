@@ -1,6 +1,7 @@
 """The options that choose a run's data, its stream and its scoring."""
 
 import dataclasses
+import functools
 from typing import Any, Literal, NamedTuple
 
 from ccgjax import data as streams
@@ -112,16 +113,14 @@ class Experiment(OptionClass):
 
     def stream(self, data: Dataset, seed: int, outliers: Dataset | None = None) -> Stream:
         # Validation comes first, so that what is scored is neither thinned nor mislabelled.
-        if self.validation is not None:
-            data = data.validation(self.validation, seed=seed)
-        if self.per_class is not None:
-            data = data.limit(self.per_class, seed=seed)
-        if self.imbalance is not None:
-            data = streams.long_tailed(data, self.imbalance, seed=seed)
-        if self.label_noise is not None:
-            data = streams.with_label_noise(data, self.label_noise, seed=seed)
-        if self.outliers is not None:
-            data = streams.with_outliers(data, self.outliers, source=outliers, seed=seed)
+        for change, amount in [
+            (Dataset.validation, self.validation),
+            (Dataset.limit, self.per_class),
+            (streams.long_tailed, self.imbalance),
+            (streams.with_label_noise, self.label_noise),
+            (functools.partial(streams.with_outliers, source=outliers), self.outliers),
+        ]:
+            data = data if amount is None else change(data, amount, seed=seed)
 
         common: dict[str, Any] = {"batch_size": self.batch_size}
         if self.setting == "as-given":
@@ -138,6 +137,5 @@ class Experiment(OptionClass):
     def schedule(self, stream: Stream) -> Schedule:
         every, end = self.eval_every, len(stream)
         rows = {*(stream.boundaries[every - 1 :: every] if every else ()), end}
-        return Schedule(
-            rows, rows.union(range(self.eval_steps or end, end, self.eval_steps or end))
-        )
+        stride = self.eval_steps or end
+        return Schedule(rows, rows.union(range(stride, end, stride)))

@@ -176,11 +176,6 @@ def output_layers(
     return {}, {"num_tasks": len(problem.tasks) if separate else None}
 
 
-def every_task(problem: Problem) -> Supplied:
-    """Leaves it to the learner to refuse a stream without task labels."""
-    return {}, {"num_tasks": len(problem.tasks)}
-
-
 def covariance(*, shrinkage: float | None = None) -> Supplied:
     """For the Gaussian classifiers.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ccgjax.checks import InputError, require_one_of
+from ccgjax.checks import InputError, explained, require_one_of
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -48,10 +48,10 @@ def find_function(name: str) -> Callable[..., Any]:
     source, _, function = name.rpartition(":")
     if not (source.endswith(".py") or all(part.isidentifier() for part in source.split("."))):
         raise InputError(f"{name!r} is not of the form module:function or file.py:function")
-    try:
+    with explained(
+        f"cannot import {source} from {Path.cwd()}", FileNotFoundError, ModuleNotFoundError
+    ):
         found = _import(source)
-    except (FileNotFoundError, ModuleNotFoundError) as error:
-        raise InputError(f"cannot import {source} from {Path.cwd()}: {error}") from None
     functions = [n for n in dir(found) if callable(getattr(found, n)) and not n.startswith("__")]
     require_one_of(f"function of {source}", function, functions)
     return getattr(found, function)

@@ -147,6 +147,11 @@ class OptionClass:
     def parse(cls, values: Mapping[str, Any]) -> Self:
         return cls(**parsed(cls.options(), values))
 
+    @classmethod
+    def taken_from(cls, values: Values) -> Self:
+        """Parses the values that are this class's, and removes them from the rest."""
+        return cls.parse({name: values.pop(name) for name in cls.options() if name in values})
+
     def values(self) -> Values:
         return dataclasses.asdict(self)  # type: ignore[call-overload]
 

@@ -1,6 +1,5 @@
 """What happens to a run's inputs between the reader and the learner."""
 
-import dataclasses
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -38,8 +37,8 @@ class InputOptions(NamedTuple):
         shared = {name: settings.options[name] for name in options}
         if shared.get("precision") == "bfloat16" and not ("net" in shared or shared["backbone"]):
             raise InputError("--precision applies to a network, and this run has none")
-        asked: Any = [shared.get(name) for name in cls._fields[:4]]
-        return cls(*asked, not shared.get("fine_tune"), settings.method.raw_inputs)
+        asked = [shared.get(name) for name in cls._fields[:4]]
+        return cls._make([*asked, not shared.get("fine_tune"), settings.method.raw_inputs])
 
 
 class Preparation(NamedTuple):
@@ -83,11 +82,9 @@ class Preparation(NamedTuple):
             return embedded(data, self._backbone(inputs))
         if self.mean is None:
             return data
-        train, test = (
-            split._replace(source=mapped(self._standardise, split.source))
-            for split in (data.train, data.test)
+        return data.map(
+            lambda s: s._replace(source=mapped(self._standardise, s.source)), notes=notes
         )
-        return dataclasses.replace(data, train=train, test=test, notes=notes)
 
     def function(self, inputs: InputOptions, form: InputForm) -> Callable[[np.ndarray], np.ndarray]:
         """The same, for any rows of that form."""

@@ -29,9 +29,8 @@ class Problem(NamedTuple):
     def of(cls, stream: Stream, earlier: "Problem | None" = None) -> "Problem":
         tasks = [np.flatnonzero(row).tolist() for row in stream.allowed]
         tasks = [*earlier.tasks, *tasks] if earlier else tasks
-        return cls(
-            stream.data.classes, tasks, stream.task_labels, stream.data.form, stream.batch_size
-        )
+        data = stream.data
+        return cls(data.classes, tasks, stream.task_labels, data.form, stream.batch_size)
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"form": self.form._replace(schema=None).as_json()}

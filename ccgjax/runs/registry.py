@@ -58,7 +58,7 @@ METHODS = {
     "gss": Method(gss, REPLAY),
     "entropy-ss": Method(entropy_ss, REPLAY),
     "ewc": Method(ewc, LINEAR),
-    "packnet": Method(packnet, (*GRADIENT, groups.every_task)),
+    "packnet": Method(packnet, GRADIENT),
     "sgd": Method(sgd, LINEAR),
     "multitask": Method(sgd, LINEAR, DOUBLE_RATE, arrange=multitask),
     "class-means": Method(class_means, defaults=LARGE_BATCHES),

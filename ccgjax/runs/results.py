@@ -108,7 +108,7 @@ def summarise(
         "format": FORMAT,
         "accuracy": statistics.fmean(accuracies),
         "standard_error": metrics.standard_error(accuracies),
-        "forgetting": statistics.fmean(drops) if drops else None,
+        "forgetting": metrics.mean_of_known(drops),
         "scored_on": stream.data.test_kind,
         "allowed_classes": {"training": in_training, "testing": allowed},
         "notes": notes,

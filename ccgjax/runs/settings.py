@@ -33,27 +33,24 @@ class Settings(NamedTuple):
     def parse(cls, values: Mapping[str, Any]) -> Self:
         if values.get("continue_from"):
             values = _inherit(Path(str(values["continue_from"])), values)
-        common = {k: v for k, v in values.items() if k in Experiment.options()}
-        experiment = Experiment.parse(common)
+        experiment = Experiment.taken_from(values := dict(values))
         method = find_method(experiment.method)
-        for name in values.keys() - common.keys() - method.options.keys():
+        for name in values.keys() - method.options.keys():
             if any(name in other.options for other in METHODS.values()):
                 raise InputError(f"{flag(name)} does not apply to {experiment.method}")
-        options = parsed(method.options, {k: v for k, v in values.items() if k not in common})
+        options = parsed(method.options, values)
 
         setting = "class-incremental" if is_path(experiment.data) else "disjoint"
         usual = {"setting": setting, "batch_size": _BATCH_SIZE}
-        unset = {k: method.defaults.get(k, v) for k, v in usual.items() if common.get(k) is None}
+        unset = {k: method.defaults.get(k, usual[k]) for k in usual if vars(experiment)[k] is None}
         experiment = dataclasses.replace(experiment, **unset)
         experiment.check()
         return cls(experiment, method, options)
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """The same method, with some options changed."""
-        common = {k: v for k, v in values.items() if k in Experiment.options()}
-        own = self.options | {k: v for k, v in values.items() if k not in common}
-        experiment = Experiment.parse(self.experiment.values() | common)
-        return self._replace(experiment=experiment, options=parsed(self.method.options, own))
+        experiment = Experiment.taken_from(values := self.as_dict() | dict(values))
+        return self._replace(experiment=experiment, options=parsed(self.method.options, values))
 
     def with_seeds(self, seeds: Sequence[int]) -> Self:
         return self._replace(experiment=dataclasses.replace(self.experiment, seeds=tuple(seeds)))

@@ -80,6 +80,4 @@ def choice(row: Row, out: Path) -> dict[str, Any] | None:
 def final_cells(row: Row, out: Path) -> list[Cell]:
     """The cells that a report shows. A tuned row has none until its options are chosen."""
     chosen = choice(row, out)
-    if chosen is None:
-        return []
-    return cells_of(row.settings.with_values(chosen), out)
+    return [] if chosen is None else cells_of(row.settings.with_values(chosen), out)

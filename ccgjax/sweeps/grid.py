@@ -86,7 +86,7 @@ def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, An
                 row = _row(values, name, tuned, kinds, tuning)
                 used |= {*tuned, *values.keys() - _unused(values)}
                 key = repr((row.settings.with_seeds([0]).name(), name, tuned))
-                seeds = [*rows.get(key, row).settings.experiment.seeds, *_seeds(row)]
+                seeds = [s for r in (rows.get(key, row), row) for s in r.settings.experiment.seeds]
                 rows[key] = row._replace(settings=row.settings.with_seeds([*dict.fromkeys(seeds)]))
                 if len(rows) > MOST_ROWS:
                     raise InputError(f"the grid has over {MOST_ROWS:,} combinations")
@@ -99,17 +99,11 @@ def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, An
 def _methods(axes: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Those that are named, or else that of each run to continue."""
     if "method" in axes or "continue_from" not in axes:
-        return [
-            {"method": m} for m in _values("method", axes.get("method", Experiment.method), None)
-        ]
-    starts = [
-        {"continue_from": run} for run in _values("continue_from", axes["continue_from"], None)
-    ]
+        names = _values("method", axes.get("method", Experiment.method), None)
+        return [{"method": name} for name in names]
+    runs = _values("continue_from", axes["continue_from"], None)
+    starts = [{"continue_from": run} for run in runs]
     return [start | {"method": Settings.parse(start).experiment.method} for start in starts]
-
-
-def _seeds(row: Row) -> tuple[int, ...]:
-    return row.settings.experiment.seeds
 
 
 def _named(table: Mapping[str, Any]) -> set[str]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ccgjax.checks import InputError, require_one_of
+from ccgjax.checks import InputError, explained, require_one_of
 from ccgjax.sweeps.cells import Cell
 from ccgjax.sweeps.worker import stopping, work
 
@@ -42,12 +42,8 @@ class Slurm:
         at_once: int,
         job_for: Callable[[Sequence[Cell]], dict[str, Any]],
     ) -> None:
-        try:
+        with explained("--slurm needs submitit (python -m pip install submitit)", ImportError):
             from submitit import SlurmExecutor
-        except ImportError:
-            raise InputError(
-                "--slurm needs submitit; run: python -m pip install submitit"
-            ) from None
         for name in parameters:
             require_one_of("key of [slurm]", name, sorted(SlurmExecutor._valid_parameters()))
         if missing := [name for name in ("sbatch", "squeue", "srun") if not shutil.which(name)]:
@@ -63,10 +59,8 @@ class Slurm:
         size = self.at_once
         pieces = [cells[i : i + size] for cells in groups for i in range(0, len(cells), size)]
         pieces = pieces[: _largest_array()]  # the sweep comes back for the rest
-        try:
+        with explained("Slurm refused the jobs", FailedJobError):
             jobs = self.executor.map_array(Requeued(), map(self.job_for, pieces))
-        except FailedJobError as error:
-            raise InputError(f"Slurm refused the jobs: {error}") from None
         array = jobs[0].job_id.partition("_")[0]
         print(f"submitted {len(jobs)} to Slurm, as job {array}", file=sys.stderr)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ccgjax.base import Batch
 from ccgjax.checks import InputError
-from ccgjax.common.rows import make_batch, pad_rows
+from ccgjax.common.rows import make_batch, pad_rows, row_type
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ def _check(batch: Batch, first: Batch, num_classes: int) -> None:
     for name, *columns in zip(Batch._fields, batch, first, strict=True):
         new, old = (None if a is None else (a.dtype, a.shape[1:]) for a in columns)
         if new != old:
-            new, old = (kind and (kind[0].name, kind[1]) for kind in (new, old))
+            new, old = map(row_type, columns)
             raise InputError(f"its rows have {name} as {new}, but the first batch's have {old}")
     y = batch.y[batch.mask]
     if len(outside := y[(y < 0) | (y >= num_classes)]):

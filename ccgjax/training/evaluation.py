@@ -11,7 +11,7 @@ from ccgjax import metrics
 from ccgjax._fast import backend, compiler
 from ccgjax.base import Learner, Predictor, State
 from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.rows import make_batch, pad_rows
+from ccgjax.common.rows import in_pieces, make_batch, pad_rows
 from ccgjax.data import Stream
 from ccgjax.data.dataset import Split
 
@@ -45,11 +45,8 @@ def predict_log_proba(
 
 def predict_with(predictor: Predictor, x: Any, task: Any, allowed: Any) -> np.ndarray:
     rows = make_batch(x, np.zeros(len(x), int), task=task, allowed=allowed)
-    size, pieces = _batch_size(rows.x), []
-    for start in range(0, max(len(x), 1), size):
-        piece = pad_rows(jax.tree.map(lambda a, at=start: a[at : at + size], rows), size)
-        pieces.append(call_predictor(predictor, piece.x, piece.task, piece.allowed))
-    return np.concatenate(pieces)[: len(x)]
+    size = _batch_size(rows.x)
+    return in_pieces(lambda p: call_predictor(predictor, p.x, p.task, p.allowed), rows, size)
 
 
 def evaluate(

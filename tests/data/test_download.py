@@ -135,7 +135,7 @@ def test_a_cut_and_a_stalled_connection_are_tried_again(server, monkeypatch):
 def test_a_wrong_checksum_is_refused(server, monkeypatch, tmp_path):
     monkeypatch.setattr(download, "RETRIES", 0)
     download.ARCHIVES["cifar10"] = download.ARCHIVES["cifar10"]._replace(sha256="0" * 64)
-    with pytest.raises(InputError, match=r"could not download.*SHA256.*put it in"):
+    with pytest.raises(InputError, match=r"could not download.*put it in.*SHA256"):
         load("cifar10")
     assert [f.name for f in tmp_path.rglob("*") if f.is_file() and f.name != ".lock"] == []
 

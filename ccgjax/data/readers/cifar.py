@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
+from ccgjax.common.files import damaged
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import Part, Reading
 from ccgjax.data.readers.images import fit, fitted_shape
@@ -18,6 +19,7 @@ from ccgjax.data.readers.pickles import load_plain, with_text_keys
 
 _LARGEST_FILE = 2**28  # CIFAR-100's training file has 155 MB
 _BATCHES = [f"data_batch_{i}" for i in range(1, 6)]
+_BINARY_BATCHES = [f"{name}.bin" for name in _BATCHES]
 
 
 class Edition(NamedTuple):
@@ -34,13 +36,7 @@ class Edition(NamedTuple):
 
 
 EDITIONS = [
-    Edition(
-        "cifar-10-batches-bin",
-        "batches.meta.txt",
-        [f"{b}.bin" for b in _BATCHES],
-        ["test_batch.bin"],
-        1,
-    ),
+    Edition("cifar-10-batches-bin", "batches.meta.txt", _BINARY_BATCHES, ["test_batch.bin"], 1),
     Edition("cifar-100-binary", "fine_label_names.txt", ["train.bin"], ["test.bin"], 2),
     Edition("cifar-10-batches-py", "batches.meta", _BATCHES, ["test_batch"], 0),
     Edition("cifar-100-python", "meta", ["train"], ["test"], 0),
@@ -90,14 +86,12 @@ def contents(path: Path) -> dict[str, bytes]:
                     yield Path(member.name).name, member.size, file.read
 
     found = {}
-    try:
+    with explained(f"cannot read {path}", tarfile.TarError, zlib.error, EOFError, OSError):
         for name, size, read in members():
             if name in wanted and size > _LARGEST_FILE:
                 raise InputError(f"{name} in {path} has {size:,} bytes, too many for CIFAR")
             if name in wanted:
                 found[name] = read()
-    except (tarfile.TarError, zlib.error, EOFError, OSError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
     return found
 
 
@@ -110,21 +104,17 @@ def parse(
         raise InputError(f"{path} is not one of CIFAR's archives; unpack it, and name the folder")
     if missing := [name for name in edition.files() if name not in files]:
         raise InputError(f"{path} lacks {missing[0]}")
-    name = edition.names
-    try:
+    with damaged(path / edition.names):
         if edition.label_bytes:
-            names = files[name].decode("utf-8-sig").split()
+            names = files[edition.names].decode("utf-8-sig").split()
         else:
-            meta = _unpickled(path / name, files[name])
+            meta = _unpickled(path / edition.names, files[edition.names])
             names = meta.get("fine_label_names") or meta["label_names"]
             names = [n.decode() if isinstance(n, bytes) else n for n in names]
-        parts = []
-        for name in getattr(edition, split):
+    parts = []
+    for name in getattr(edition, split):
+        with damaged(path / name):
             parts.append(_examples(path / name, files[name], edition.label_bytes, len(names)))
-    except InputError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path / name} is damaged ({error!r})") from None
     return names, parts
 
 

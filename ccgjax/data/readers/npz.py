@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import checked_part
 from ccgjax.data.forms import Part
 from ccgjax.data.lazy import Lazy
 
 _format: Any = np.lib.format
+_FAULTS = zipfile.BadZipFile, zlib.error, EOFError, KeyError, MemoryError, ValueError
 
 
 def read_npz(path: Path) -> dict[str, Part]:
@@ -43,7 +44,7 @@ def read_npz(path: Path) -> dict[str, Part]:
 def read_unlabelled(path: Path) -> Any:
     """The one array of an .npy or .npz, or else its `x` or `x_test`."""
     if path.suffix.lower() == ".npy":
-        with _blaming(path):
+        with explained(f"cannot read {path}", *_FAULTS):
             return np.load(path, mmap_mode="r")
     with _opened(path) as archive:
         names = archive.files
@@ -53,18 +54,12 @@ def read_unlabelled(path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, MemoryError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
-
-
-@contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    with _blaming(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+    with (
+        explained(f"cannot read {path}", *_FAULTS),
+        path.open("rb") as file,
+        np.lib.npyio.NpzFile(file) as archive,
+    ):
         yield archive
 
 

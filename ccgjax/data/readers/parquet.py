@@ -1,6 +1,5 @@
 """Parquet files: plain tables, and images as Hugging Face's `datasets` stores them."""
 
-import contextlib
 import io
 import json
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
 from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import Part, Reading
@@ -41,12 +40,8 @@ def withholds_labels(files: Sequence[Path], reading: Reading) -> bool:
     return all((np.asarray(batch[0]) == -1).all() for _, _, batch in _batches(files, coded[-1:]))
 
 
-@contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
+def _blaming(path: Path) -> Any:
+    return explained(f"cannot read {path}", pa.ArrowException, OSError)
 
 
 def _schema(files: Sequence[Path]) -> Any:

@@ -7,7 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
+from ccgjax.common.rows import row_type
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import Reading
 from ccgjax.data.lazy import Lazy
@@ -32,10 +33,8 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def load_plain(where: Path, file: BinaryIO) -> Any:
-    try:
+    with explained(f"cannot read {where}"):
         return _PlainUnpickler(file, encoding="latin1").load()  # as Python 2's arrays need
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        raise InputError(f"cannot read {where}: {error}") from None
 
 
 def with_text_keys(stored: Mapping[Any, Any]) -> dict[str, Any]:
@@ -65,18 +64,15 @@ def read_mini_imagenet(
 def _read_split(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     with path.open("rb") as file:
         stored = load_plain(path, file)
-    try:
+    with explained(f"{path} needs image_data and class_dict"):
         stored = with_text_keys(stored)
         images = np.asarray(stored["image_data"])
         members = {
             k: np.asarray(v, int).ravel() for k, v in with_text_keys(stored["class_dict"]).items()
         }
         rows = np.sort(np.concatenate(list(members.values())))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} needs image_data and class_dict ({error!r})") from None
     if images.dtype != np.uint8 or images.shape[3:] != (3,):
-        found = f"{images.dtype}{list(images.shape)}"
-        raise InputError(f"{path}: image_data must be uint8 RGB images, not {found}")
+        raise InputError(f"{path}: image_data must be uint8 RGB images, not {row_type(images)}")
     if not np.array_equal(rows, np.arange(len(images))):
         raise InputError(f"{path}: class_dict must list each of the {len(images)} images once")
     return images, members

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
 from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import InputForm, Part, Reading, Schema
@@ -44,10 +44,8 @@ def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], She
 def encode_frame(frame: Any, like: InputForm) -> tuple[np.ndarray, list[str]]:
     """A DataFrame's inputs, matched by name as those of a file are; and any notes."""
     assert like.schema is not None
-    try:
+    with explained("cannot read the DataFrame", pa.ArrowException, ValueError):
         table = pa.Table.from_pandas(frame, preserve_index=False)
-    except (pa.ArrowException, ValueError) as error:
-        raise InputError(f"cannot read the DataFrame: {error}") from None
     block = Block(range(1, len(table) + 1), [column.combine_chunks() for column in table.columns])
     sheet = Sheet(
         Path("the DataFrame"), table.column_names, True, lambda: iter([block]), ".", "row"

@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from ccgjax.checks import InputError, require_one_of
+from ccgjax.checks import InputError, explained, require_one_of
 from ccgjax.data.dataset import Dataset
 from ccgjax.data.download import ARCHIVES, load_cifar
 from ccgjax.data.forms import Reading
@@ -82,7 +82,7 @@ def _find(root: Path, name: str) -> Any:
     import tensorflow_datasets as tfds
 
     default_config = folder / ".config" / "metadata.json"
-    try:
+    with explained(f"cannot read the metadata (dataset_info.json and the like) under {folder}"):
         if default_config.exists():
             folder /= json.loads(default_config.read_bytes())["default_config_name"]
         found = [info.parent for info in folder.glob(f"{version or '*'}/dataset_info.json")]
@@ -90,10 +90,6 @@ def _find(root: Path, name: str) -> Any:
         if not found:
             return None
         return tfds.builder_from_directory(max(found, key=lambda f: tfds.core.Version(f.name)))
-    except Exception as error:  # TFDS has no error type of its own for bad metadata
-        raise InputError(
-            f"cannot read the metadata (dataset_info.json and the like) under {folder}: {error}"
-        ) from error
 
 
 def _prepare(root: Path, name: str) -> Any:

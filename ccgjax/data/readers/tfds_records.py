@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, Split, hold_out
 from ccgjax.data.forms import Reading
@@ -101,13 +101,9 @@ def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:
                 yield from source.__getitems__(range(start, min(start + 256, len(source))))
 
 
-@contextlib.contextmanager
-def _blaming(split: Any) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # each record format raises its own kind
-        files = ", ".join(map(str, split.filepaths[:3]))
-        raise InputError(f"cannot read the {split.name} split ({files}): {error}") from error
+def _blaming(split: Any) -> Any:
+    files = ", ".join(map(str, split.filepaths[:3]))  # each record format raises its own kind
+    return explained(f"cannot read the {split.name} split ({files})")
 
 
 def _hide_accelerators_from_tensorflow() -> None:
