@@ -9,6 +9,7 @@ from ccgjax.common.files import write_json
 from ccgjax.runs import machine
 
 RESULTS = Path(__file__).parent / "results"
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
 
 def result_path(name):

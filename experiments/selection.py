@@ -37,7 +37,7 @@ def embedded_classes(seed):
     stream, net = ccgjax.data.disjoint(data, seed=seed), as_embedding(ccgjax.nets.ResNet18())
     learner, key = ccgjax.deepccg(net, optax.sgd(0.1), num_classes=100), jax.random.key(seed)
     first_task = stream[: stream.boundaries[0]]
-    *_, (_, state, _, _) = ccgjax.train(learner, key, learner.init(key, stream[0]), first_task)
+    state = list(ccgjax.train(learner, key, learner.init(key, stream[0]), first_task))[-1].state
     images = (
         data.train.select(data.train.y == c).inputs() for c in np.flatnonzero(stream.allowed[0])
     )

@@ -26,7 +26,7 @@ class Table(NamedTuple):
 def folder():
     parser = argparse.ArgumentParser()
     parser.add_argument(
-        "folder", type=Path, help="holds dna.npz and the rest: see docs/forest-results.md"
+        "folder", type=Path, help="holds dna.npz and the rest: see docs/results/forest.md"
     )
     return parser.parse_known_args()[0].folder
 

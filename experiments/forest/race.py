@@ -9,7 +9,7 @@ import river
 from matplotlib.figure import Figure
 from river import forest
 
-from experiments.common import RESULTS, resumable
+from experiments.common import IMAGES, resumable
 from experiments.forest import common
 
 # Chosen on validation rows: the smallest forms that matched the 100-tree AMF there.
@@ -67,7 +67,7 @@ def main():
     jobs = {name: functools.partial(race, name) for name in common.TABLES}
     results = resumable("forest-race", jobs | {"river": lambda: river.__version__})
     results = {name: results[name] for name in common.TABLES}
-    plot(results, RESULTS / "forest-race.png")
+    plot(results, IMAGES / "forest-race.png")
 
 
 if __name__ == "__main__":

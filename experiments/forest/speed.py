@@ -3,11 +3,15 @@
 python -m experiments.forest.speed FOLDER
 """
 
+from functools import partial
+
 import jax
 import numpy as np
 import psutil
 from river import forest as river_forest
 
+from ccgjax._fast import forest as fast_forest
+from ccgjax._fast import trees as fused
 from ccgjax.bayes import forest, trees
 from ccgjax.estimators import BayesianForestClassifier
 from experiments.common import resumable
@@ -22,10 +26,14 @@ def blocks_against_plain(rows=256):
     examples = trees.Example(
         x[:rows], table.y[:rows], np.ones((rows, 3), bool), np.ones(rows, bool)
     )
-    start = forest.prior(jax.random.key(0), forest.Form(8, 7, 180, 3, None, None, False), 1e-3)
+    start = forest.prior(
+        jax.random.key(0), forest.ForestShape(8, 7, 180, 3, None, None, False), 1e-3
+    )
     seconds, predictions = {}, {}
-    for name, fast in [("blocks", True), ("plain", False)]:
-        learn = jax.jit(lambda f, e, fast=fast: forest.learn(f, e, trees.Rule(), None, fast))
+    ways = {"blocks": fast_forest.learn_each, "plain": partial(trees.learn_each, learn=fused.learn)}
+    for name, learn_each in ways.items():
+        learn_tree = partial(learn_each, count=rows, rule=trees.Rule())
+        learn = jax.jit(partial(forest.learn, learn_tree=learn_tree))
         jax.block_until_ready(learn(start, examples))  # compiles, and touches its memory
         (_, predictions[name]), seconds[name] = timed(
             lambda f=learn: jax.block_until_ready(f(start, examples))

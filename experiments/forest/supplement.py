@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import ccgjax
 from ccgjax.estimators import BayesianForestClassifier
-from experiments.common import RESULTS, resumable
+from experiments.common import IMAGES, resumable
 from experiments.forest import common
 
 FULL = {"trees": 8, "depth": 7, "features": "all", "covariance": "full"}
@@ -87,7 +87,7 @@ def main():
     jobs = {f"ensemble, depth {d}": functools.partial(ensemble_effect, d) for d in (7, 8)}
     plot(
         resumable("forest-curves", jobs | {"loss curves": loss_curves}),
-        RESULTS / "forest-curves.png",
+        IMAGES / "forest-curves.png",
     )
     resumable(
         "forest-variants",

@@ -19,7 +19,7 @@ import torch
 import ccgjax
 from ccgjax._fast.cores import request_cpu_devices
 from experiments.common import save_result
-from experiments.speed import peer, steps
+from experiments.speed.race import Race
 
 
 def time_avalanche(python, stream, form):
@@ -47,18 +47,15 @@ def main():
     request_cpu_devices(2)  # as `ccgjax run` does, and before JAX starts
     data = ccgjax.data.load("cifar100")
     result = {}
-    torch.backends.cudnn.benchmark = True
     each_task = 4 if jax.default_backend() == "cpu" else 24
     for method, count in [("deepccg", each_task), ("er", 8 * each_task)]:
-        race = steps.Race(method, data)
-        if (jax.default_backend() == "cpu") != (peer.DEVICE.type == "cpu"):
-            parser.error(f"JAX is on {jax.default_backend()} but PyTorch is on {peer.DEVICE}")
+        race = Race(method, data)
         result[method] = race.run(count)
         if method == "deepccg":
-            result[method]["selection_ms"] = race.selection_ms()
+            result[method]["selection_ms"] = race.ours.selection_ms()
         print(method, result[method], flush=True)
     if args.avalanche:
-        timing = time_avalanche(args.avalanche, race.stream, result["er"]["pytorch_form"])
+        timing = time_avalanche(args.avalanche, race.ours.stream, result["er"]["pytorch_form"])
         milliseconds = round(1000 * timing["seconds"], 1)
         speedup = round(milliseconds / result["er"]["ccgjax_ms"], 2)
         result["avalanche"] = {"ms": milliseconds, "speedup": speedup, "version": timing["version"]}

@@ -79,28 +79,36 @@ class Rows(NamedTuple):
             column[index] = new
 
 
-class ER:
+class Eager:
+    def place(self, rows):
+        """The memory to pass to `step`."""
+        return rows
+
+
+class ER(Eager):
     """Starts from a full memory."""
 
-    def __init__(self, form):
-        self.net, self.head = ResNet18(form), nn.Linear(88, 100, device=DEVICE)
+    def __init__(self, form, classes):
+        self.net, self.head = ResNet18(form), nn.Linear(88, classes, device=DEVICE)
         parameters = [*self.net.parameters(), *self.head.parameters()]
         self.optimiser = torch.optim.SGD(parameters, 0.1, foreach=True)
 
     def step(self, memory, batch, count):
-        replay = memory.take(torch.randperm(len(memory.y), device=DEVICE)[:REPLAY])
+        self.learn(memory.take(torch.randperm(len(memory.y), device=DEVICE)[:REPLAY]), batch)
+        slots = (torch.rand(len(batch.y)) * (count + 1 + torch.arange(len(batch.y)))).long()
+        if (kept := slots < len(memory.y)).any():
+            memory.put(slots[kept], batch.take(kept))
+
+    def learn(self, replay, batch):
         x, y, _, allowed = (torch.cat(pair) for pair in zip(replay, batch, strict=True))
         logits = self.head(self.net(x)).masked_fill(~allowed, -torch.inf)
         losses = F.cross_entropy(logits, y, reduction="none")
         self.optimiser.zero_grad()
         (losses[:REPLAY].mean() + losses[REPLAY:].mean()).backward()
         self.optimiser.step()
-        slots = (torch.rand(len(batch.y)) * (count + 1 + torch.arange(len(batch.y)))).long()
-        if (kept := slots < len(memory.y)).any():
-            memory.put(slots[kept], batch.take(kept))
 
 
-class DeepCCG:
+class DeepCCG(Eager):
     """Starts from a memory in which every class so far has all its examples."""
 
     def __init__(self, form, search):
@@ -135,32 +143,36 @@ class DeepCCG:
         return total
 
     def select(self, memory, batch, slots, z):
-        """The same search as ccgjax's, batched over the batch's classes and the restarts."""
         labels = batch.y.unique()[:, None]
         owned = (memory.y[slots] == labels).nonzero()[:, 1].view(-1, PER_CLASS)
-        valid = F.pad(batch.y == labels, (PER_CLASS, 0), value=True)[:, None].float()
-        z = torch.cat([z[owned], z[len(slots) :].expand(len(labels), -1, -1)], 1)
+        kept = self.choose(z[owned], z[len(slots) :], batch.y == labels)
+        entering = kept[:, PER_CLASS:].nonzero()[:, 1]
+        memory.put(slots[owned[~kept[:, :PER_CLASS]]], batch.take(entering))
+
+    def choose(self, owned_z, new_z, members):
+        """The same search as ccgjax's, batched over some classes and the restarts."""
+        valid = F.pad(members, (PER_CLASS, 0), value=True)[:, None].float()
+        z = torch.cat([owned_z, new_z.expand(len(members), -1, -1)], 1)
         z = (z - valid @ z / valid.sum(2, keepdim=True)) * valid.mT
         gram = z @ z.mT / z.square().sum((1, 2), keepdim=True) * valid.sum(2, keepdim=True)
 
         size, search = gram.shape[1], self.search
-        beta = torch.rand(len(labels), search.restarts, size, device=DEVICE) * valid
+        beta = torch.rand(len(members), search.restarts, size, device=DEVICE) * valid
         for _ in range(search.steps):
             pull, norm = beta @ gram, beta.sum(2, keepdim=True).clamp(min=1e-6)
             slope = 2 * (pull - (pull * beta).sum(2, keepdim=True) / norm) / norm**2
             beta = (beta - search.rate * (slope + search.penalty)).clamp(0, 1) * valid
         kept = torch.zeros_like(beta).scatter_(2, (beta + valid).topk(PER_CLASS).indices, 1)
-        own = gram.diagonal(0, 1, 2)[:, None]
+        own, places = gram.diagonal(0, 1, 2)[:, None], torch.arange(size, device=DEVICE)
         for _ in range(search.swaps):
             pull = 2 * kept @ gram
             change = (own - pull)[..., None] + (own + pull)[..., None, :] - 2 * gram[:, None]
             best, at = (change * kept[..., None] * (valid - kept)[..., None, :]).flatten(2).min(2)
-            kept += (F.one_hot(at % size, size) - F.one_hot(at // size, size)) * (best < 0)[
-                ..., None
-            ]
-        kept = kept[range(len(labels)), (kept @ gram * kept).sum(2).argmin(1)].bool()
-        entering = kept[:, PER_CLASS:].nonzero()[:, 1]
-        memory.put(slots[owned[~kept[:, :PER_CLASS]]], batch.take(entering))
+            moved = (places == (at % size)[..., None]).float()
+            moved -= (places == (at // size)[..., None]).float()
+            kept += moved * (best < 0)[..., None]
+        best = (kept @ gram * kept).sum(2).argmin(1)
+        return kept[torch.arange(len(members), device=DEVICE), best].bool()
 
 
 def wait():

@@ -1,62 +1,36 @@
-"""The time of a training step over the CIFAR-100 stream, in ccgjax and in the PyTorch peer.
+"""Our side of the step benchmarks: a learner placed in the middle of a task, with a real memory."""
 
-A DeepCCG step costs more as the memory covers more tasks. So both sides take a few steps in the
-middle of each of the 20 tasks, from the same memory, taking turns so that the machine's drift
-falls on both alike.
-"""
-
-import itertools
 import time
+from collections.abc import Sequence
 
 import jax
 import numpy as np
-import torch
 
 import ccgjax
-from ccgjax import memory
 from ccgjax.common.rows import pad_rows
-from ccgjax.memory.matching import match_means
+from ccgjax.memory import match_means
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.settings import Settings
-from experiments.speed import peer
 
 
 def timed(work):
     began = time.perf_counter()
     work()
-    peer.wait()
     return time.perf_counter() - began
 
 
-def memory_at(stream, step, method):
-    """A memory like that of a real run at this step: its filled rows, and all its slots."""
-    rows = jax.tree.map(lambda *a: np.concatenate(a), *stream[:step])._replace(progress=None)
-    if method == "er":
-        filled = jax.tree.map(
-            lambda a: a[np.random.default_rng(0).permutation(len(a))[:1000]], rows
-        )
-        return filled, filled
-    classes = np.unique(rows.y)
-    first = np.concatenate([np.flatnonzero(rows.y == c)[:10] for c in classes])
-    filled = jax.tree.map(lambda a: a[first], rows)
-    source = np.full(1000, len(first))  # a row of padding
-    source[(10 * classes[:, None] + np.arange(10)).ravel()] = np.arange(len(first))
-    return filled, jax.tree.map(lambda a: a[source], pad_rows(filled, len(first) + 1))
-
-
-class Race:
-    def __init__(self, method, data):
-        settings = Settings.parse({"data": "cifar100", "method": method})
-        self.method, self.stream = method, settings.experiment.stream(data, 0)
-        problem = Problem.of(self.stream, None)
-        self.learner = settings.method.resolve(problem).learner(problem)
+class Steps:
+    def __init__(self, method, data, split_cores=True, **options):
+        experiment, row, values = Settings.parse({"data": "cifar100", "method": method, **options})
+        self.method, self.stream = method, experiment.stream(data, 0)
+        _, self.learner = row.build(values, Problem.of(self.stream), split_cores=split_cores)
         self.key = jax.random.key(0)
         self.state = jax.jit(self.learner.init)(self.key, self.stream[0])
 
     def position(self, task, steps=1):
-        """Readies our side for a task's middle steps. Returns the first, and the memory's rows."""
-        step = self.stream.boundaries[task] - 125 - steps // 2
-        filled, slots = memory_at(self.stream, step, self.method)
+        """Readies the state for a task's middle steps. Returns the first, and the stored rows."""
+        step = (sum((0, *self.stream.boundaries)[task : task + 2]) - steps) // 2
+        filled, slots = self._memory_at(step)
         slots = jax.tree.map(
             lambda new, old: jax.device_put(new, old.sharding), slots, self.state.memory
         )
@@ -64,70 +38,22 @@ class Race:
         self.state = self.state._replace(memory=slots, examples=count)
         return step, filled
 
-    def ours(self, step, steps):
-        batches = self.stream[step : step + steps]
-        key = jax.random.fold_in(self.key, step)
-        *_, last = ccgjax.train(self.learner, key, self.state, batches)
+    def train(self, step, steps):
+        batches = Window(self.stream, step, steps)
+        *_, last = ccgjax.train(
+            self.learner, jax.random.fold_in(self.key, step), self.state, batches
+        )
         self.state = last.state
 
-    def theirs(self, rival, stored, step, steps):
-        for i in range(step, step + steps):
-            rival.step(stored, peer.Rows.of(self.stream[i]), 10 * i)
+    def replayed_rows(self):
+        """Which of the stored rows DeepCCG draws in `loss`."""
+        key = jax.random.split(jax.random.fold_in(self.key, 0), 3)[0]
+        slots = ccgjax.memory.sample_slots(key, self.state.memory, 10)
+        return np.cumsum(np.asarray(self.state.memory.mask))[np.asarray(slots)] - 1
 
-    def rival(self, form):
-        return peer.ER(form) if self.method == "er" else peer.DeepCCG(form, memory.Search())
-
-    def fastest_form(self, steps):
-        """Tries each form three times, on the same replay draws, and goes by its best time."""
-        step, filled = self.position(9)
-        by_task = (False, True) if self.method == "deepccg" else (False,)
-        forms = [peer.Form(*f) for f in itertools.product((False, True), (False, True), by_task)]
-        rivals, times = {form: self.rival(form) for form in forms}, {form: [] for form in forms}
-        for form in forms * 3:
-            torch.manual_seed(0)
-            stored = peer.Rows.of(filled)
-            times[form].append(
-                timed(lambda f=form, s=stored: self.theirs(rivals[f], s, step, steps))
-            )
-        return min(forms, key=lambda form: min(times[form]))
-
-    def require_same_loss(self, form):
-        """Shows that both sides compute the same DeepCCG step."""
-        step, filled = self.position(9)
-        rival, batch = self.rival(form), self.stream[step]
-        rival.net.load(jax.device_get(self.state.params))
-        slots = memory.sample_slots(
-            jax.random.split(jax.random.fold_in(self.key, 0), 3)[0], self.state.memory, 10
-        )
-        rows = np.cumsum(np.asarray(self.state.memory.mask))[np.asarray(slots)] - 1
-        replayed = torch.tensor(rows, device=peer.DEVICE)
-        theirs = rival.step(peer.Rows.of(filled), peer.Rows.of(batch), 0, replayed)
-        (ours,) = ccgjax.train(self.learner, self.key, self.state, [batch])
-        np.testing.assert_allclose(ours.losses[0], theirs.item(), rtol=1e-2)
-
-    def run(self, steps):
-        compile_seconds = timed(lambda: self.ours(0, 1))
-        form = self.fastest_form(max(steps // 6, 1))
-        if self.method == "deepccg":
-            self.require_same_loss(form)
-        rival, ours, theirs = self.rival(form), [], []
-        if peer.DEVICE.type == "cuda":  # cuDNN tunes itself for each size of batch that it meets
-            for task in range(len(self.stream.tasks)):
-                step, filled = self.position(task)
-                self.theirs(rival, peer.Rows.of(filled), step, min(steps, 24))
-        for task in range(len(self.stream.tasks)):
-            step, filled = self.position(task, steps)
-            stored = peer.Rows.of(filled)
-            ours.append(timed(lambda at=step: self.ours(at, steps)) / steps)
-            theirs.append(timed(lambda at=step, s=stored: self.theirs(rival, s, at, steps)) / steps)
-        return {
-            "steps_timed": steps * len(ours),
-            "ccgjax_ms": round(1000 * np.mean(ours), 2),
-            "pytorch_ms": round(1000 * np.mean(theirs), 2),
-            "speedup": round(np.mean(theirs) / np.mean(ours), 2),
-            "compile_seconds": round(compile_seconds, 1),
-            "pytorch_form": form._asdict(),
-        }
+    def loss(self, batch):
+        (progress,) = ccgjax.train(self.learner, self.key, self.state, [batch])
+        return progress.losses[0]
 
     def selection_ms(self, repeats=500):
         """DeepCCG's selection alone, in a compiled loop. Its cost does not depend on the values."""
@@ -140,6 +66,33 @@ class Race:
 
             return jax.lax.map(select, jax.random.split(self.key, repeats))
 
-        z = np.random.default_rng(0).random((1000, 88), np.float32)
+        z = np.random.default_rng(0).random((len(stored.y), 88), np.float32)
         loop(z).block_until_ready()
         return round(1000 * timed(lambda: loop(z).block_until_ready()) / repeats, 2)
+
+    def _memory_at(self, step):
+        """A memory like that of a real run at this step: its filled rows, and all its slots."""
+        rows = jax.tree.map(lambda *a: np.concatenate(a), *self.stream[:step])
+        rows, size = rows._replace(progress=None), len(self.state.memory.y)
+        if self.method == "er":
+            chosen = np.resize(np.random.default_rng(0).permutation(len(rows.y)), size)
+            return (jax.tree.map(lambda a: a[chosen], rows),) * 2
+        classes = np.unique(rows.y)
+        first = np.concatenate([np.resize(np.flatnonzero(rows.y == c), 10) for c in classes])
+        filled = jax.tree.map(lambda a: a[first], rows)
+        source = np.full(size, len(first))  # a row of padding
+        source[(10 * classes[:, None] + np.arange(10)).ravel()] = np.arange(len(first))
+        return filled, jax.tree.map(lambda a: a[source], pad_rows(filled, len(first) + 1))
+
+
+class Window(Sequence):
+    """Some of a stream's batches. They are made as they are read, so the host's work is timed."""
+
+    def __init__(self, stream, start, length):
+        self.stream, self.steps = stream, range(start, start + length)
+
+    def __len__(self):
+        return len(self.steps)
+
+    def __getitem__(self, index):
+        return self.stream[self.steps[index]]

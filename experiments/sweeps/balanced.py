@@ -4,6 +4,7 @@ One reservoir for all classes differs from selection in two ways, as it also sto
 the stream. This differs only in how it chooses.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -24,19 +25,21 @@ def by_class(
     net: Any, optimiser: optax.GradientTransformation, num_classes: int, places: int = 10
 ) -> ccgjax.Learner[State]:
     sizes = {"num_classes": num_classes, "memory_per_class": places, "embed_size": 2 * places}
-    learner = ccgjax.deepccg(net, optimiser, selection="reservoir", **sizes)
+    build = functools.partial(ccgjax.deepccg, ccgjax.as_embedding(net), optimiser, **sizes)
     classes = jnp.arange(num_classes)
 
     def init(key: Array, batch: ccgjax.Batch) -> State:
-        return State(learner.init(key, batch), jnp.zeros(num_classes, jnp.int32))
+        return State(build().init(key, batch), jnp.zeros(num_classes, jnp.int32))
 
     def update(key: Array, state: State, batch: ccgjax.Batch) -> tuple[State, ccgjax.Info]:
-        inner, info = learner.update(key, state.inner, batch)
         members = batch.mask & (batch.y == classes[:, None])
-        keys = jax.random.split(jax.random.fold_in(key, 1000), num_classes)
-        own = jax.vmap(memory.reservoir, (0, None, 0, 0))(keys, places, state.counts, members)
-        slots = jnp.where(own < 0, -1, own + places * classes[:, None]).max(0)
-        stored = memory.write(state.inner.memory, batch, slots)
-        return State(inner._replace(memory=stored), state.counts + members.sum(1)), info
 
-    return ccgjax.Learner(init, update, lambda state: learner.predictor(state.inner))
+        def select(*_: Any) -> Array:
+            keys = jax.random.split(jax.random.fold_in(key, 1000), num_classes)
+            own = jax.vmap(memory.reservoir, (0, None, 0, 0))(keys, places, state.counts, members)
+            return jnp.where(own < 0, -1, own + places * classes[:, None]).max(0)
+
+        inner, info = build(selection=select).update(key, state.inner, batch)
+        return State(inner, state.counts + members.sum(1)), info
+
+    return ccgjax.Learner(init, update, lambda state: build().predictor(state.inner))

@@ -1,0 +1,53 @@
+"""The script for a GPU, in miniature, so that no time on one goes on typing errors."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from experiments import sweep
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def accelerator(tmp_path):
+    x, y = np.random.default_rng(0).integers(0, 256, (180, 16, 16, 3), np.uint8), np.arange(180) % 6
+    np.savez(tmp_path / "cifar.npz", x_train=x, y_train=y, x_test=x[:12], y_test=y[:12])
+
+    def call(*flags):
+        line = (
+            f"-m experiments.accelerator --miniature --data {tmp_path}/cifar.npz --out {tmp_path}"
+        )
+        command = [sys.executable, *line.split(), *flags]
+        ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr
+        results = tmp_path / "accelerator.json"
+        return ran.stdout, json.loads(results.read_text()) if results.exists() else {}
+
+    return call
+
+
+def test_it_stops_in_time_and_goes_on_from_there(accelerator):
+    only = ["--only", "speed/er/padded*bfloat16", "*/host", "*/er/seeds*", "run/float32", "forest"]
+    only += ["tests/bayes", "cells/table4"]
+    printed, results = accelerator("--minutes", "0.26", *only)
+    assert "time is up" in printed and not results
+    printed, results = accelerator(*only)
+    assert len(results) == 7 and len(results["run/float32"]["accuracy"]) == 3
+    assert results["speed/er/padded channels in bfloat16"]["ms"] > 0
+    assert results["tests/bayes"]["status"] == 0 and "deepccg-reservoir on cifar100" in printed
+    assert accelerator("--minutes", "0", *only)[1] == results
+
+
+def test_the_stored_results_are_just_those_of_the_sweeps(tmp_path):
+    sweep.restore(tmp_path / "cells")
+    sweep.store(tmp_path / "cells", tmp_path / "again")
+    stored, again = (
+        {f.name: f.read_text("utf-8") for f in d.iterdir()}
+        for d in (sweep.STORED, tmp_path / "again")
+    )
+    assert stored == again and all(stored.values())
