@@ -7,10 +7,10 @@ from jax import Array
 
 __all__ = ["Batch", "Info", "Key", "Learner", "Predictor", "PyTree"]
 
-#: A JAX random key.
 Key: TypeAlias = Array
-#: Arrays, nested in any containers.
+"""A JAX random key."""
 PyTree: TypeAlias = Any
+"""Arrays, nested in any containers."""
 State = TypeVar("State")
 
 
@@ -40,8 +40,8 @@ class Info(NamedTuple):
     loss: Array
 
 
-#: (x, task, allowed) -> log probabilities, (rows, classes). The arguments are as in Batch.
 Predictor: TypeAlias = Callable[[Array, Array | None, Array | None], Array]
+"""`(x, task, allowed) -> log probabilities`, (rows, classes). The arguments are as in Batch."""
 
 
 class Learner(NamedTuple, Generic[State]):

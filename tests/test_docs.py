@@ -1,15 +1,17 @@
 """The manual's examples run, and its links and commands are current."""
 
+import importlib
+import inspect
 import re
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
+import ccgjax
+from ccgjax.runs.registry import METHODS
 from ccgjax.sweeps.grid import read_sweep
-from experiments.pages import filled
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from experiments.pages import PAGES, ROOT, TABLES, filled
 
 
 def blocks(page, language):
@@ -35,10 +37,39 @@ def test_ci_runs_the_readmes_test_command():
     assert blocks(ROOT / "README.md", "sh")[1].strip() in (ROOT / ".ci/run").read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
-def test_tables_match_the_stored_results(page):
-    text = page.read_text("utf-8")
+def test_each_generated_table_stands_once_and_matches_the_stored_results():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    assert sorted(re.findall(r"<!-- (?!end )(\w+) -->\n\|", text)) == sorted(TABLES)
     assert filled(text) == text, "run: python -m experiments.pages"
+
+
+def test_the_examples_of_methods_are_short():
+    replay, mir = blocks(ROOT / "docs/how-to/own-method.md", "python")[:2]
+    imports = replay[: replay.index("def ")].strip()
+    assert len(replay.splitlines()) <= 15 and len(f"{imports}\n{mir}".splitlines()) <= 20
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_learners_docstring_has_its_equation_its_sources_and_a_doctest(name):
+    text = METHODS[name].builder.__doc__
+    assert "$" in text and ">>>" in text
+    assert name in ("sgd", "multitask") or ("Paper:" in text and "depart" in text.lower())
+    assert all(option.help for option in METHODS[name].options.values())
+
+
+def test_the_site_builds_with_its_maths_and_every_public_name(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    pages = {page: page.read_text("utf-8") for page in tmp_path.rglob("*.html")}
+    assert not [page for page, text in pages.items() if 'class="arithmatex"' in text]
+    assert pages[tmp_path / "methods/deepccg.html"].count("<math") > 5
+    for page in tmp_path.glob("reference/api/*.html"):
+        module = importlib.import_module(f"ccgjax.{page.stem}".removesuffix(".ccgjax"))
+        names = [n for n in module.__all__ if not inspect.ismodule(getattr(module, n))]
+        assert [n for n in names if f'id="{module.__name__}.{n}"' not in pages[page]] == []
+    modules = {n for n in ccgjax.__all__ if inspect.ismodule(getattr(ccgjax, n))}
+    assert modules < {page.stem for page in tmp_path.glob("reference/api/*.html")}
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "toml")], ids=lambda p: p.name)

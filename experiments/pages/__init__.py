@@ -4,10 +4,13 @@ python -m experiments.pages
 """
 
 import re
+from pathlib import Path
 
-from experiments.pages import beyond, paper
+from experiments.pages import beyond, headlines, paper
 
-TABLES = paper.TABLES | beyond.TABLES
+TABLES = paper.TABLES | beyond.TABLES | headlines.TABLES
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def filled(text):

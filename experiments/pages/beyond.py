@@ -1,12 +1,10 @@
 """The tables of what goes past the paper."""
 
-import json
 from functools import partial
 
 from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import accuracy_text
-from experiments.common import RESULTS
-from experiments.pages.cells import cell, difference, stored
+from experiments.pages.cells import cell, difference, measured, stored
 
 
 def number(key, form):
@@ -14,10 +12,10 @@ def number(key, form):
 
 
 def methods(name, setting, baseline=None):
-    layout, column = stored("beyond", name), f"cifar100, {setting}"
+    layout, column = stored(name), f"cifar100, {setting}"
     columns = {
         "accuracy": accuracy_text,
-        **({f"less {baseline}": difference} if baseline else {}),
+        **({"difference from ER": difference} if baseline else {}),
         "log loss": number("log_loss", "{:.2f}"),
         "calibration error": number("calibration_error", "{:.1%}"),
         "training": number("seconds", "{:.0f} s"),
@@ -31,12 +29,15 @@ def methods(name, setting, baseline=None):
     return markdown_table(["method", *columns], rows)
 
 
-def hardships():
-    layout, ours = stored("beyond", "hardships"), "deepccg"
-    rivals = {"deepccg-reservoir": "one reservoir", "balanced.py:by_class": "a reservoir a class"}
+def harder_streams():
+    layout, ours = stored("harder-streams"), "deepccg"
+    rivals = {
+        "deepccg-reservoir": "one reservoir",
+        "balanced.py:by_class": "a reservoir for each class",
+    }
     header, rows = ["stream", "selection"], []
     for name in rivals.values():
-        header += [name, "selection less that"]
+        header += [name, "selection minus reservoir"]
     for column in layout.columns:
         row = [column.partition("(")[2].rstrip(")") or "clean", cell(layout, ours, column)]
         for rival in rivals:
@@ -46,20 +47,20 @@ def hardships():
 
 
 def ablation():
-    results = json.loads((RESULTS / "ablation.json").read_text("utf-8"))["results"]
+    results = measured("ablation")["results"]
     rows = [
         [change if head == "posterior" else f"predicting from the {head} alone"]
         + [f"{100 * accuracy:.1f}" for accuracy in scores.values()]
         for change, heads in results.items()
         for head, scores in heads.items()
     ]
-    return markdown_table(["", "with task labels", "without"], rows)
+    return markdown_table(["", "task-incremental", "class-incremental"], rows)
 
 
 TABLES = {
     "disjoint": partial(methods, "plus", "disjoint", "er"),
     "class_incremental": partial(methods, "plus", "class-incremental", "er"),
     "frozen": partial(methods, "frozen", "class-incremental"),
-    "hardships": hardships,
+    "harder_streams": harder_streams,
     "ablation": ablation,
 }

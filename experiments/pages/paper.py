@@ -6,8 +6,6 @@ from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import accuracy_text
 from experiments.pages.cells import cell, difference, stored
 
-layout_of = partial(stored, "paper")
-
 # Lee and Storkey's means of three runs: the window and then disjoint tasks, for each data set.
 PROBLEMS = [
     f"{data}, {setting}"
@@ -45,31 +43,44 @@ PAPER = (
 
 
 def ours_and_paper(layout, row, column):
-    return [cell(layout, row, column), f"{PAPER[row, column]:.2f}"]
+    """Tuned options differ between columns, so a method may be in several of the layout's rows."""
+    method, memory = row[0], f" (memory {row[1]})" * bool(row[1])
+    ours = "".join(cell(layout, name, column) for name in names_of(layout, *row))
+    return [ours, f"{PAPER[method + memory, column]:.2f}"]
+
+
+def names_of(layout, method, memory):
+    return {
+        name
+        for (name, _), seeds in layout.cells.items()
+        for entry in seeds.values()
+        if (entry.settings["method"], entry.settings.get("memory")) == (method, memory)
+    }
 
 
 def beside_paper(name):
-    layout = layout_of(name)
+    layout = stored(name)
     columns = sorted(layout.columns, key=PROBLEMS.index)
     header = ["method", *(title for column in columns for title in (column, "paper"))]
     rows = [
-        [row, *(text for column in columns for text in ours_and_paper(layout, row, column))]
-        for row in layout.rows
+        [m, *(text for column in columns for text in ours_and_paper(layout, (m, None), column))]
+        for m in dict.fromkeys(row.split()[0] for row in layout.rows)
     ]
     return markdown_table(header, rows)
 
 
-def miniimagenet_small():
-    layout = layout_of("miniimagenet-small")
+def output_layers():
+    layout, kinds = stored("output-layers"), ("per-task", "shared")
+    methods = dict.fromkeys(row.split()[0] for row in layout.rows)
     rows = [
-        [row, cell(layout, row, *layout.columns), f"{PAPER[row, 'miniimagenet, disjoint']:.2f}"]
-        for row in layout.rows
+        [m, *(cell(layout, f"{m} (output-layer {kind})", *layout.columns) for kind in kinds)]
+        for m in methods
     ]
-    return markdown_table(["method", "at 32×32", "paper, at 84×84"], rows)
+    return markdown_table(["method", "a layer for each task", "one shared layer"], rows)
 
 
 def table3():
-    layout = layout_of("table3")
+    layout = stored("table3")
     columns = [f"{problem} (validation)" for problem in PROBLEMS]
 
     def text(record):
@@ -81,22 +92,25 @@ def table3():
 
 
 def table5():
-    layout, sizes = layout_of("table5"), {750: " (memory 750)", 1000: "", 1250: " (memory 1250)"}
+    layout, sizes = stored("table5"), {750: 750, 1000: None, 1250: 1250}
     header = ["method", *(title for size in sizes for title in (f"m = {size}", "paper"))]
     rows = [
-        [m, *(t for s in sizes.values() for t in ours_and_paper(layout, m + s, *layout.columns))]
+        [m, *(t for s in sizes.values() for t in ours_and_paper(layout, (m, s), *layout.columns))]
         for m in WITH_750_AND_1250
     ]
     return markdown_table(header, rows)
 
 
 def calibration():
-    layout = layout_of("calibration")
+    layout = stored("calibration")
 
     def accuracy(record):
         return accuracy_text(record) + f", at {record['tuned']}" * bool(record["tuned"])
 
-    header = ["method", *(title for column in layout.columns for title in (column, "less er"))]
+    header = [
+        "method",
+        *(title for column in layout.columns for title in (column, "difference from ER")),
+    ]
     rows = [
         [row, *(cell(layout, row, c, f) for c in layout.columns for f in (accuracy, difference))]
         for row in layout.rows
@@ -106,4 +120,4 @@ def calibration():
 
 TABLES = {name: partial(beside_paper, name) for name in ("table1", "table2", "table4")}
 TABLES |= {"table3": table3, "table5": table5, "calibration": calibration}
-TABLES |= {"miniimagenet_small": miniimagenet_small}
+TABLES |= {"output_layers": output_layers}
