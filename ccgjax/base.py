@@ -1,6 +1,6 @@
 """The types that everything else is written against: Batch, Info and Learner."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from jax import Array
@@ -24,6 +24,7 @@ class Batch(NamedTuple):
         task: each row's task, (rows,). None on a stream without task labels.
         allowed: the classes of each row's task, (rows, classes). None allows every class.
         progress: the share of its task that came before each row, (rows,). None if unknown.
+        revisit: True for a row that an earlier epoch has shown, (rows,). None if there is one pass.
     """
 
     x: Array
@@ -32,12 +33,19 @@ class Batch(NamedTuple):
     task: Array | None = None
     allowed: Array | None = None
     progress: Array | None = None
+    revisit: Array | None = None
 
 
 class Info(NamedTuple):
-    """What one update reports: the loss that it saw before it changed the state."""
+    """What one update reports.
+
+    Attributes:
+        loss: the one that it saw before it changed the state.
+        metrics: any other scalars to log, by name.
+    """
 
     loss: Array
+    metrics: Mapping[str, Array] = {}
 
 
 Predictor: TypeAlias = Callable[[Array, Array | None, Array | None], Array]

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -42,6 +43,14 @@ def require_not_negative(**values: Any) -> None:
     for name, value in values.items():
         if not is_number(value) or not 0 <= value < np.inf:
             raise InputError(f"{name} must be zero or a positive number, not {value!r}")
+
+
+def require_kind(kind: str, attribute: str, **values: Any) -> None:
+    """Checks that each named value has the attribute that marks one of this kind."""
+    for name, value in values.items():
+        if not hasattr(value, attribute) or isinstance(value, type):
+            found = f"the function {value.__name__}" if inspect.isroutine(value) else None
+            raise InputError(f"{name} must be {kind}, not {found or type(value).__name__}")
 
 
 def is_number(value: Any) -> bool:

@@ -38,6 +38,8 @@ def as_embedding(net: Any) -> Embedding:
     """
     if isinstance(net, Embedding):
         return net
+    if isinstance(net, type):
+        raise InputError(f"the network must be a module, as in {net.__name__}(), not its class")
     if not hasattr(net, "init_with_output"):
         raise InputError(
             f"the network must be a Linen module or an Embedding, not {type(net).__name__}; "

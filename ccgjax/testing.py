@@ -14,6 +14,7 @@ from ccgjax import checkpoint
 from ccgjax._fast import backend
 from ccgjax.base import Batch, Info, Learner, PyTree
 from ccgjax.checks import InputError
+from ccgjax.common.kinds import require_learner
 from ccgjax.common.rows import pad_rows
 from ccgjax.training.batches import as_batch
 from ccgjax.training.evaluation import call_predictor
@@ -33,6 +34,7 @@ def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int =
     - A run resumed from a checkpoint equals an unbroken one.
     - Seeds can run together under `vmap`, and learn what they would alone.
     """
+    require_learner(learner=learner)
     chosen = [as_batch(item) for item in itertools.islice(batches, steps)]
     if len(chosen) < 2:
         raise InputError("check_learner needs at least two batches")

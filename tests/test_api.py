@@ -21,9 +21,9 @@ def test_a_report_pools_seeds_of_the_same_data_only():
     for name, data, seed in [("a", 0, 0), ("b", 0, 1), ("c", 1, 2)]:
         ccgjax.run(blobs(seed=data), name, method="class-means", seeds=np.array([seed]))
     first, other = (blobs(seed=seed).fingerprint() for seed in range(2))
-    assert "(2)" in (same := ccgjax.report("a", "b")) and first not in same
+    assert "over 2 seeds" in (same := ccgjax.report("a", "b")) and first not in same
     mixed = ccgjax.report("a", "b", "c")
-    assert "(3)" not in mixed and first in mixed and other in mixed
+    assert "(2)" in mixed and "(3)" not in mixed and first in mixed and other in mixed
 
 
 def test_one_of_our_functions_is_stored_under_its_public_name():

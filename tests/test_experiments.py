@@ -1,6 +1,7 @@
 """The script for a GPU, in miniature, so that no time on one goes on typing errors."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -51,3 +52,31 @@ def test_the_stored_results_are_just_those_of_the_sweeps(tmp_path):
         for d in (sweep.STORED, tmp_path / "again")
     )
     assert stored == again and all(stored.values())
+
+
+def test_the_worked_example_ends_in_a_table_and_a_stability_figure(tmp_path):
+    example = ROOT / "experiments/example"
+    texts = [(example / name).read_text() for name in ("anchored.py", "grid.toml")]
+    assert "".join(texts).count("\n") < 80
+    command = [
+        sys.executable,
+        example / "anchored.py",
+        "--only",
+        "seed=0",
+        "memory=20",
+        "setting=class-incremental",
+    ]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+
+    report = tmp_path / "runs/anchored/report"
+    assert (report / "stability-1.pdf").exists() and "anchored" in (
+        report / "stability-gap.tex"
+    ).read_text()
+    logs = [file.read_text().partition("\n")[0] for file in tmp_path.rglob("steps-0.csv")]
+    assert sorted(logs) == ["step,loss", "step,loss,new_loss,stored"]
+    if shutil.which("pdflatex"):
+        page = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+        page += r"\input{accuracy}\end{document}"
+        subprocess.run(
+            ["pdflatex", "-halt-on-error", page], cwd=report, check=True, capture_output=True
+        )

@@ -82,10 +82,11 @@ def gaussian_head(variance: float | None = 1.1) -> Head:
         variance: Eq. 2's 1 + 1/(m − r), the same for every class. None gives a class with n
             examples its exact predictive variance 1 + 1/n, and the matching normaliser.
 
-    >>> head = gaussian_head()
-    >>> p = head.posterior(jnp.array([[-1.0], [1.0]]), jnp.array([0, 1]), jnp.ones(2, bool), 3)
-    >>> jnp.exp(head.log_predictive(p, jnp.array([[0.0]]), None))
-    Array([[0.5, 0.5, 0. ]], dtype=float32)
+    Examples:
+        >>> head = gaussian_head()
+        >>> p = head.posterior(jnp.array([[-1.0], [1.0]]), jnp.array([0, 1]), jnp.ones(2, bool), 3)
+        >>> jnp.exp(head.log_predictive(p, jnp.array([[0.0]]), None))
+        Array([[0.5, 0.5, 0. ]], dtype=float32)
     """
     if variance is not None and not (is_number(variance) and 0 < variance < jnp.inf):
         raise InputError(f"variance must be a positive number, not {variance!r}")

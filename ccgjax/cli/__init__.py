@@ -13,8 +13,9 @@ from typing import Any
 
 from ccgjax.checks import InputError
 from ccgjax.cli.parser import parse
+from ccgjax.common.files import inert
 from ccgjax.reports.collect import from_plan
-from ccgjax.reports.formats import inert, markdown
+from ccgjax.reports.formats import markdown
 from ccgjax.reports.layout import arrange
 from ccgjax.reports.report import write_report
 from ccgjax.reports.tables import default_baseline, tables
@@ -23,7 +24,7 @@ from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.results import as_text
 from ccgjax.runs.runner import run
-from ccgjax.runs.settings import Settings
+from ccgjax.runs.settings import Settings, method_in
 from ccgjax.sweeps.grid import read_sweep
 from ccgjax.sweeps.plan import plan
 from ccgjax.sweeps.sweep import listing, run_sweep, select
@@ -59,7 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(given: dict[str, Any]) -> int:
-    out, as_json, execution = given.pop("out"), given.pop("json"), Execution.taken_from(given)
+    out, as_json = given.pop("out"), given.pop("json")
+    execution = Execution.taken_from(given, but=method_in(given).kept)
     machine.configure(execution)
     settings = Settings.parse(given)
     out = out or Path("runs") / settings.name()
@@ -104,7 +106,9 @@ def _sweep(given: dict[str, Any]) -> int:
 
 
 def _report(given: dict[str, Any]) -> int:
-    written = write_report(given["folders"], given["out"], given["baseline"])
+    written = write_report(
+        given["folders"], given["out"], given["baseline"], given["rows"], given["columns"]
+    )
     print(written[given["format"]], end="")
     _say(f"wrote report.md, report.tex, report.csv and the plots to {written['folder']}")
     return 0

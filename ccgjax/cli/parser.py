@@ -1,7 +1,7 @@
 """The command line's grammar."""
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -10,6 +10,12 @@ from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.machine import Execution, version
 from ccgjax.runs.options import Option, flag, shown
 from ccgjax.runs.registry import METHODS, find_method
+
+# The shared options that --help shows.
+_USUAL = {
+    *("data", "test", "label", "method", "setting", "seeds", "tasks", "epochs", "validation"),
+    *("continue_from", "backbone", "net", "optimiser", "learning_rate"),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,7 +37,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
         return commands.add_parser(name, help=about, description=about)
 
     resumes = "The same command resumes after an interruption."
-    _add_run(command("run", f"Train and evaluate a method. {resumes}"), _methods(argv))
+    _add_run(command("run", f"Train and evaluate a method. {resumes}"), *_peek(argv))
     _add_predict(command("predict", "Label new images or rows with a finished run, as CSV."))
     _add_sweep(command("sweep", f"Run the grid in a TOML file. {resumes}"))
     _add_report(command("report", "Make tables and plots from runs and sweeps."))
@@ -45,23 +51,40 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     return vars(parsed)
 
 
-def _methods(argv: Sequence[str] | None) -> Mapping[str, Mapping[str, Option]]:
-    """A user's own method brings its own flags, so it is looked up first."""
+def _peek(argv: Sequence[str] | None) -> tuple[str, bool]:
+    """The method, which brings flags of its own, and whether all flags are to be explained."""
     peek = _Parser(add_help=False)
-    peek.add_argument("--method", default="")
-    name = peek.parse_known_args(argv)[0].method
-    return {each: find_method(each).options for each in ([name] if ":" in name else METHODS)}
+    peek.add_argument("--method", default=Experiment.method)
+    known, rest = peek.parse_known_args(argv)
+    return known.method, "--help-all" in rest
 
 
-def _add_run(command: argparse.ArgumentParser, methods: Mapping[str, Mapping[str, Option]]) -> None:
+def _add_run(command: argparse.ArgumentParser, name: str, in_full: bool) -> None:
     command.usage = "%(prog)s [--data NAME_OR_PATH] [--method NAME] [--out FOLDER] [options]"
     command.epilog = "For example: ccgjax run --data birds.csv --label species --method bof"
-    add = command.add_argument
+    method, add = find_method(name), command.add_argument
+    if "help_all" not in method.kept:
+        add("--help-all", action="help", help="show every option, of every method")
     add("--out", type=Path, help="the run folder (default: one under runs/)")
     add("--json", action="store_true", help="print the results as JSON")
-    _add_options(command, "execution", {"": Execution.options()})
-    _add_options(command, "experiment", {"": Experiment.options()})
-    _add_options(command, "method", methods)
+    others = {} if method.users_name else {k: m.options for k, m in METHODS.items()}
+    rare = (
+        set()
+        if in_full
+        else {*Experiment.options(), *Execution.options(), *METHODS["sgd"].shared_options} - _USUAL
+    )
+    for title, options in [
+        ("experiment", Experiment.options()),
+        ("execution", Execution.options()),
+    ]:
+        left = {k: option for k, option in options.items() if k not in method.kept}
+        _add_options(command, title, {"": left}, rare)
+    if in_full:
+        _add_options(command, "method", others or {name: method.options})
+    else:  # other methods' flags are still parsed, to say that they do not apply
+        every = {k: v for options in others.values() for k, v in options.items()}
+        hidden = (every.keys() - method.options.keys()) | rare - {*method.parameters.values()}
+        _add_options(command, name, {name: every | method.options}, hidden)
 
 
 def _add_predict(command: argparse.ArgumentParser) -> None:
@@ -89,13 +112,25 @@ def _add_report(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("folders", type=Path, nargs="+", help="run folders and sweep folders")
     add("--out", type=Path, help="where to write (default: report/ in the first folder)")
-    add("--baseline", metavar="ROW", help="for paired differences (default: er, or the first row)")
+    add(
+        "--baseline",
+        metavar="NAME",
+        help="a method or a row to compare with (default: er, or the first)",
+    )
+    moved: Any = {"nargs": "+", "action": "extend", "default": [], "metavar": "OPTION"}
+    add("--columns", **moved, help="methods' options that get columns, as in: --columns memory")
+    add(
+        "--rows", **moved, help="options of the data or stream that get rows, as in: --rows setting"
+    )
     formats = ["markdown", "latex", "csv"]
     add("--format", choices=formats, default="markdown", help="which to print; all are written")
 
 
 def _add_options(
-    command: argparse.ArgumentParser, title: str, owners: Mapping[str, Mapping[str, Option]]
+    command: argparse.ArgumentParser,
+    title: str,
+    owners: Mapping[str, Mapping[str, Option]],
+    hidden: Container[str] = (),
 ) -> None:
     """One flag for each option of the given owners."""
     group = command.add_argument_group(title)
@@ -110,12 +145,11 @@ def _add_options(
                 f" [{'not ' * (len(others) < len(users))}{', '.join(min(users, others, key=len))}]"
             )
         words = [{int: "N", float: "X", str: "TEXT"}.get(option.type), *option.choices]
-        shape: Any = {
-            "metavar": "|".join(filter(None, words)),
-            "nargs": "+" if option.many else None,
-        }
+        if len(metavar := "|".join(filter(None, words))) > 20:
+            metavar, text = "NAME", f"{', '.join(option.choices)}: {text}"
+        shape: Any = {"metavar": metavar, "nargs": "+" if option.many else None}
         if option.type is bool:
             on_or_off = argparse.BooleanOptionalAction
             shape = {"action": "store_true" if option.default is False else on_or_off}
-        text = text.replace("%", "%%")
+        text = argparse.SUPPRESS if name in hidden else text.replace("%", "%%")
         group.add_argument(flag(name), help=text, default=argparse.SUPPRESS, **shape)

@@ -114,3 +114,11 @@ def cache_dir() -> Path:
     """Where decoded data and compiled programs are kept. It is safe to delete."""
     folder = os.environ.get("CCGJAX_CACHE_DIR") or platformdirs.user_cache_dir("ccgjax", False)
     return Path(folder).expanduser()
+
+
+def inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    risky = isinstance(value, str) and (
+        value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
+    )
+    return f"'{value}" if risky else value

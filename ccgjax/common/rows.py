@@ -13,14 +13,21 @@ from ccgjax.checks import InputError
 
 
 def make_batch(
-    x: Any, y: Any, *, task: Any = None, allowed: Any = None, progress: Any = None
+    x: Any,
+    y: Any,
+    *,
+    task: Any = None,
+    allowed: Any = None,
+    progress: Any = None,
+    revisit: Any = None,
 ) -> Batch:
     """Builds a Batch of real rows on the host.
 
-    `task`, `allowed` and `progress` are given for each row, or once for all rows.
+    The other fields are given for each row, or once for all rows.
 
-    >>> make_batch([[0.5], [1.5]], [2, 0], task=1, allowed=[True, False, True]).task
-    array([1, 1], dtype=int32)
+    Examples:
+        >>> make_batch([[0.5], [1.5]], [2, 0], task=1, allowed=[True, False, True]).task
+        array([1, 1], dtype=int32)
     """
     x, y = np.asarray(x), np.asarray(y)
     if x.dtype.kind not in "biuf":
@@ -51,6 +58,7 @@ def make_batch(
         task=column("task", task, np.int32, 0),
         allowed=column("allowed", allowed, np.bool_, 1),
         progress=column("progress", progress, np.float32, 0),
+        revisit=column("revisit", revisit, np.bool_, 0),
     )
 
 

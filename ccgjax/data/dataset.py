@@ -20,22 +20,31 @@ HELD_OUT_SHARE = 0.2
 
 
 class Split(NamedTuple):
-    """Rows of an array, and their class indices. The array may be on disk."""
+    """Rows of an array, their class indices, and their tasks if the data gives those.
+
+    The array may be on disk.
+    """
 
     source: Source
     rows: np.ndarray
     y: np.ndarray
+    task: np.ndarray | None = None
 
     @classmethod
-    def whole(cls, x: Source, y: np.ndarray) -> Self:
-        return cls(x, np.arange(len(x)), y.astype(np.int32))
+    def whole(cls, x: Source, y: np.ndarray, task: np.ndarray | None = None) -> Self:
+        return cls(x, np.arange(len(x)), y.astype(np.int32), task)
+
+    def strata(self) -> np.ndarray:
+        """What a sample must draw from evenly: each class, or each class of each task."""
+        return self.y if self.task is None else self.task * (self.y.max() + 1) + self.y
 
     def present(self) -> np.ndarray:
         """The indices of the classes that it has."""
         return np.unique(self.y)
 
     def select(self, which: Any) -> Self:
-        return self._replace(rows=self.rows[which], y=self.y[which])
+        task = None if self.task is None else self.task[which]
+        return self._replace(rows=self.rows[which], y=self.y[which], task=task)
 
     def inputs(self) -> np.ndarray:
         return np.asarray(self.source[self.rows])
@@ -88,7 +97,7 @@ class Dataset:
     def limit(self, per_class: int, *, seed: int = 0) -> Self:
         """Keeps at most this many training examples of each class, drawn at random."""
         require_at_least(1, per_class=per_class)
-        kept = rank_in_class(self.train.y, np.random.default_rng([seed, 1])) < per_class
+        kept = rank_in_class(self.train.strata(), np.random.default_rng([seed, 1])) < per_class
         return dataclasses.replace(self, train=self.train.select(kept))
 
     def map(self, change: Callable[[Split], Split], **fields: Any) -> Self:
@@ -97,7 +106,7 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A checksum of the inputs and labels."""
-        parts = [(s.checksum(), zlib.crc32(s.y.tobytes())) for s in (self.train, self.test)]
+        parts = [(s.checksum(), zlib.crc32(s.strata().tobytes())) for s in (self.train, self.test)]
         return f"{zlib.crc32(str(parts).encode()):08x}"
 
 
@@ -107,8 +116,9 @@ def from_arrays(x: Any, y: Any, x_test: Any = None, y_test: Any = None) -> Datas
     uint8 inputs are taken as pixels, and other numbers become float32. With no test set, a fifth
     of each class is held out as one.
 
-    >>> from_arrays(np.zeros((10, 3)), ["dog", "cat"] * 5).classes
-    ('cat', 'dog')
+    Examples:
+        >>> from_arrays(np.zeros((10, 3)), ["dog", "cat"] * 5).classes
+        ('cat', 'dog')
     """
     if (x_test is None) != (y_test is None):
         raise InputError("give both x_test and y_test, or neither")
@@ -132,10 +142,15 @@ def assemble(
     with explained("labels must be of one sortable type", TypeError):
         classes = tuple(sorted(set(final.values())))
     index = {label: i for i, label in enumerate(classes)}
-    splits = {
-        split: Split.whole(part.x, np.array([index[final[c]] for c in part.classes])[part.y])
-        for split, part in parts.items()
-    }
+    tasks: dict[str, int] = {}  # numbered as they first come in the training set
+
+    def indexed(part: Part) -> Split:
+        task = part.tasks and np.array([tasks.setdefault(t, len(tasks)) for t in part.tasks])
+        return Split.whole(part.x, np.array([index[final[c]] for c in part.classes])[part.y], task)  # type: ignore[arg-type]
+
+    splits = {split: indexed(part) for split, part in parts.items()}
+    if len(tasks) > len(taught := set(next(iter(parts.values())).tasks or ())):
+        raise InputError(f"the task {min(tasks.keys() - taught)!r} has no training examples")
     forms = {str(InputForm.of(part.x)): split for split, part in parts.items()}
     if len(forms) > 1:
         found = " but ".join(f"{split} inputs are {form}" for form, split in forms.items())
@@ -168,9 +183,9 @@ def hold_out(split: Split, share: float, seed: int, name: Any = "the data") -> t
     """Splits off a share of each class, but never its last example."""
     if not 0 < share < 1:
         raise InputError(f"the share to hold out must be between 0 and 1, not {share}")
-    counts = np.bincount(split.y)
+    counts = np.bincount(strata := split.strata())
     quota = np.minimum(np.round(counts * share), counts - 1)
-    held = rank_in_class(split.y, np.random.default_rng([seed, 0])) < quota[split.y]
+    held = rank_in_class(strata, np.random.default_rng([seed, 0])) < quota[strata]
     if not held.any():
         raise InputError(f"{name} has too few examples to hold out {share:.0%} of each class")
     return split.select(~held), split.select(held)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ccgjax._fast import backend
+from ccgjax.common.kinds import require_dataset
 from ccgjax.common.rows import in_pieces
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import Dataset, Split
@@ -23,6 +24,7 @@ def embedded(data: Dataset, net: Any) -> Dataset:
 
     The features are computed once, and cached under a checksum of the inputs and the network.
     """
+    require_dataset(data=data)
     embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
     return data.map(lambda split: _embedded(split, embed, identity), schema=None)
 
@@ -54,4 +56,4 @@ def _embedded(split: Split, embed: Callable[[np.ndarray], np.ndarray], identity:
         return Decoding(part(0).shape[1:], np.float32, len(split.y), parts, {})
 
     about = "all features", identity, len(split.y), split.checksum()
-    return Split.whole(cached("features", about, [], gather)[0], split.y)
+    return Split.whole(cached("features", about, [], gather)[0], split.y, split.task)

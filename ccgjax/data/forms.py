@@ -63,6 +63,8 @@ class Reading(NamedTuple):
     """The options of `load`, and these.
 
     Attributes:
+        task_column: a table's column that names each row's task.
+        task_folders: whether each file or folder inside the path is a task.
         like: the form to read into. By default the data decides.
         labelled: False if labels are neither needed nor read.
     """
@@ -75,10 +77,12 @@ class Reading(NamedTuple):
     mixed_size: int = MIXED_SIZE
     like: InputForm | None = None
     labelled: bool = True
+    task_column: str | int | None = None
+    task_folders: bool = False
 
     def refuse(self, source: Any, *, but: Iterable[str] = ()) -> None:
         """Refuses the options that mean nothing for this kind of source."""
-        for name in ("label", "ignore", "categorical", "header", "image_size"):
+        for name in ("label", "ignore", "categorical", "header", "task_column", "image_size"):
             if name not in but and getattr(self, name) not in (None, (), []):
                 kind = "image files" if name == "image_size" else "tables"
                 raise InputError(f"--{name.replace('_', '-')} applies to {kind}, not to {source}")
@@ -90,6 +94,7 @@ class Part(NamedTuple):
     Attributes:
         classes, y: its labels, and each example's index among them.
         notes: choices that the reader made, for the user to see.
+        tasks: the name of each example's task, if the file gives one.
     """
 
     x: Source
@@ -97,6 +102,7 @@ class Part(NamedTuple):
     y: np.ndarray
     schema: Schema | None = None
     notes: Sequence[str] = ()
+    tasks: Sequence[str] | None = None
 
     @classmethod
     def labelled(cls, x: Source, labels: Iterable[Any]) -> Self:

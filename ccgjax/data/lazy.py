@@ -28,10 +28,14 @@ def mapped(f: Callable[[np.ndarray], np.ndarray], source: Source) -> Lazy:
     return Lazy(len(source), lambda rows: f(source[rows]))
 
 
-def joined(first: Source, second: Source) -> Lazy:
+def joined(*sources: Source) -> Lazy:
+    starts = np.cumsum([0, *map(len, sources)])
+
     def fetch(rows: np.ndarray) -> np.ndarray:
-        out, late = np.empty((len(rows), *first.shape[1:]), first.dtype), rows >= len(first)
-        out[~late], out[late] = first[rows[~late]], second[rows[late] - len(first)]
+        out = np.empty((len(rows), *sources[0].shape[1:]), sources[0].dtype)
+        owners = np.searchsorted(starts, rows, side="right") - 1
+        for owner in np.unique(owners):
+            out[owners == owner] = sources[owner][rows[owners == owner] - starts[owner]]
         return out
 
-    return Lazy(len(first) + len(second), fetch)
+    return Lazy(int(starts[-1]), fetch)

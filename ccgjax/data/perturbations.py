@@ -5,12 +5,14 @@ import dataclasses
 import numpy as np
 
 from ccgjax.checks import InputError, require_share
-from ccgjax.data.dataset import Dataset, Split, rank_in_class
+from ccgjax.common.kinds import require_dataset
+from ccgjax.data.dataset import Dataset, rank_in_class
 from ccgjax.data.lazy import Lazy, Source, joined
 
 
 def long_tailed(data: Dataset, ratio: float, *, seed: int = 0) -> Dataset:
     """Thins the classes geometrically, in a random order, from all of one to 1/ratio of another."""
+    require_dataset(data=data)
     if not 1 <= ratio < np.inf:
         raise InputError(f"the imbalance is a ratio of at least 1, not {ratio}")
     _, y, counts = np.unique(data.train.y, return_inverse=True, return_counts=True)
@@ -22,6 +24,7 @@ def long_tailed(data: Dataset, ratio: float, *, seed: int = 0) -> Dataset:
 
 def with_label_noise(data: Dataset, share: float, *, seed: int = 0) -> Dataset:
     """Gives this share of the examples another label, drawn uniformly from the wrong ones."""
+    require_dataset(data=data)
     require_share("[)", label_noise=share)
     taught, y = np.unique(data.train.y, return_inverse=True)
     if (count := len(taught)) < 2:
@@ -39,6 +42,7 @@ def with_outliers(
 
     They are training inputs of `source`, or else real inputs with their values shuffled.
     """
+    require_dataset(data=data, source=source or data)
     require_share("[)", outliers=share)
     rng, train = np.random.default_rng([seed, 5]), data.train
     count = round(len(train.y) * share / (1 - share))
@@ -52,11 +56,11 @@ def with_outliers(
         if len(rows) < count:
             raise InputError(f"{count} outliers are needed, but their source has only {len(rows)}")
     rows = np.concatenate([train.rows, len(train.source) + rows])
-    y = np.concatenate([train.y, rng.choice(train.y, count)])
+    like = train.select(np.r_[: len(train.y), rng.choice(len(train.y), count)])  # labels and tasks
     # Spread out among the others, which keep their order.
     order = np.argsort(np.r_[np.arange(len(train.y)), rng.uniform(0, len(train.y), count)])
     return dataclasses.replace(
-        data, train=Split(joined(train.source, extra), rows, y).select(order)
+        data, train=like._replace(source=joined(train.source, extra), rows=rows).select(order)
     )
 
 

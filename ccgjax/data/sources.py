@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from ccgjax.checks import InputError
 from ccgjax.data import limits
-from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays
+from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays, listed
+from ccgjax.data.domains import concatenated
 from ccgjax.data.download import ARCHIVES
 from ccgjax.data.forms import InputForm, Part, Reading, split_named
 from ccgjax.data.readers import cifar, folders
@@ -30,6 +32,8 @@ def load(
     categorical: Sequence[str | int] = (),
     header: bool | None = None,
     image_size: int | None = None,
+    task_column: str | int | None = None,
+    task_folders: bool = False,
 ) -> Dataset:
     """Loads "digits", "miniimagenet", a TensorFlow Datasets set, or your own file or folder.
 
@@ -45,15 +49,24 @@ def load(
         header: whether a table's first row has the names. By default it is worked out.
         image_size: crops and resizes images to this many pixels a side. By default they keep
             their size, or become 64 if they are large or differ.
+        task_column: a table's column that names each row's task, for `by_task`.
+        task_folders: reads each folder or file inside the path as a task, in order of name.
     """
     ignore, categorical = ((c,) if isinstance(c, str | int) else c for c in (ignore, categorical))
-    return read(source, test, Reading(label, ignore, categorical, header, image_size))
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"load takes a name or a path, not {type(source).__name__}; see from_arrays"
+        )
+    reading = Reading(label, ignore, categorical, header, image_size)
+    return read(source, test, reading._replace(task_column=task_column, task_folders=task_folders))
 
 
 def read(
     source: str | os.PathLike[str], test: str | os.PathLike[str] | None, reading: Reading
 ) -> Dataset:
     limits.require_image_size(reading.image_size)
+    if reading.task_folders:
+        return reconcile(source, _read_tasks(existing(source), test, reading), reading.like)
     data = (
         _read_own(source, test, reading) if is_path(source) else _read_named(source, test, reading)
     )
@@ -102,7 +115,7 @@ def read_file(path: Path, reading: Reading) -> Part:
         raise InputError(f"cannot read {path}: the data must be {_FORMATS}")
     if not {".csv", ".tsv"} & set(map(str.lower, path.suffixes)) and is_libsvm(path):
         return read_libsvm(path, reading)
-    reading.refuse(path, but=["label", "ignore", "categorical", "header"])
+    reading.refuse(path, but=["label", "ignore", "categorical", "header", "task_column"])
     schema = reading.like and reading.like.schema
     known = schema.names if schema else [reading.label] * isinstance(reading.label, str)
     return read_table(
@@ -143,7 +156,9 @@ def _read_own(
             raise InputError(f"{path} has a test set of its own, so it takes no --test")
         other = existing(test)
         like = InputForm.of(parts["train"].x, parts["train"].schema)
-        found = _read_path(other, Reading(label=reading.label, like=like))
+        found = _read_path(
+            other, Reading(reading.label, like=like, task_column=reading.task_column)
+        )
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
         (parts["test"],) = found.values()
@@ -152,6 +167,21 @@ def _read_own(
         hint = "; are the classes a level down?" if path.is_dir() else ""
         raise InputError(f"{path} has only the class {min(data.classes)!r}{hint}")
     return data
+
+
+def _read_tasks(root: Path, test: object, reading: Reading) -> Dataset:
+    if test is not None or reading.task_column is not None or not root.is_dir():
+        raise InputError("--task-folders needs a folder of tasks, and no --test or --task-column")
+    # So that task2 comes before task10.
+    paths = sorted(
+        folders.visible(root), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name)
+    )
+    if not paths:
+        raise InputError(f"{root} is empty")
+    tasks = [_read_own(paths[0], None, reading)]
+    tasks += [_read_own(path, None, reading._replace(like=tasks[0].form)) for path in paths[1:]]
+    note = f"The tasks are {listed([path.name for path in paths])}."
+    return dataclasses.replace(data := concatenated(tasks), notes=(*data.notes, note))
 
 
 def _read_path(path: Path, reading: Reading) -> dict[str, Part]:

@@ -1,99 +1,14 @@
-"""Streams: seeded plans of which training examples arrive when."""
+"""The streams whose tasks are made of classes, and what changes any stream."""
 
-import copy
 from collections.abc import Sequence
-from typing import Any, Self, overload
+from typing import Any
 
 import numpy as np
 
-from ccgjax.base import Batch
 from ccgjax.checks import InputError, require_at_least, require_not_negative, require_one_of
-from ccgjax.common.rows import make_batch, pad_rows
-from ccgjax.data.dataset import Dataset, warn_of_unscored
-
-
-class Stream(Sequence[Batch]):
-    """A sequence of equally sized Batches. A task's last batch is padded if it is short.
-
-    Attributes:
-        data: the data set that it draws on.
-        tasks: each task's classes, in the user's labels.
-        allowed: the same as a mask over class indices, (tasks, classes).
-        boundaries: the number of batches up to the end of each task.
-        task_labels: whether the learner is told each example's task.
-        first_task: the label of its first task, which is 0 unless it comes `after` others.
-    """
-
-    first_task = 0
-    mixes_tasks = False
-
-    def __init__(
-        self,
-        data: Dataset,
-        classes: Sequence[np.ndarray],
-        examples: Sequence[np.ndarray],
-        batch_size: int,
-        task_labels: bool,
-    ) -> None:
-        require_at_least(1, batch_size=batch_size)
-        warn_of_unscored(data)
-        self.data, self.batch_size, self.task_labels = data, batch_size, task_labels
-        self.tasks = tuple(tuple(data.classes[c] for c in task) for task in classes)
-        self.allowed = np.array([np.isin(np.arange(len(data.classes)), task) for task in classes])
-        for task, rows in zip(self.tasks, examples, strict=True):
-            if not len(rows):
-                raise InputError(f"the task of classes {list(task)} has no training examples")
-        self._examples = examples
-        self.boundaries = tuple(np.cumsum([-(-len(e) // batch_size) for e in examples]).tolist())
-
-    def __repr__(self) -> str:
-        return f"<Stream: {len(self.tasks)} tasks, {len(self)} batches of {self.batch_size}>"
-
-    def __len__(self) -> int:
-        return self.boundaries[-1]
-
-    @overload
-    def __getitem__(self, step: int) -> Batch: ...
-    @overload
-    def __getitem__(self, step: slice) -> list[Batch]: ...
-    def __getitem__(self, step: int | slice) -> Batch | list[Batch]:  # type: ignore[override]
-        if isinstance(step, slice):
-            return [self[i] for i in range(len(self))[step]]
-        rows, task, progress = self._plan(range(len(self))[step])
-        chosen = self.data.train.select(rows)
-        labels: dict[str, Any] = {}
-        if self.task_labels:
-            labels = {"allowed": self.allowed[task], "progress": progress}
-            labels["task"] = task + self.first_task
-        return pad_rows(make_batch(chosen.inputs(), chosen.y, **labels), self.batch_size)
-
-    def tasks_learnt(self, step: int) -> float:
-        """How many tasks the first `step` batches cover, with a fraction for one under way."""
-        if self.mixes_tasks:
-            return len(self.tasks) * step / len(self)
-        return float(np.interp(step, (0, *self.boundaries), range(len(self.tasks) + 1)))
-
-    def after(self, classes: Sequence[Any], tasks: int = 0) -> Self:
-        """This stream for a learner that has met these classes, and this many tasks, before.
-
-        Those classes keep their indices, and new ones follow. Labels are matched as text.
-        """
-        index = {str(label): i for i, label in enumerate(classes)}
-        new = [label for label in self.data.classes if str(label) not in index]
-        index |= {str(label): i for i, label in enumerate(new, len(classes))}
-        moved = np.array([index[str(label)] for label in self.data.classes], np.int32)
-        later = copy.copy(self)
-        later.data = self.data.map(lambda s: s._replace(y=moved[s.y]), classes=(*classes, *new))
-        later.allowed, later.first_task = np.zeros((len(self.tasks), len(index)), bool), tasks
-        later.allowed[:, moved] = self.allowed
-        return later
-
-    def _plan(self, step: int) -> tuple[np.ndarray, Any, np.ndarray | None]:
-        """A batch's training rows, their task, and how far through it they are."""
-        task = int(np.searchsorted(self.boundaries, step, side="right"))
-        start = (step - (0, *self.boundaries)[task]) * self.batch_size
-        rows = self._examples[task][start : start + self.batch_size]
-        return rows, task, (start + np.arange(len(rows))) / len(self._examples[task])
+from ccgjax.common.kinds import require_dataset, require_stream
+from ccgjax.data.dataset import Dataset
+from ccgjax.data.stream import Stream
 
 
 class _Mixed(Stream):
@@ -110,15 +25,16 @@ class _Mixed(Stream):
         order = np.concatenate([rng.permutation(len(rows)) for _ in range(passes)])
         self._rows, self._tasks = rows[order], tasks[order]
 
-    def _plan(self, step: int) -> tuple[np.ndarray, Any, np.ndarray | None]:
+    def _plan(self, step: int) -> tuple[np.ndarray, Any, None, None]:
         span = slice(step * self.batch_size, (step + 1) * self.batch_size)
-        return self._rows[span], self._tasks[span], None
+        return self._rows[span], self._tasks[span], None, None
 
 
 def disjoint(
     data: Dataset,
     *,
     tasks: int | None = None,
+    task_sizes: Sequence[int] | None = None,
     batch_size: int = 10,
     seed: int = 0,
     class_order: Sequence[Any] | None = None,
@@ -129,17 +45,20 @@ def disjoint(
         data: the data set.
         tasks: how many tasks. By default each has 2 classes, or 5 if there are 50 or more. If
             the classes do not divide evenly, the first tasks have one more.
+        task_sizes: how many classes each task has, in place of `tasks`.
         batch_size: examples a batch.
         seed: fixes the order of the classes and of the examples.
         class_order: the labels in order of arrival, in place of a random order.
     """
-    return Stream(data, *_partition(data, tasks, seed, class_order), batch_size, task_labels=True)
+    classes, examples = _partition(data, tasks, task_sizes, seed, class_order)
+    return Stream(data, classes, examples, batch_size, task_labels=True)
 
 
 def class_incremental(
     data: Dataset,
     *,
     tasks: int | None = None,
+    task_sizes: Sequence[int] | None = None,
     blur: float = 0.0,
     batch_size: int = 10,
     seed: int = 0,
@@ -152,9 +71,10 @@ def class_incremental(
     """
     require_not_negative(blur=blur)
     require_at_least(1, batch_size=batch_size)
-    if tasks is None and len(data.train.present()) == 3:
+    require_dataset(data=data)
+    if tasks is None and task_sizes is None and len(data.train.present()) == 3:
         tasks = 2  # without task labels, a task of one class still has rivals
-    classes, examples = _partition(data, tasks, seed, class_order)
+    classes, examples = _partition(data, tasks, task_sizes, seed, class_order)
     if blur:
         examples = _blurred(examples, blur, batch_size, np.random.default_rng([seed, 7]))
     return Stream(data, classes, examples, batch_size, task_labels=False)
@@ -191,12 +111,14 @@ def window(
 
 def shuffled(data: Dataset, *, batch_size: int = 10, seed: int = 0) -> Stream:
     """All examples in random order, without tasks."""
+    require_dataset(data=data)
     rows = np.random.default_rng(seed).permutation(len(data.train.y))
     return Stream(data, [data.train.present()], [rows], batch_size, task_labels=False)
 
 
 def as_given(data: Dataset, *, batch_size: int = 10) -> Stream:
     """All examples in their stored order, without tasks."""
+    require_dataset(data=data)
     rows = np.arange(len(data.train.y))
     return Stream(data, [data.train.present()], [rows], batch_size, task_labels=False)
 
@@ -207,17 +129,49 @@ def multitask(stream: Stream, *, seed: int = 0) -> Stream:
     It has as many batches as `stream`, and they are twice the size, like those of a replay
     method. So each example comes about twice.
     """
+    require_stream(stream=stream)
     return _Mixed(stream, seed)
 
 
+def with_epochs(stream: Stream, epochs: int, *, seed: int | None = 0) -> Stream:
+    """Makes several passes over each task before the next begins.
+
+    Rows of the later passes are marked as `revisit`, so a memory is offered an example once.
+    A task's `progress` runs over all its passes.
+
+    Args:
+        stream: any but a `multitask` one.
+        epochs: how many passes.
+        seed: shuffles each later pass. None keeps the order of the first.
+    """
+    require_stream(stream=stream)
+    require_at_least(1, epochs=epochs)
+    if stream.mixes_tasks:
+        raise InputError("give a stream its epochs before `multitask` mixes it")
+    return stream.replaced(epochs=epochs, _shuffle_seed=seed)
+
+
 def _partition(
-    data: Dataset, tasks: int | None, seed: int, class_order: Sequence[Any] | None
+    data: Dataset,
+    tasks: int | None,
+    sizes: Sequence[int] | None,
+    seed: int,
+    class_order: Sequence[Any] | None,
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     rng = np.random.default_rng(seed)
     order = _class_order(data, class_order, rng)
-    tasks = len(order) // _usual_task_size(len(order)) if tasks is None else tasks
-    _require_enough_classes("tasks", tasks, len(order))
-    classes = np.array_split(order, tasks)
+    if sizes is None:
+        tasks = len(order) // _usual_task_size(len(order)) if tasks is None else tasks
+        _require_enough_classes("tasks", tasks, len(order))
+        classes = np.array_split(order, tasks)
+    else:
+        require_at_least(1, **{f"task size {i + 1}": size for i, size in enumerate(sizes)})
+        if sum(sizes) != len(order) or tasks not in (None, len(sizes)):
+            raise InputError(
+                f"the task sizes {list(sizes)} must add up to the {len(order)} classes"
+                + f", in {tasks} tasks" * (tasks is not None)
+            )
+        classes = np.split(order, np.cumsum(sizes)[:-1])
     return classes, [_shuffled_rows(data, task, rng) for task in classes]
 
 
@@ -249,6 +203,7 @@ def _shuffled_rows(data: Dataset, classes: Any, rng: np.random.Generator) -> np.
 def _class_order(
     data: Dataset, labels: Sequence[Any] | None, rng: np.random.Generator
 ) -> np.ndarray:
+    require_dataset(data=data)
     taught = data.train.present()
     if labels is None:
         return rng.permutation(taught)

@@ -32,20 +32,23 @@ class DeepCCGClassifier(OnlineClassifier):
 
     Args:
         net: the embedding. By default an MLP for a table, and the paper's ResNet for images.
-        memory_per_class, replay_size: as in `ccgjax.deepccg`.
+        memory_per_class: stored examples a class.
+        replay_size: stored examples replayed at each step.
         learning_rate: for SGD, on a gradient that is clipped to length 10.
         batch_size: new rows a step.
-        shuffle, passes: whether `fit` shuffles the rows, and how often it goes over them.
-            `partial_fit` always makes one pass, in order.
+        shuffle: whether `fit` shuffles the rows. `partial_fit` always keeps their order.
+        passes: how often `fit` goes over the rows.
         random_state: a seed, or None for a fresh one at each fit.
 
     Attributes:
         classes_: the labels so far, sorted. They are the columns of `predict_proba`.
 
-    >>> model = DeepCCGClassifier().partial_fit([[0.0, 0.0], [9.0, 0.0]] * 5, ["cat", "dog"] * 5)
-    >>> model = model.partial_fit([[0.0, 9.0]] * 10, ["emu"] * 10)
-    >>> model.predict([[8.0, 1.0], [1.0, 8.0]]).tolist()
-    ['dog', 'emu']
+    Examples:
+        >>> model = DeepCCGClassifier()
+        >>> model = model.partial_fit([[0.0, 0.0], [9.0, 0.0]] * 5, ["cat", "dog"] * 5)
+        >>> model = model.partial_fit([[0.0, 9.0]] * 10, ["emu"] * 10)
+        >>> model.predict([[8.0, 1.0], [1.0, 8.0]]).tolist()
+        ['dog', 'emu']
     """
 
     _fixed: ClassVar[tuple[str, ...]] = ("net", "memory_per_class")

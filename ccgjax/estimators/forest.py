@@ -34,10 +34,11 @@ class BayesianForestClassifier(OnlineClassifier):
             before learning it.
         depth_: the depth with the least such loss, which makes the predictions.
 
-    >>> forest = BayesianForestClassifier(trees=4, depth=3)
-    >>> forest = forest.partial_fit([[0.0], [9.0]] * 20, ["low", "high"] * 20)
-    >>> forest.predict([[1.0], [8.0]]).tolist()
-    ['low', 'high']
+    Examples:
+        >>> forest = BayesianForestClassifier(trees=4, depth=3)
+        >>> forest = forest.partial_fit([[0.0], [9.0]] * 20, ["low", "high"] * 20)
+        >>> forest.predict([[1.0], [8.0]]).tolist()
+        ['low', 'high']
     """
 
     _fixed: ClassVar[tuple[str, ...]] = (

@@ -15,8 +15,15 @@ from ccgjax._fast import backend
 from ccgjax._fast.deepccg import fast_gradient
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.bayes import Head, gaussian_head
-from ccgjax.checks import InputError, require_at_least, require_not_negative, require_one_of
+from ccgjax.checks import (
+    InputError,
+    require_at_least,
+    require_kind,
+    require_not_negative,
+    require_one_of,
+)
 from ccgjax.common.arrays import label_losses
+from ccgjax.common.kinds import require_optimiser
 from ccgjax.embedding import Embedding, as_embedding
 
 SEARCHES = {"swaps": memory.Search(), "lasso": memory.Search(restarts=1, swaps=0)}
@@ -38,7 +45,7 @@ def deepccg_loss(
 ) -> Array:
     r"""Eq. 3: how badly the posterior given the support predicts the queries.
 
-    $$-\sum_{(x, y) \in D \cup R} \log p(y \mid f_\phi(x), t_{(x, y)}, M \setminus R)$$
+    $$-\sum_{(x, y) \in D \cup R} \log p(y \mid f_\phi(x), t_{(x, y)}, M \backslash R)$$
 
     A query whose class has no example in the support is left out of the sum.
 
@@ -161,6 +168,8 @@ def deepccg(
     """
     _check_sizes(num_classes, memory_per_class, replay_size, embed_size)
     net, head = as_embedding(net), head or gaussian_head()
+    require_optimiser(optimiser=optimiser)
+    require_kind("a bayes.Head", "log_predictive", head=head)
     select = _selection(selection, head, memory_per_class)
     eq_3, gradient = partial(deepccg_loss, head=head, num_classes=num_classes), plain_gradient
     if embed_size is not None:
@@ -190,6 +199,7 @@ def deepccg(
         (value, (stats, z, stored_z)), grads = gradient(net, loss, net_key, state, queries)
         state = parts.descend(optimiser, state._replace(stats=stats), grads)
         # Lines 8 to 14: update the memory.
+        batch = memory.first_visits(batch)
         slots = select(select_key, state, batch, z[replay_size:], stored_z)
         stored = memory.write(state.memory, batch, slots)
         return state._replace(memory=stored, examples=state.examples + batch.mask.sum()), Info(

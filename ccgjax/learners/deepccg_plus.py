@@ -14,6 +14,7 @@ from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.bayes import gaussian
 from ccgjax.checks import require_at_least, require_not_negative, require_share
 from ccgjax.common.arrays import unit_length
+from ccgjax.common.kinds import require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.learners.er_ace import asymmetric_loss
 from ccgjax.parts.wrappers import moving_average
@@ -79,6 +80,7 @@ def deepccg_plus(
     require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
     require_not_negative(prior_weight=prior_weight, distillation=distillation)
     require_share("[)", decay=decay)
+    require_optimiser(optimiser=optimiser)
     embedding = as_embedding(net)
 
     def init(key: Key, batch: Batch) -> PlusState:
@@ -114,6 +116,7 @@ def deepccg_plus(
 
         (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
         state = parts.descend(optimiser, state._replace(stats=stats, seen=seen), grads)
+        batch = memory.first_visits(batch)
         slots = parts.reservoir_slots(store_key, state, batch)
         return state._replace(
             average=moving_average(state.average, state.params, decay, state.steps),

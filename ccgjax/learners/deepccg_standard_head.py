@@ -60,7 +60,7 @@ def deepccg_standard_head(
         replayed = memory.draw(replay_key, state.memory, replay_size)
         weights, loss = model.step(net_key, state.model, replayed, batch)
 
-        stored = state.memory
+        stored, batch = state.memory, memory.first_visits(batch)
         embed = functools.partial(model.embedding.infer, weights.params["net"], weights.stats)
         classmates = stored.mask & (batch.mask & (batch.y == stored.y[:, None])).any(1)
         stored_z, z = parts.embed_memory(embed, stored.x, classmates, len(batch.y)), embed(batch.x)

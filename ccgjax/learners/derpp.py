@@ -78,6 +78,7 @@ def derpp(
             return parts.cross_entropy(new) + alpha * error + beta * parts.cross_entropy(labelled)
 
         found = model.gradient(net_key, state.model, *replayed, batch, loss=loss)
+        batch = memory.first_visits(batch)
         slots, new = parts.reservoir_slots(store_key, state, batch), found.outputs[-1]
         rivals = new.classes if batch.allowed is None else new.classes & batch.allowed
         return DERState(

@@ -70,6 +70,7 @@ def entropy_ss(
         replay_key, net_key = jax.random.split(step_key)
         replayed = memory.draw(replay_key, state.memory, replay_size)
         weights, loss = model.step(net_key, state.model, replayed, batch)
+        batch = memory.first_visits(batch)
         slots, distances = evict_crowded(store_key, state.memory, state.distances, batch)
         stored = memory.write(state.memory, batch, slots)
         return EntropySSState(weights, stored, distances), Info(loss)

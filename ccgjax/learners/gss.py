@@ -74,6 +74,7 @@ def gss(
         def subset_gradient(key: Key) -> PyTree:
             return model.gradient(None, weights, memory.draw(key, state.memory, replay_size)).grads
 
+        batch = memory.first_visits(batch)
         old = jax.lax.map(subset_gradient, jax.random.split(subset_key, subsets))
         scores = 1 + cosines(model.example_gradients(weights, batch), old).max(1)
         slots = displace(store_key, state.memory, state.scores, batch, scores)

@@ -55,10 +55,15 @@ def top(rows: Batch, scores: Array, size: int) -> Batch:
     return take(rows, _highest(rows, scores, size))
 
 
+def first_visits(batch: Batch) -> Batch:
+    """The batch with its revisits masked out, so that an example is offered and counted once."""
+    return batch if batch.revisit is None else batch._replace(mask=batch.mask & ~batch.revisit)
+
+
 def write(memory: Batch, batch: Batch, slots: Array) -> Batch:
-    """Puts row i of the batch in slots[i]. Padding, and rows with slot -1, are left out."""
+    """Puts row i of the batch in slots[i]. Padding, revisits and rows with slot -1 are left out."""
     _require_alike(memory, batch)
-    slots = jnp.where(batch.mask, slots, -1)
+    slots = jnp.where(first_visits(batch).mask, slots, -1)
     return jax.tree.map(lambda old, new: put(old, new, slots), memory, _storable(batch))
 
 
@@ -77,7 +82,7 @@ def _highest(rows: Batch, scores: Array, size: int) -> Array:
 
 
 def _storable(batch: Batch) -> Batch:
-    return batch._replace(progress=None)
+    return batch._replace(progress=None, revisit=None)
 
 
 def _require_alike(first: Batch, second: Batch) -> None:

@@ -13,8 +13,9 @@ from ccgjax.embedding import Embedding, module_inputs, require_mask
 def from_nnx(build: Callable[[Any], Any]) -> Embedding:
     """Adapts an NNX module, given a function that builds it from an `nnx.Rngs`.
 
-    >>> from flax import nnx
-    >>> net = from_nnx(lambda rngs: nnx.Linear(4, 8, rngs=rngs))
+    Examples:
+        >>> from flax import nnx
+        >>> net = from_nnx(lambda rngs: nnx.Linear(4, 8, rngs=rngs))
     """
     from flax import nnx  # imported late, as it is slow
 
@@ -39,3 +40,16 @@ def from_nnx(build: Callable[[Any], Any]) -> Embedding:
         return z, variables(module)[1] if train else stats
 
     return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))
+
+
+def from_nnx_instance(module: Any) -> Embedding:
+    """Every seed starts from the module's own weights, but draws its own dropout."""
+    from flax import nnx
+
+    graph, keys, rest = nnx.split(module, nnx.RngKey, ...)
+
+    def build(rngs: Any) -> Any:
+        fresh = jax.tree.map(lambda _: rngs(), keys), jax.tree.map(lambda a: a, rest)
+        return nnx.merge(graph, *fresh)
+
+    return from_nnx(build)

@@ -15,6 +15,7 @@ from ccgjax import memory
 from ccgjax.base import Batch, Key, Predictor, PyTree
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.common.arrays import label_losses, log_softmax_among, unit_length
+from ccgjax.common.kinds import require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.parts.optimisers import descend
 
@@ -121,6 +122,7 @@ class Classifier:
         self._shape = num_classes, layers = num_classes, 1 if num_tasks is None else num_tasks
         self._cosine, self._scale = head == "cosine", scale
         require_at_least(1, num_classes=num_classes, num_tasks=layers)
+        require_optimiser(optimiser=optimiser)
         require_one_of("head", head, ["linear", "cosine"])
 
     def init(self, key: Key, batch: Batch) -> Weights:

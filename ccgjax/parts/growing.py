@@ -42,5 +42,7 @@ def _in_own_slots(stored: Batch, fresh: Batch) -> Batch:
     crowded = by_class & (stored.mask & (slots >= jnp.searchsorted(owners, y, "right"))).any()
     if not isinstance(crowded, jax.core.Tracer) and crowded:  # type: ignore[attr-defined]
         raise InputError("cannot grow into a memory that has fewer slots for each class")
-    moved = memory.write(fresh, stored, slots)._replace(progress=stored.progress)
+    moved = memory.write(fresh, stored, slots)._replace(
+        progress=stored.progress, revisit=stored.revisit
+    )
     return jax.tree.map(lambda a, b: jnp.where(by_class, a, b), moved, stored)

@@ -17,7 +17,9 @@ def descend(optimiser: optax.GradientTransformation, state: State, grads: PyTree
     return old._replace(params=optax.apply_updates(old.params, updates), opt_state=opt_state)
 
 
-def muon(learning_rate: float = 0.01, *, weight_decay: float = 0.0) -> optax.GradientTransformation:
+def muon(
+    learning_rate: float = 0.01, *, weight_decay: float = 0.0, momentum: float = 0.9
+) -> optax.GradientTransformation:
     """Muon (Jordan et al., 2024): moves each kernel along its orthogonalised momentum.
 
     Parameters that are not called `kernel`, such as biases and output layers, take Adam at a fifth
@@ -32,7 +34,7 @@ def muon(learning_rate: float = 0.01, *, weight_decay: float = 0.0) -> optax.Gra
         return jax.tree.map_with_path(group, params)
 
     kernels = optax.chain(
-        optax.trace(0.9, nesterov=True),
+        optax.trace(momentum, nesterov=True),
         optax.stateless_with_tree_map(lambda step, _: orthogonalise(jnp.asarray(step))),
         optax.add_decayed_weights(weight_decay),
         optax.scale(-learning_rate),

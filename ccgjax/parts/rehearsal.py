@@ -9,7 +9,7 @@ from jax import Array
 
 from ccgjax import memory
 from ccgjax.base import Batch, Info, Key, Learner
-from ccgjax.checks import require_at_least
+from ccgjax.checks import require_at_least, require_kind
 from ccgjax.parts.classifier import Classifier, Outputs, Weights, cross_entropy
 
 
@@ -63,6 +63,7 @@ def replay(
         >>> model = ccgjax.parts.Classifier(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=10)
         >>> learner = ccgjax.parts.replay(model, 50, store=latest)
     """
+    require_kind("a parts.Classifier", "descend", model=model)
     require_at_least(1, memory_size=memory_size, replay_size=replay_size)
     retrieve = retrieve or (lambda key, state, _: memory.draw(key, state.memory, replay_size))
 
@@ -74,6 +75,7 @@ def replay(
         replay_key, net_key = jax.random.split(step_key)
         replayed = retrieve(replay_key, state, batch)
         weights, value = model.step(net_key, state.model, replayed, batch, loss=loss)
+        batch = memory.first_visits(batch)
         slots = store(store_key, state._replace(model=weights), batch)
         stored = memory.write(state.memory, batch, slots)
         return ReplayState(weights, stored, state.examples + batch.mask.sum()), Info(value)

@@ -13,6 +13,7 @@ from jax import Array
 
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree, State
 from ccgjax.checks import InputError, require_at_least, require_share
+from ccgjax.common.kinds import require_learner
 
 _WEIGHTS = ("params", "stats")
 
@@ -30,6 +31,7 @@ def averaged(learner: Learner[State], decay: float = 0.995) -> Learner[AveragedS
         learner: any learner with `params` in its state.
         decay: the share of the average that each batch keeps. It starts lower.
     """
+    require_learner(learner=learner)
     require_share("[)", decay=decay)
 
     def weights(state: State) -> PyTree:
@@ -67,6 +69,7 @@ def repeated(learner: Learner[State], steps: int) -> Learner[State]:
     The first is the learner's whole update. The others change only the weights and the
     optimiser's state, so an example is stored and counted once.
     """
+    require_learner(learner=learner)
     require_at_least(1, steps=steps)
 
     def init(key: Key, batch: Batch) -> State:

@@ -18,6 +18,7 @@ class Entry(NamedTuple):
         run: its object in results.json's `runs`, or None if it has not finished.
         command: what finishes it, if that is known.
         fingerprint: a checksum of its data.
+        folder: where a finished one is.
     """
 
     settings: Mapping[str, Any]
@@ -29,10 +30,11 @@ class Entry(NamedTuple):
     failed: bool = False
     command: str | None = None
     fingerprint: str | None = None
+    folder: Path | None = None
 
-    def finished(self, results: Mapping[str, Any], run: Mapping[str, Any]) -> Self:
+    def finished(self, results: Mapping[str, Any], run: Mapping[str, Any], folder: Path) -> Self:
         known = {"scored_on": results["scored_on"], "fingerprint": results.get("fingerprint")}
-        return self._replace(run=run, **known)
+        return self._replace(run=run, folder=folder, **known)
 
 
 def collect(paths: Sequence[Path]) -> list[Entry]:
@@ -56,7 +58,7 @@ def from_plan(plan: Mapping[str, Any], out: Path) -> Iterator[Entry]:
             entry = Entry(row["settings"], seed, None, None, row["name"], row["tuned"])
             if cell and (path := out / cell / "results.json").exists():
                 results = read_results(path)
-                yield entry.finished(results, results["runs"][0])
+                yield entry.finished(results, results["runs"][0], path.parent)
             else:
                 failed = bool(cell) and (out / cell / "failure.json").exists()
                 yield entry._replace(failed=failed, command=plan["command"])
@@ -87,4 +89,6 @@ def _from_file(path: Path) -> Iterator[Entry]:
         else:
             results = read_results(path)
             for run in results["runs"]:
-                yield Entry(results["settings"], run["seed"], None).finished(results, run)
+                yield Entry(results["settings"], run["seed"], None).finished(
+                    results, run, path.parent
+                )

@@ -8,6 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from ccgjax.common.files import inert
 from ccgjax.reports.tables import Table
 
 _LATEX = {
@@ -21,45 +22,54 @@ _LATEX = {
     "|": r"\textbar{}",
     "±": r"$\pm$",
 }
+_BREAK = r"\\{}"
 
 
 def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return _tabulate("pipe", markdown_text, header, rows)
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], best: Any = ()) -> str:
+    return _tabulate("pipe", markdown_text, header, rows, dict.fromkeys(best, "**%s**"))
 
 
 def markdown(tables: Iterable[Table]) -> str:
     parts = (
-        [f"## {markdown_text(title)}", markdown_text(note), markdown_table(header, rows)]
-        for title, note, header, rows in tables
+        [f"## {markdown_text(title)}", markdown_text(note), markdown_table(header, rows, best)]
+        for _, title, note, header, rows, best in tables
     )
     return "\n\n".join(piece for part in parts for piece in part if piece) + "\n"
 
 
-def latex(tables: Iterable[Table]) -> str:
-    """Floats for `\\input`. They need the booktabs package."""
+def latex(table: Table) -> str:
+    """A float for `\\input`. It needs the booktabs package."""
 
     def text(cell: str) -> str:
         escaped = "".join(_LATEX.get(c, c) for c in " ".join(cell.split()))
-        return re.sub(r"-(?=-)", "-{}", escaped)
+        return re.sub(r"(^|\s)-(?=\d)", r"\1$-$", re.sub(r"-(?=-)", "-{}", escaped))
 
-    def booktabs(header: list[str], rows: list[list[str]]) -> str:
-        # tabulate's own booktabs style would escape the text again, and less completely.
-        top, middle, bottom = _tabulate("latex_raw", text, header, rows).split("\\hline", 2)
-        return f"{top}\\toprule{middle}\\midrule" + bottom.replace("\\hline", "\\bottomrule")
+    def stacked(name: str) -> str:
+        """On several lines, so that a table of a few columns fits the page."""
+        lines = re.split(r"(?<=,) | (?=\()", name)
+        return rf"\begin{{tabular}}[b]{{@{{}}r@{{}}}}{_BREAK.join(map(text, lines))}\end{{tabular}}"
 
-    return "\n".join(
-        f"\\begin{{table}}\n\\centering\n\\caption{{{text(f'{title}. {note}')}}}\n"
-        f"{booktabs(header, rows)}\n\\end{{table}}\n"
-        for title, note, header, rows in tables
-    )
+    label, title, note, header, rows, best = table
+    heads = [text(header[0]), *map(stacked, header[1:])]
+    body = [list(map(text, row)) for row in rows]
+    # tabulate's own booktabs style would escape the text again, and less completely.
+    grid = _tabulate("latex_raw", str, heads, body, dict.fromkeys(best, r"\textbf{%s}"))
+    for rule in ("top", "mid", "bottom"):
+        grid = grid.replace(r"\hline", rf"\{rule}rule", 1)
+    caption = rf"\caption{{{text(f'{title}. {note}')}}}\label{{tab:{label}}}"
+    return "\n".join([r"\begin{table}", r"\centering\small", caption, grid, r"\end{table}", ""])
 
 
-def _tabulate(style: Any, escape: Callable[[str], str], header: Sequence[str], rows: Any) -> str:
+def _tabulate(
+    style: Any, escape: Callable[[str], str], header: Sequence[str], rows: Any, marked: Any
+) -> str:
     header, *rows = ([escape(cell) for cell in row] for row in [header, *rows])
+    for (i, j), bold in marked.items():
+        rows[i][j] = bold % rows[i][j]
     align = ["left", *["right"] * (len(header) - 1)]
     return tabulate(rows, header, style, colalign=align if rows else None, disable_numparse=True)
 
@@ -70,11 +80,3 @@ def as_csv(records: Sequence[Mapping[str, Any]]) -> str:
     writer.writerow(records[0])
     writer.writerows([inert(value) for value in record.values()] for record in records)
     return file.getvalue()
-
-
-def inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    risky = isinstance(value, str) and (
-        value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    )
-    return f"'{value}" if risky else value

@@ -5,18 +5,36 @@ import functools
 from typing import Any, Literal, NamedTuple
 
 from ccgjax import data as streams
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, require_at_least
 from ccgjax.data import Dataset, Stream
 from ccgjax.data.forms import InputForm, Reading
-from ccgjax.runs.options import OptionClass, flag
+from ccgjax.runs.options import OptionClass, flag, parameters_of
 
-# The options that each setting takes, beyond those that all do.
-_TAKES = {
-    "disjoint": {"tasks", "class_order"},
-    "class-incremental": {"tasks", "class_order", "blur"},
-    "window": {"window", "wrap", "class_order"},
-    "shuffled": set(),
-    "as-given": set(),
+Setting = Literal[
+    "disjoint",
+    "window",
+    "class-incremental",
+    "shuffled",
+    "as-given",
+    "permuted",
+    "rotated",
+    "by-task",
+    "own",
+]
+# Each setting's function, and the options that it takes beyond those that all do.
+_SETTINGS: dict[str | None, tuple[Any, set[str]]] = {
+    "disjoint": (streams.disjoint, {"tasks", "task_sizes", "class_order"}),
+    "class-incremental": (
+        streams.class_incremental,
+        {"tasks", "task_sizes", "class_order", "blur"},
+    ),
+    "window": (streams.window, {"window", "wrap", "class_order"}),
+    "shuffled": (streams.shuffled, set()),
+    "as-given": (streams.as_given, set()),
+    "permuted": (streams.permuted, {"tasks", "task_labels"}),
+    "rotated": (streams.rotated, {"tasks", "task_labels"}),
+    "by-task": (streams.by_task, {"task_labels"}),
+    "own": (None, {"stream"}),
 }
 
 
@@ -38,11 +56,17 @@ class Experiment(OptionClass):
         ignore: columns to leave out.
         categorical: columns whose numbers are categories.
         header: whether a table's first row has names (default: work it out).
+        task_column: a table's column that names each row's task.
+        task_folders: each folder or file inside --data is a task.
         method: one of those below, or your own as module:function.
-        setting: the stream (default: disjoint for named data, class-incremental for a path, and
-            shuffled for bof).
+        setting: the stream (default: disjoint for named data, class-incremental for a path,
+            shuffled for bof, and by-task for data that names its tasks).
+        stream: your own, as module:function, in place of --setting.
         seeds: one run for each.
-        tasks: how many (default: 2 classes each, or 5 from 50 classes up).
+        tasks: how many (default: 2 classes each, or 5 from 50 classes up; or 5 domains).
+        task_sizes: how many classes each task has, as in: 6 2 2.
+        task_labels: tell the learner the task, on a permuted, rotated or by-task stream.
+        epochs: passes over each task (default: 1).
         window: classes in the window (default: 2, or 5 from 50 classes up).
         wrap: let the window wrap round, so that every example is used.
         blur: move each example in time by noise of this many tasks.
@@ -66,12 +90,16 @@ class Experiment(OptionClass):
     ignore: tuple[str, ...] | None = None
     categorical: tuple[str, ...] | None = None
     header: bool | None = None
+    task_column: str | None = None
+    task_folders: bool = False
     method: str = "deepccg"
-    setting: Literal["disjoint", "window", "class-incremental", "shuffled", "as-given"] | None = (
-        None
-    )
+    setting: Setting | None = None
+    stream: str | None = None
     seeds: tuple[int, ...] = (0,)
     tasks: int | None = None
+    task_sizes: tuple[int, ...] | None = None
+    task_labels: bool = False
+    epochs: int | None = None
     window: int | None = None
     wrap: bool = False
     blur: float | None = None
@@ -100,18 +128,28 @@ class Experiment(OptionClass):
             raise InputError(f"--eval-every cannot be negative, as {self.eval_every} is")
         if self.eval_steps is not None and self.eval_steps < 1:
             raise InputError(f"--eval-steps must be at least 1, not {self.eval_steps}")
+        if self.setting == "own" and not self.stream:
+            raise InputError("--setting own needs a --stream, as module:function")
+        require_at_least(1, **{"--epochs": 1 if self.epochs is None else self.epochs})
         if self.outlier_data and self.outliers is None:
             raise InputError("--outlier-data needs --outliers, their share of the stream")
 
     def unused(self) -> set[str]:
         """The options of the other settings."""
-        return set().union(*_TAKES.values()) - _TAKES[str(self.setting)]
+        return set().union(*(takes for _, takes in _SETTINGS.values())) - _SETTINGS[self.setting][1]
+
+    def usual_setting(self) -> str | None:
+        """The one that the other options imply, if any."""
+        return (
+            "own" if self.stream else "by-task" if self.task_column or self.task_folders else None
+        )
 
     def reading(self, mixed_size: int, like: InputForm | None) -> Reading:
         columns = self.label, self.ignore or (), self.categorical or (), self.header
-        return Reading(*columns, self.image_size, mixed_size, like)
+        tasks = {"task_column": self.task_column, "task_folders": self.task_folders}
+        return Reading(*columns, self.image_size, mixed_size, like)._replace(**tasks)
 
-    def stream(self, data: Dataset, seed: int, outliers: Dataset | None = None) -> Stream:
+    def sample(self, data: Dataset, seed: int, outliers: Dataset | None = None) -> Dataset:
         # Validation comes first, so that what is scored is neither thinned nor mislabelled.
         for change, amount in [
             (Dataset.validation, self.validation),
@@ -121,18 +159,14 @@ class Experiment(OptionClass):
             (functools.partial(streams.with_outliers, source=outliers), self.outliers),
         ]:
             data = data if amount is None else change(data, amount, seed=seed)
+        return data
 
-        common: dict[str, Any] = {"batch_size": self.batch_size}
-        if self.setting == "as-given":
-            return streams.as_given(data, **common)
-        if self.setting == "shuffled":
-            return streams.shuffled(data, seed=seed, **common)
-        common |= {"seed": seed, "class_order": self.class_order}
-        if self.setting == "window":
-            return streams.window(data, length=self.window, wrap=self.wrap, **common)
-        if self.setting == "disjoint":
-            return streams.disjoint(data, tasks=self.tasks, **common)
-        return streams.class_incremental(data, tasks=self.tasks, blur=self.blur or 0, **common)
+    def stream_of(self, data: Dataset, seed: int) -> Stream:
+        """One pass in the setting's order."""
+        function, takes = _SETTINGS[self.setting]
+        given = {"length" if k == "window" else k: v for k, v in self.given().items() if k in takes}
+        seeded = {"seed": seed} if "seed" in parameters_of(function) else {}
+        return function(data, batch_size=self.batch_size, **given, **seeded)
 
     def schedule(self, stream: Stream) -> Schedule:
         every, end = self.eval_every, len(stream)

@@ -10,9 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ccgjax.checks import InputError
+from ccgjax import memory
+from ccgjax.base import Batch
+from ccgjax.checks import InputError, explained
 from ccgjax.data.dataset import Split
 from ccgjax.data.inputs import read_inputs
+from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.runs.stored import read_run
 from ccgjax.training.evaluation import predict_with
 
@@ -31,6 +34,7 @@ class FinishedRun:
     def __init__(self, folder: Path, seed: int | None = None) -> None:
         self._stored = stored = read_run(folder, seed)
         self.learner, self.state = stored.learner, stored.state
+        self._captured: list[Any] = []
         self.classes = tuple(stored.problem.classes)
         self.tasks = tuple(tuple(self.classes[c] for c in task) for task in stored.problem.tasks)
 
@@ -45,27 +49,87 @@ class FinishedRun:
         """The probability of each of `classes`."""
         return np.concatenate(list(probabilities(self, inputs, task)[1]))
 
+    def embed(self, inputs: Any, *, task: int | None = None) -> np.ndarray:
+        """The vectors that its predictions come from, (rows, features).
+
+        They are the network's outputs under the weights that predict. For a method without a
+        network they are the prepared inputs, such as a backbone's features. Only PackNet's
+        depend on the `task`, which is the last by default.
+        """
+        if self._stored.problem.task_labels and task is None:
+            task = len(self.tasks) - 1
+        labels, (_, blocks), captured = (
+            _task_labels(self, task),
+            _prepared(self, inputs),
+            self._captured,
+        )
+        if (predictor := self._watched) is None:
+            return np.concatenate(list(blocks))
+        found = []
+        for block in blocks:
+            captured.clear()
+            predict_with(predictor, block, *labels)
+            jax.effects_barrier()
+            found.append(np.concatenate(captured)[: len(block)])
+        return np.concatenate(found)
+
+    def stored_examples(self) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs in its memory, as the learner got them, and their labels."""
+        nodes = jax.tree.leaves(self.state, is_leaf=lambda node: isinstance(node, Batch))
+        if not (memories := [node for node in nodes if isinstance(node, Batch)]):
+            raise InputError("this run's method stores no examples")
+        x, y, mask = jax.device_get(memory.join(*memories)[:3])
+        return x[mask], np.array(self.classes)[y[mask]]
+
     @functools.cached_property
-    def _ready(self) -> tuple[Any, Any]:
-        prepare = self._stored.preparation.function(self._stored.inputs, self._stored.form)
-        return prepare, jax.jit(self.learner.predictor)(self.state)
+    def _watched(self) -> Any:
+        """A predictor whose network leaves its outputs in `_captured`, if it has a network.
+
+        Watching is exact for any method, where looking for the weights in its state would not be.
+        """
+        watched = []
+
+        def watch(net: Any) -> Embedding:
+            watched.append(net := as_embedding(net))
+
+            def apply(*arguments: Any) -> tuple[jax.Array, Any]:
+                z, stats = net.apply(*arguments)
+                jax.debug.callback(self._captured.append, z, ordered=True)
+                return z, stats
+
+            return net._replace(apply=apply)
+
+        with explained("this method's embeddings cannot be read unless it uses as_embedding(net)"):
+            predictor = jax.jit(self._stored.rebuild(wrap_net=watch)[1].predictor)(self.state)
+        jax.effects_barrier()
+        return predictor if watched else None
+
+    @functools.cached_property
+    def _prepare(self) -> Any:
+        return self._stored.preparation.function(self._stored.inputs, self._stored.form)
+
+    @functools.cached_property
+    def _predictor(self) -> Any:
+        return jax.jit(self.learner.predictor)(self.state)
 
 
 def probabilities(
     run: FinishedRun, inputs: Any, task: int | None
 ) -> tuple[Iterable[str], Iterator[np.ndarray]]:
     """A name for each input, and their probabilities in blocks. Mistakes are raised at once."""
-    labels = _task_labels(run, task)
+    labels, (names, blocks) = _task_labels(run, task), _prepared(run, inputs)
+    return names, (np.exp(predict_with(run._predictor, block, *labels)) for block in blocks)
+
+
+def _prepared(run: FinishedRun, inputs: Any) -> tuple[Iterable[str], Iterator[np.ndarray]]:
     names, x, notes = read_inputs(inputs, run._stored.form)
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
     rows = Split.whole(x, np.zeros(len(x)))
     where = f" of {inputs}" if isinstance(inputs, str | os.PathLike) else ""
     for piece in rows.pieces() if x.dtype != np.uint8 else ():
         run._stored.preparation.check(run._stored.inputs, piece.inputs(), piece.rows, where)
-    prepare, predictor = run._ready
-    blocks = (predict_with(predictor, prepare(piece.inputs()), *labels) for piece in rows.pieces())
-    return names, map(np.exp, blocks)
+    return names, (run._prepare(piece.inputs()) for piece in rows.pieces())
 
 
 def _task_labels(run: FinishedRun, task: int | None) -> tuple[Any, Any]:

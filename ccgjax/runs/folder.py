@@ -1,6 +1,9 @@
 """A run folder: claiming it, and making sure that it holds the same run."""
 
 import contextlib
+import itertools
+import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +16,17 @@ from ccgjax.runs import machine
 from ccgjax.runs.manifest import FORMAT, read_manifest
 from ccgjax.runs.options import as_stored, defaults, flag, shown
 from ccgjax.runs.settings import Settings
+
+_OURS = (
+    "results.json",
+    "failure.json",
+    "accuracy.*",
+    "checkpoint-*.npz",
+    "steps-*.csv",
+    "confusion-*.csv",
+    "tensorboard",
+    "run.json",
+)
 
 
 class Claimed(InputError):
@@ -30,14 +44,16 @@ def is_claimed(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, settings: Settings, data: dict[str, Any]) -> Iterator[None]:
+def claim(
+    folder: Path, settings: Settings, data: dict[str, Any], rerun_stale: bool
+) -> Iterator[None]:
     """Holds the folder for this process alone, after starting it or checking it."""
     record = folder / "run.json"
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a run folder")
     folder.mkdir(parents=True, exist_ok=True)
     if not record.exists():
-        for ours in ("results.json", "accuracy.png", "checkpoint-*.npz"):
+        for ours in ("results.json", "accuracy.png", "checkpoint-*.npz", "steps-*.csv"):
             if found := next(folder.glob(ours), None):
                 raise InputError(f"{found} exists but {record} does not; choose another --out")
     try:
@@ -46,15 +62,51 @@ def claim(folder: Path, settings: Settings, data: dict[str, Any]) -> Iterator[No
     except Timeout:
         raise Claimed(f"another process is running in {folder}") from None
     with lock:
+        edited = edited_sources(folder, sources := settings.sources())
+        if edited and rerun_stale:
+            set_aside(folder)
         if record.exists():
-            _require_same(record, settings, data)
-        else:
-            fields = {"format": FORMAT, "settings": settings.as_dict(), "data": data}
+            _require_same(record, settings, data, stale_warning(folder, edited))
+            if (folder / "results.json").exists():
+                print(f"{folder} was already finished, so nothing is trained", file=sys.stderr)
+        if edited and any(folder.glob("checkpoint-*.npz")):
+            warnings.warn(stale_warning(folder, edited), stacklevel=1)
+        elif edited or not record.exists():
+            fields = {
+                "format": FORMAT,
+                "settings": settings.as_dict(),
+                "data": data,
+                "sources": sources,
+            }
             write_json(record, fields | machine.describe())
         yield
 
 
-def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> None:
+def edited_sources(folder: Path, sources: dict[str, str]) -> list[str]:
+    """The pieces of the user's code that are not as they were when the run began."""
+    then = read_manifest(folder).get("sources", {}) if (folder / "run.json").exists() else {}
+    return [name for name, checksum in sources.items() if then.get(name, checksum) != checksum]
+
+
+def stale_warning(what: object, edited: list[str]) -> str:
+    return bool(edited) * (
+        f"the source of {' and '.join(edited)} has changed since {what} began. --rerun-stale runs "
+        "it afresh, and keeps the old result"
+    )
+
+
+def set_aside(folder: Path) -> None:
+    """Moves a run into earlier/N. Its record goes last, so an interrupted move can start again."""
+    numbers = (folder / "earlier" / str(n) for n in itertools.count(1))
+    (target := next(p for p in numbers if not (p / "run.json").exists())).mkdir(
+        parents=True, exist_ok=True
+    )
+    for pattern in _OURS:
+        for file in folder.glob(pattern):
+            file.rename(target / file.name)
+
+
+def _require_same(record: Path, settings: Settings, data: dict[str, Any], stale: str) -> None:
     with damaged(record):
         stored = read_manifest(record.parent)
         old = defaults(settings.experiment.options() | settings.method.options) | stored["settings"]
@@ -76,6 +128,7 @@ def _require_same(record: Path, settings: Settings, data: dict[str, Any]) -> Non
     if differences:
         raise InputError(
             f"{record.parent} holds another run: {'; '.join(differences)}. Choose another --out"
+            + f". Note that {stale}" * bool(stale)
         )
 
 

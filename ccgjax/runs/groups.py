@@ -5,7 +5,7 @@ problem, or options that came before. It checks them, and returns two dictionari
 it chose for options that were unset, and the arguments that it supplies to a method's builder.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal
 
 import optax
@@ -13,10 +13,19 @@ import optax
 from ccgjax import nets
 from ccgjax._fast import backend
 from ccgjax.bayes import gaussian_head, shared_covariance_head
-from ccgjax.checks import InputError, require_at_least, require_not_negative, require_share
+from ccgjax.checks import (
+    InputError,
+    require_at_least,
+    require_not_negative,
+    require_one_of,
+    require_share,
+)
 from ccgjax.nets.backbones import USUAL_SIZE
 from ccgjax.nets.layers import are_images
+from ccgjax.nets.own import own_network
 from ccgjax.parts.optimisers import muon
+from ccgjax.parts.schedules import scale_by_schedule
+from ccgjax.runs.importing import find_object
 from ccgjax.runs.options import Values, flag, options_of
 from ccgjax.runs.problem import Problem
 
@@ -61,7 +70,7 @@ def network(
     split_cores: bool,
     augment: str | None,
     *,
-    net: Literal["resnet18", "convnet", "mlp"] | None = None,
+    net: Literal["resnet18", "convnet", "mlp"] | str | None = None,
     width: int | None = None,
     norm: Literal["instance", "batch", "layer"] | None = None,
     fine_tune: bool = False,
@@ -69,7 +78,8 @@ def network(
     """The embedding of a gradient method.
 
     Args:
-        net: the embedding (default: mlp, or for images resnet18; convnet in deepccg-plus).
+        net: the embedding, which may be your own as module:name (default: mlp, or for images
+            resnet18; convnet in deepccg-plus).
         width: the first layer's width (default: 11 for resnet18, 32 for convnet, 128 for mlp).
         norm: the normalisation (default: instance for resnet18, batch for convnet).
         fine_tune: train the backbone as the embedding.
@@ -77,13 +87,18 @@ def network(
     if fine_tune and not backbone:
         raise InputError("--fine-tune needs a --backbone")
     kind = None if fine_tune else net or ("resnet18" if are_images(problem.form.shape) else "mlp")
+    if ":" not in (kind or ":"):
+        require_one_of("--net", kind, filter(None, _NETS))
+    usual = _NETS.get(kind, {"net": net, "width": None})
     given = {k: v for k, v in {"net": net, "width": width, "norm": norm}.items() if v is not None}
-    for name in sorted(given.keys() - _NETS[kind].keys()):
+    for name in sorted(given.keys() - usual.keys()):
         raise InputError(f"{flag(name)} does not apply to {kind or 'a --fine-tune backbone'}")
-    chosen = _NETS[kind] | given
-    require_at_least(1, width=chosen.get("width", 1))
+    chosen = usual | given
+    require_at_least(1, width=given.get("width", 1))
     if kind is None:
         built: Any = nets.pretrained(str(backbone), size=backbone_size or USUAL_SIZE)
+    elif ":" in kind:
+        built = own_network(kind, find_object(kind), problem.form.shape, width)
     elif kind == "mlp":
         built = nets.MLP((chosen["width"],) * 2)
     else:
@@ -98,10 +113,14 @@ def network(
 def training(
     net: str | None,
     fine_tune: bool,
-    sgd_rates: Mapping[str | None, float] = {},
+    sgd_rate: float = 0.1,
+    mlp_sgd_rate: float | None = None,
     *,
     optimiser: Literal["sgd", "adam", "muon"] | None = None,
     learning_rate: float | None = None,
+    momentum: float | None = None,
+    schedule: Literal["constant", "cosine"] | None = None,
+    warmup: float | None = None,
     weight_decay: float | None = None,
     augment: Literal["none", "crop", "crop-flip", "zoom-flip"] | None = None,
     average: float | None = None,
@@ -113,25 +132,33 @@ def training(
         optimiser: what takes the steps (default: sgd; muon in deepccg-plus).
         learning_rate: its step size (default: 0.1 for sgd, but 0.2 in multitask and 0.01 for
             deepccg's mlp; 0.002 for adam; 0.01 for muon; a hundredth of these with --fine-tune).
+        momentum: of sgd or muon, or adam's β₁ (default: 0 for sgd, and otherwise 0.9).
+        schedule: of the rate over the whole stream (default: constant).
+        warmup: the share of the steps over which the rate rises (default: 0, or 0.05 with cosine).
         weight_decay: a step shrinks the weights by this times the rate.
         augment: change the images at random in training (default: none; crop-flip in deepccg-plus).
         average: predict with weights averaged at this decay, as 0.995.
         steps_per_batch: optimiser steps on each batch.
     """
-    usual = {"adam": 0.002, "muon": 0.01}.get(optimiser or "sgd") or sgd_rates.get(net, 0.1)
+    sgd_rate = mlp_sgd_rate if mlp_sgd_rate and net == "mlp" else sgd_rate
+    usual = {"adam": 0.002, "muon": 0.01}.get(optimiser or "sgd", sgd_rate)
     rate = usual / (100 if fine_tune else 1) if learning_rate is None else learning_rate
     if rate <= 0:
         raise InputError(f"--learning-rate must be positive, not {rate}")
     require_share("[)", **{"--average": average or 0})
     require_at_least(1, **{"--steps-per-batch": steps_per_batch})
     require_not_negative(weight_decay=(decay := weight_decay or 0))
+    require_share("[)", **{"--momentum": momentum or 0, "--warmup": warmup or 0})
+    first_moment = 0.9 if momentum is None else momentum
     if optimiser == "muon":
-        built = muon(rate, weight_decay=decay)
+        built = muon(rate, weight_decay=decay, momentum=first_moment)
     elif optimiser == "adam":
-        built = optax.adamw(rate, b2=0.99, weight_decay=decay)
+        built = optax.adamw(rate, first_moment, b2=0.99, weight_decay=decay)
     else:
-        built = optax.sgd(rate)
+        built = optax.sgd(rate, momentum or None)
         built = optax.chain(optax.add_decayed_weights(decay), built) if decay else built
+    if (cosine := schedule == "cosine") or warmup:
+        built = optax.chain(built, scale_by_schedule(0.05 if warmup is None else warmup, cosine))
     return {"learning_rate": rate}, {"optimiser": built, "optimizer": built}
 
 

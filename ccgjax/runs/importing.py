@@ -1,7 +1,9 @@
 """Finding a user's function by its name, `module:function`, and naming one."""
 
+import contextlib
 import importlib
 import importlib.util
+import inspect
 import sys
 import zlib
 from collections.abc import Callable
@@ -11,16 +13,18 @@ from typing import Any
 
 from ccgjax.checks import InputError, explained, require_one_of
 
+_PASSED: dict[str, Any] = {}
+
 
 def name_of(function: Callable[..., Any]) -> str:
     """The `module:function` under which a later process finds it again."""
-    name, module = getattr(function, "__name__", ""), function.__module__
+    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", "")
     # The library's own are named by their public place, which alone is sure to last.
     for source in (module.partition(".")[0], module):
         if getattr(sys.modules.get(source), name, None) is function:
             return f"{source}:{name}"
     raise InputError(
-        f"a run stores its method by name, so {function!r} must be a function at the top level of "
+        f"a run stores its code by name, so {function!r} must be a function at the top level of "
         "a module; pass its options to run as keywords"
     )
 
@@ -44,14 +48,48 @@ def _import(source: str) -> ModuleType:
     return sys.modules[name]
 
 
-def find_function(name: str) -> Callable[..., Any]:
-    source, _, function = name.rpartition(":")
+def find_object(name: str) -> Any:
+    source, _, attribute = name.rpartition(":")
+    if source == "object":
+        if name not in _PASSED:
+            raise InputError(
+                f"this run's {attribute.partition('-')[0]} was passed as an object, so pass it "
+                "again, as in ccgjax.load_run(folder, net=...)"
+            )
+        return _PASSED[name]
     if not (source.endswith(".py") or all(part.isidentifier() for part in source.split("."))):
         raise InputError(f"{name!r} is not of the form module:function or file.py:function")
     with explained(
         f"cannot import {source} from {Path.cwd()}", FileNotFoundError, ModuleNotFoundError
     ):
         found = _import(source)
-    functions = [n for n in dir(found) if callable(getattr(found, n)) and not n.startswith("__")]
-    require_one_of(f"function of {source}", function, functions)
-    return getattr(found, function)
+    require_one_of(f"name in {source}", attribute, [n for n in dir(found) if n[:2] != "__"])
+    return getattr(found, attribute)
+
+
+def find_function(name: str) -> Callable[..., Any]:
+    if not callable(found := find_object(name)):
+        raise InputError(f"{name} must be a function, not {type(found).__name__}")
+    return found
+
+
+def name_of_instance(thing: Any, identity: bytes) -> str:
+    """A name that lasts for this process. Another process gets the same by passing its like."""
+    name = f"object:{type(thing).__name__}-{zlib.crc32(identity):08x}"
+    _PASSED[name] = thing
+    return name
+
+
+def source_checksum(name: str) -> str | None:
+    """Of the file that defines it, or in a notebook of its own text. None for a library's."""
+    thing = find_object(name)
+    thing = thing if inspect.isclass(thing) or inspect.isroutine(thing) else type(thing)
+    source = name.rpartition(":")[0]
+    module = inspect.getmodule(thing) if source == "object" else _import(source)
+    if getattr(module, "__name__", "").partition(".")[0] in ("ccgjax", "flax"):
+        return None
+    with contextlib.suppress(OSError, TypeError):
+        file = getattr(module, "__file__", None)
+        text = Path(file).read_bytes() if file else inspect.getsource(thing).encode()
+        return f"{zlib.crc32(text):08x}"
+    return None

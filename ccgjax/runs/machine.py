@@ -4,6 +4,7 @@ import _thread
 import dataclasses
 import gc
 import importlib.metadata
+import importlib.util
 import platform
 import re
 import sys
@@ -15,7 +16,7 @@ import jax
 
 from ccgjax._fast import backend
 from ccgjax._fast.cores import cores, request_cpu_devices
-from ccgjax.checks import require_at_least
+from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.files import cache_dir
 from ccgjax.runs.options import OptionClass
 
@@ -31,15 +32,22 @@ class Execution(OptionClass):
             device).
         checkpoint_seconds: the time between checkpoints.
         deterministic: repeat bit for bit on a GPU, more slowly.
+        tensorboard: also log for TensorBoard, which needs the tensorboard extra.
+        rerun_stale: if your method, network or stream has been edited since, run afresh. The old
+            result is kept.
     """
 
     seeds_at_once: int | None = None
     checkpoint_seconds: float = 10.0
     deterministic: bool = False
+    tensorboard: bool = False
+    rerun_stale: bool = False
 
     def __post_init__(self) -> None:
         if self.seeds_at_once is not None:
             require_at_least(1, **{"--seeds-at-once": self.seeds_at_once})
+        if self.tensorboard and not importlib.util.find_spec("tensorboardX"):
+            raise InputError('--tensorboard needs its extra, as in pip install ".[tensorboard]"')
 
 
 def configure(execution: Execution) -> None:

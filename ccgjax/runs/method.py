@@ -17,7 +17,11 @@ from ccgjax.runs.problem import Problem
 # The built-in methods' parameters whose flags have other names.
 _FLAGS = {"replay_size": "replay", "decay": "average"}
 #: Options that came after the first release. A user's parameter of such a name stays the user's.
-GIVE_WAY = {"precision"}
+GIVE_WAY = {
+    *("callback", "help_all", "rerun_stale", "tensorboard"),
+    *("epochs", "stream", "task_column", "task_folders", "task_labels", "task_sizes"),
+    *("momentum", "precision", "schedule", "warmup"),
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,7 +53,7 @@ class Method:
             for group in (groups.inputs, *self.groups)
             for name, option in options_of(group).items()
             if (parameter := parameters_of(group)[name]).kind == parameter.KEYWORD_ONLY
-            and not self.keeps(name)
+            and name not in self.kept
         }
 
     @functools.cached_property
@@ -68,9 +72,10 @@ class Method:
         }
         return self.shared_options | own
 
-    def keeps(self, name: str) -> bool:
-        """Whether this is a user's own parameter, though runs have an option of that name."""
-        return bool(self.users_name) and name in GIVE_WAY and name in parameters_of(self.builder)
+    @functools.cached_property
+    def kept(self) -> set[str]:
+        """A user's own parameters that have the names of options of a run."""
+        return GIVE_WAY & parameters_of(self.builder).keys() if self.users_name else set()
 
     def given(self, values: Values) -> Values:
         """The values that name a folder. A user may edit a default, so theirs always count."""
@@ -79,7 +84,12 @@ class Method:
         return changed(self.options, values)
 
     def build(
-        self, values: Values, problem: Problem, *, split_cores: bool = False
+        self,
+        values: Values,
+        problem: Problem,
+        *,
+        split_cores: bool = False,
+        wrap_net: Callable[[Any], Any] | None = None,
     ) -> tuple[Values, Learner[Any]]:
         """Checks the values and fills in those that are unset. Returns them, and the learner."""
         values, arguments = dict(values), dict(self.fixed)
@@ -91,11 +101,13 @@ class Method:
                 elif option not in self.shared_options:
                     raise InputError(f"{self.users_name} needs {flag(option)}")
         for group in (groups.inputs, *self.groups):
-            known = values | dict.fromkeys(filter(self.keeps, GIVE_WAY))
+            known = values | dict.fromkeys(self.kept)
             known |= {**self.fixed, "problem": problem, "split_cores": split_cores}
             chosen, supplied = _call(group, known)
             values |= {name: value for name, value in chosen.items() if values[name] is None}
             arguments |= supplied
+        if wrap_net and "net" in arguments:
+            arguments["net"] = wrap_net(arguments["net"])
         own = {name: values[option] for name, option in self.parameters.items() if option in values}
         learner = _call(self.builder, arguments | own)
         if not isinstance(learner, Learner):

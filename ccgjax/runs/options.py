@@ -7,7 +7,7 @@ import json
 import math
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 import docstring_parser
@@ -148,9 +148,10 @@ class OptionClass:
         return cls(**parsed(cls.options(), values))
 
     @classmethod
-    def taken_from(cls, values: Values) -> Self:
+    def taken_from(cls, values: Values, but: Container[str] = ()) -> Self:
         """Parses the values that are this class's, and removes them from the rest."""
-        return cls.parse({name: values.pop(name) for name in cls.options() if name in values})
+        names = [name for name in cls.options() if name in values and name not in but]
+        return cls.parse({name: values.pop(name) for name in names})
 
     def values(self) -> Values:
         return dataclasses.asdict(self)  # type: ignore[call-overload]

@@ -34,8 +34,11 @@ def new_figure(heading: str, size: tuple[float, float]) -> Any:
 
 
 def save_figure(figure: Any, path: Path) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+    import matplotlib
+
+    # Conferences refuse the default, Type 3 fonts.
+    with atomic_write(path) as file, matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(file, format=path.suffix[1:], dpi=120)
 
 
 def averages(run: Mapping[str, Any]) -> dict[float, float]:
@@ -46,7 +49,7 @@ def averages(run: Mapping[str, Any]) -> dict[float, float]:
 
 
 def label_curves(axes: Any, tasks: float) -> None:
-    axes.set(xlabel="tasks learnt", ylabel="average accuracy on the tasks so far (%)")
+    axes.set(xlabel="tasks learnt", ylabel="average accuracy so far (%)")
     low, high = axes.get_ylim()
     axes.set(xlim=(0, tasks * 1.03), ylim=(max(low - 2, 0), min(high + 2, 101)))
     axes.locator_params("x", integer=True, min_n_ticks=1)
@@ -62,14 +65,14 @@ def draw_matrix(axes: Any, runs: Sequence[Mapping[str, Any]]) -> Any:
             cell[scored.index(len(row)), : len(row)] = 100 * np.array(row, float)
     mean = np.ma.masked_invalid(cells).mean(0)
 
-    extent = (-0.5, scored[-1] - 0.5, len(scored) - 0.5, -0.5)
+    extent = (0.5, scored[-1] + 0.5, len(scored) - 0.5, -0.5)
     image = axes.imshow(mean, vmin=0, vmax=100, extent=extent, aspect="auto")
-    axes.set(xlabel="task scored, from 0", ylabel="tasks learnt")
-    axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.set(xlabel="task scored", ylabel="after learning task")
+    axes.set_xticks(range(1, scored[-1] + 1, -(-scored[-1] // 10)))
     ticks = range(len(scored))[:: -(-len(scored) // 10)]
     axes.set_yticks(ticks, [scored[i] for i in ticks])
     if scored[-1] <= 10:
         for (i, j), value in np.ma.ndenumerate(mean):
             colour = "black" if value > 55 else "white"
-            axes.text(j, i, f"{value:.0f}", ha="center", va="center", color=colour)
+            axes.text(j + 1, i, f"{value:.0f}", ha="center", va="center", color=colour)
     return image

@@ -40,9 +40,9 @@ GAUSSIAN = (
 )
 LARGE_BATCHES = {"batch_size": 256}
 # Eq. 3 is a sum, and the MLP has no normalisation to damp it.
-MLP_RATE = {"sgd_rates": {"mlp": 0.01}}
+MLP_RATE = {"mlp_sgd_rate": 0.01}
 # One mean over twice the rows then takes the same step as replay's two means at 0.1.
-DOUBLE_RATE = {"sgd_rates": dict.fromkeys(["resnet18", "convnet", "mlp", None], 0.2)}
+DOUBLE_RATE = {"sgd_rate": 0.2}
 
 METHODS = {
     "deepccg": Method(deepccg, GAUSSIAN, MLP_RATE),
@@ -85,7 +85,7 @@ def _users_method(builder: Callable[..., Any], name: str) -> Method:
     # A run applies these two around the learner, so the function must not apply them as well.
     taken |= {"average", "steps_per_batch"} if trains_net else set()
     for key in method.parameters:
-        if key in taken and key in method.options:
+        if key in taken - method.kept and key in method.options:
             raise InputError(f"{name} has a parameter {key}, but {flag(key)} is taken")
         if key not in method.options and parameters[key].default is parameters[key].empty:
             raise InputError(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
+import numpy as np
 
 from ccgjax import metrics
 from ccgjax.checkpoint import plain_array
@@ -31,6 +32,7 @@ class Record(NamedTuple):
     accuracy_curve: Sequence[dict[str, Any]] = ()
     log_loss: float | None = None
     calibration_error: float | None = None
+    balanced_accuracy: float | None = None
 
     def after_chunk(self, progress: Progress[Any], seconds: float) -> Self:
         return self._replace(
@@ -41,13 +43,18 @@ class Record(NamedTuple):
             state_bytes=sum(plain_array(a).nbytes for a in jax.tree.leaves(progress.state)),
         )
 
-    def after_evaluation(self, scores: Scores, tasks: float, is_row: bool, seconds: float) -> Self:
-        point = {"examples": self.examples, "tasks": tasks, "accuracy": scores.accuracy}
+    def after_evaluation(
+        self, scores: Scores, tasks: float, begun: int, is_row: bool, seconds: float
+    ) -> Self:
+        row = scores.accuracies[:begun]
+        point = {"step": self.steps, "examples": self.examples, "tasks": tasks}
+        point |= {"accuracy": metrics.mean_of_known(row), "accuracies": scores.accuracies}
         return self._replace(
-            accuracy_matrix=[*self.accuracy_matrix, *[scores.accuracies] * is_row],
+            accuracy_matrix=[*self.accuracy_matrix, *[row] * is_row],
             accuracy_curve=[*self.accuracy_curve, point],
             log_loss=scores.log_loss,
             calibration_error=scores.calibration_error,
+            balanced_accuracy=scores.balanced_accuracy,
             evaluation_seconds=self.evaluation_seconds + seconds,
         )
 
@@ -77,6 +84,7 @@ def summarise(
             "forgetting": metrics.forgetting(record.accuracy_matrix),
             "backward_transfer": metrics.backward_transfer(record.accuracy_matrix),
             "anytime_accuracy": record.anytime_accuracy(),
+            **_along(record.accuracy_curve, streams[seed]),
             "earlier_accuracy": kept[seed],
             **record._asdict(),
             "tasks": [list(task) for task in streams[seed].tasks],
@@ -115,6 +123,19 @@ def summarise(
         "settings": settings.as_dict(),
         "runs": runs,
         **machine.describe(),
+    }
+
+
+def _along(curve: metrics.Curve, stream: Stream) -> dict[str, float | None]:
+    """What needs each task's accuracy at each evaluation, which the first release did not keep."""
+    if stream.mixes_tasks or not all("accuracies" in point for point in curve):
+        return dict.fromkeys(["stability_gap", "worst_case_accuracy", "forward_transfer"])
+    # Without task labels, the rivals are all classes of the tasks before.
+    rivals = stream.allowed if stream.task_labels else np.roll(stream.allowed.cumsum(0) > 0, 1, 0)
+    return {
+        "stability_gap": metrics.stability_gap(curve),
+        "worst_case_accuracy": metrics.worst_case_accuracy(curve),
+        "forward_transfer": metrics.forward_transfer(curve, (1 / rivals.sum(1)).tolist()),
     }
 
 

@@ -1,6 +1,5 @@
 """Running an experiment: from settings to finished run folders."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -13,27 +12,30 @@ from ccgjax._fast import backend, hardware
 from ccgjax.base import Key
 from ccgjax.checks import InputError
 from ccgjax.common.files import write_json
-from ccgjax.data import Dataset, Stream
-from ccgjax.data.dataset import Split
-from ccgjax.data.forms import MIXED_SIZE, Reading
-from ccgjax.data.sources import read, reconcile
+from ccgjax.data import Dataset
 from ccgjax.parts.growing import grow
+from ccgjax.parts.schedules import start_schedules
 from ccgjax.runs import folder
+from ccgjax.runs.data import run_data
+from ccgjax.runs.logs import Callback
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import checkpoint_path
 from ccgjax.runs.plot import plot_accuracy
-from ccgjax.runs.preparation import InputOptions, Preparation, located
+from ccgjax.runs.preparation import located
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import summarise
 from ccgjax.runs.seeds import Seed, finish
 from ccgjax.runs.settings import Settings
-from ccgjax.runs.stored import StoredRun, read_run
-from ccgjax.runs.unseen_classes import relabelled, without_unseen_classes
+from ccgjax.runs.stored import read_run
 from ccgjax.training.evaluation import score_tasks
 
 
 def run(
-    settings: Settings, out: Path, execution: Execution, data: Dataset | None = None
+    settings: Settings,
+    out: Path,
+    execution: Execution,
+    data: Dataset | None = None,
+    callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Runs, or resumes, every seed in the folder `out`. Returns what results.json holds."""
     earlier, seeds = settings.experiment.continue_from, settings.experiment.seeds
@@ -41,7 +43,7 @@ def run(
         raise InputError(f"the run in {out} stays as it is, so continuing it needs another --out")
     runner = Runner(settings, execution, data)
     with runner.claim(out, seeds):
-        return runner.run({out: seeds})[0]
+        return runner.run({out: seeds}, callback)[0]
 
 
 class Runner:
@@ -60,8 +62,9 @@ class Runner:
         source = experiment.continue_from
         self.earlier = {s: read_run(Path(source), s) for s in experiment.seeds} if source else {}
         before = self.earlier.get(experiment.seeds[0])
-        self.earlier_tests: dict[int, Split] = {}
-        self.streams = self._streams(data, before)
+        self.streams, self.about_data, self.earlier_tests = run_data(
+            self.settings, data, self.earlier
+        )
         problem = self._problem(experiment.seeds[0])
         options = method.widened(options, before.problem, problem) if before else options
         # Seeds that train together need the cores themselves.
@@ -74,9 +77,11 @@ class Runner:
     def claim(self, out: Path, seeds: Sequence[int]) -> AbstractContextManager[None]:
         earlier = [self.earlier[seed].checksum() for seed in seeds if seed in self.earlier]
         about = self.about_data | {"earlier": earlier}
-        return folder.claim(out, self.settings.with_seeds(seeds), about)
+        return folder.claim(out, self.settings.with_seeds(seeds), about, self.execution.rerun_stale)
 
-    def run(self, folders: Mapping[Path, Sequence[int]]) -> list[dict[str, Any]]:
+    def run(
+        self, folders: Mapping[Path, Sequence[int]], callback: Callback | None = None
+    ) -> list[dict[str, Any]]:
         """Finishes the given seeds of each claimed folder, and writes its results."""
         places = [(out, seed) for out, seeds in folders.items() for seed in seeds]
         records: dict[Path, dict[int, Any]] = {out: {} for out in folders}
@@ -85,55 +90,10 @@ class Runner:
         for first in range(0, len(places), self.at_once):
             group = {place: self._seed(*place) for place in places[first : first + self.at_once]}
             with backend.tuned(backend.tuning()._replace(deterministic=execution.deterministic)):
-                finish(list(group.values()), execution.checkpoint_seconds)
+                finish(list(group.values()), execution, callback)
             for (out, number), seed in group.items():
                 records[out][number], kept[number] = seed.record, self._kept(seed)
         return [self._write(out, records[out], kept) for out in folders]
-
-    def _streams(self, data: Dataset | None, before: StoredRun | None) -> dict[int, Stream]:
-        (experiment, method, _), inputs = self.settings, InputOptions.of(self.settings)
-        like = before.form if before else None
-        reading = experiment.reading(inputs.backbone_size or MIXED_SIZE, like)
-        if data is None:
-            data = read(experiment.data, experiment.test, reading)
-        elif experiment.test:
-            raise InputError("--test goes with a path, but a Dataset has its own test set")
-        else:
-            reading.refuse("a Dataset")
-        if odd := [c for c in data.classes if not isinstance(c, str | int | float)]:
-            raise InputError(f"a run folder holds labels that are text or numbers, not {odd[0]!r}")
-        data = reconcile(experiment.data, data, like)
-        preparation = before.preparation if before else Preparation.fit(inputs, data)
-        self.about_data = {
-            "classes": list(data.classes),
-            "fingerprint": data.fingerprint(),
-            "form": data.form.as_json(),
-            "preparation": preparation._asdict(),
-        }
-        outliers = None
-        if experiment.outlier_data:
-            outliers = read(experiment.outlier_data, None, Reading(like=data.form))
-            outliers = preparation.apply(inputs, outliers)
-        data, streams = preparation.apply(inputs, data), {}
-        known = before.problem.classes if before else ()
-        new = without_unseen_classes(data, known)
-        if order := experiment.class_order:
-            gone = {*map(str, (*known, *data.classes))} - {*map(str, new.classes)}
-            order = tuple(label for label in order if label not in gone)
-            experiment = dataclasses.replace(experiment, class_order=order)
-        for seed in experiment.seeds:
-            stream = experiment.stream(new, seed, outliers)
-            if earlier := self.earlier.get(seed):
-                if stream.task_labels != earlier.problem.task_labels:
-                    raise InputError(
-                        f"{experiment.continue_from} and the {experiment.setting} setting differ "
-                        "in whether they have task labels"
-                    )
-                stream = stream.after(earlier.problem.classes, len(earlier.problem.tasks))
-                if experiment.validation is None:  # tuning must not see the test set
-                    self.earlier_tests[seed] = relabelled(data.test, data, earlier.problem.classes)
-            streams[seed] = method.arrange(stream, seed=seed) if method.arrange else stream
-        return streams
 
     def _problem(self, seed: int) -> Problem:
         earlier = self.earlier.get(seed)
@@ -147,6 +107,8 @@ class Runner:
         if earlier := self.earlier.get(number):
             key, grown = jax.random.fold_in(key, stream.first_task), grow(earlier.state, state)
             state = jax.tree.map(_placed_like, grown, state)
+        if "schedule" in self.settings.method.shared_options:
+            state = start_schedules(state, len(stream) * self.settings.options["steps_per_batch"])
         return key, state
 
     def _seed(self, out: Path, number: int) -> Seed:

@@ -1,5 +1,6 @@
 """Training seeds to the end of their streams, with evaluation and checkpoints on the way."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -13,8 +14,10 @@ from ccgjax import checkpoint
 from ccgjax.base import Key, Learner
 from ccgjax.common.files import damaged
 from ccgjax.data import Stream
+from ccgjax.runs.confusion import write_confusion
 from ccgjax.runs.experiment import Schedule
-from ccgjax.runs.machine import device_name
+from ccgjax.runs.logs import Callback, Log, open_log
+from ccgjax.runs.machine import Execution, device_name
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import Record
 from ccgjax.training.evaluation import evaluate
@@ -47,23 +50,29 @@ class Seed:
     def record(self) -> Record:
         return self.latest[1]
 
-    def advance(self, progress: Progress[Any], seconds: float) -> None:
-        record = self.record.after_chunk(progress, seconds)
+    def advance(self, progress: Progress[Any], seconds: float, log: Log) -> None:
+        log.steps(progress)
+        record, stream = self.record.after_chunk(progress, seconds), self.stream
         if progress.step in self.schedule.points:
-            began, learnt = time.perf_counter(), self.stream.tasks_learnt(progress.step)
-            tasks = len(self.stream.tasks) if self.stream.mixes_tasks else math.ceil(learnt)
-            scores = evaluate(self.learner, progress.state, self.stream, tasks=tasks)
+            began, learnt = time.perf_counter(), stream.tasks_learnt(progress.step)
+            begun = len(stream.tasks) if stream.mixes_tasks else math.ceil(learnt)
+            scores = evaluate(self.learner, progress.state, stream, tasks=stream.scorable(begun))
             seconds, is_row = time.perf_counter() - began, progress.step in self.schedule.rows
-            record = record.after_evaluation(scores, learnt, is_row, seconds)
+            record = record.after_evaluation(scores, learnt, begun, is_row, seconds)
+            each = {f"accuracy/task-{t}": a for t, a in enumerate(scores.accuracies, 1)}
+            log.tell(progress.step, {"accuracy": record.accuracy_curve[-1]["accuracy"], **each})
+            if progress.step == len(stream):
+                write_confusion(self.path.parent, self.number, stream.data.classes, scores)
         self.latest = progress.state, record
 
-    def save(self) -> None:
+    def save(self, log: Log) -> None:
+        log.sync()
         state, record = self.latest
         notes = {"record": record._asdict(), "problem": self.problem.as_json()}
         checkpoint.save(self.path, state, notes | {"length": len(self.stream)})
 
 
-def finish(seeds: Sequence[Seed], checkpoint_seconds: float) -> None:
+def finish(seeds: Sequence[Seed], execution: Execution, callback: Callback | None) -> None:
     """Trains the seeds together. However that ends, their last sound states are saved."""
     seeds = [seed for seed in seeds if seed.record.steps < len(seed.stream)]
     if not seeds:
@@ -71,22 +80,29 @@ def finish(seeds: Sequence[Seed], checkpoint_seconds: float) -> None:
     name = "seed" + "s" * (len(seeds) > 1) + "".join(f" {seed.number}" for seed in seeds)
     total, done = sum(len(s.stream) for s in seeds), sum(s.record.steps for s in seeds)
     saved_at = clock = time.perf_counter()
-    with tqdm(desc=f"{name} on {device_name()}", total=total, initial=done, unit="step") as bar:
+    with contextlib.ExitStack() as stack:
+        listening = execution.tensorboard, callback
+        logs = [
+            stack.enter_context(open_log(s.path.parent, s.number, s.record.steps, *listening))
+            for s in seeds
+        ]
+        name += f" on {device_name()}"
+        bar = stack.enter_context(tqdm(desc=name, total=total, initial=done, unit="step"))
         try:
             for chunk in _chunks(seeds):
                 share = (time.perf_counter() - clock) / len(chunk)
                 for index, progress in chunk.items():
-                    seeds[index].advance(progress, share)
+                    seeds[index].advance(progress, share, logs[index])
                     bar.set_postfix_str(seeds[index].record.status(progress), refresh=False)
                     bar.update(len(progress.losses))
-                if time.perf_counter() - saved_at >= checkpoint_seconds:
-                    for seed in seeds:
-                        seed.save()
+                if time.perf_counter() - saved_at >= execution.checkpoint_seconds:
+                    for seed, log in zip(seeds, logs, strict=True):
+                        seed.save(log)
                     saved_at = time.perf_counter()
                 clock = time.perf_counter()
         finally:
-            for seed in seeds:
-                seed.save()
+            for seed, log in zip(seeds, logs, strict=True):
+                seed.save(log)
 
 
 def _chunks(seeds: Sequence[Seed]) -> Iterator[dict[int, Progress[Any]]]:

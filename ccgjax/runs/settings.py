@@ -12,6 +12,7 @@ from ccgjax.checks import InputError
 from ccgjax.common.files import damaged
 from ccgjax.data.sources import is_path
 from ccgjax.runs.experiment import Experiment
+from ccgjax.runs.importing import source_checksum
 from ccgjax.runs.manifest import read_manifest
 from ccgjax.runs.method import Method
 from ccgjax.runs.options import Values, defaults, described, flag, parsed, shown
@@ -33,8 +34,8 @@ class Settings(NamedTuple):
     def parse(cls, values: Mapping[str, Any]) -> Self:
         if values.get("continue_from"):
             values = _inherit(Path(str(values["continue_from"])), values)
-        experiment = Experiment.taken_from(values := dict(values))
-        method = find_method(experiment.method)
+        values, method = dict(values), method_in(values)
+        experiment = Experiment.taken_from(values, but=method.kept)
         for name in values.keys() - method.options.keys():
             if any(name in other.options for other in METHODS.values()):
                 raise InputError(f"{flag(name)} does not apply to {experiment.method}")
@@ -43,13 +44,17 @@ class Settings(NamedTuple):
         setting = "class-incremental" if is_path(experiment.data) else "disjoint"
         usual = {"setting": setting, "batch_size": _BATCH_SIZE}
         unset = {k: method.defaults.get(k, usual[k]) for k in usual if vars(experiment)[k] is None}
+        if "setting" in unset and (implied := experiment.usual_setting()):
+            unset["setting"] = implied
         experiment = dataclasses.replace(experiment, **unset)
         experiment.check()
         return cls(experiment, method, options)
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """The same method, with some options changed."""
-        experiment = Experiment.taken_from(values := self.as_dict() | dict(values))
+        experiment = Experiment.taken_from(
+            values := self.as_dict() | dict(values), self.method.kept
+        )
         return self._replace(experiment=experiment, options=parsed(self.method.options, values))
 
     def with_seeds(self, seeds: Sequence[int]) -> Self:
@@ -61,6 +66,12 @@ class Settings(NamedTuple):
     def given(self) -> Values:
         return self.experiment.given() | self.method.given(self.options)
 
+    def sources(self) -> dict[str, str]:
+        """A checksum for each piece of the user's own code."""
+        names = [self.experiment.method, self.options.get("net"), self.experiment.stream]
+        found = {name: source_checksum(name) for name in names if name and ":" in name}
+        return {name: checksum for name, checksum in found.items() if checksum}
+
     def name(self) -> str:
         """For a folder. Options at their defaults play no part, so new options change no name."""
         digest = hashlib.sha256(json.dumps(self.given(), sort_keys=True).encode()).hexdigest()
@@ -70,15 +81,29 @@ class Settings(NamedTuple):
 
     def describe(self) -> str:
         """For a person."""
-        hidden = {"data", "method", "setting", "eval_every", "eval_steps"}
+        hidden = {"data", "method", "setting", "eval_every", "eval_steps", "stream"}
         if self.experiment.batch_size == self.method.defaults.get("batch_size", _BATCH_SIZE):
             hidden.add("batch_size")
         details = described({k: v for k, v in self.given().items() if k not in hidden})
         return title(self.as_dict()) + f" ({details})" * bool(details)
 
 
+def method_in(values: Mapping[str, Any]) -> Method:
+    """The method that some options name, or else that of the run that they continue."""
+    name = values.get("method")
+    if not name and values.get("continue_from"):
+        name = _inherit(Path(str(values["continue_from"])), {})["method"]
+    return find_method(Experiment.parse({"method": name}).method)
+
+
 def title(settings: Mapping[str, Any]) -> str:
-    return "{method} on {data}, {setting}".format_map(settings)
+    return f"{settings['method']} on {problem_title(settings)}"
+
+
+def problem_title(settings: Mapping[str, Any]) -> str:
+    if settings["setting"] == "own":  # which may not use the default data
+        return settings["stream"] + f", {settings['data']}" * (settings["data"] != Experiment.data)
+    return f"{settings['data']}, {settings['setting']}"
 
 
 def _inherit(folder: Path, values: Mapping[str, Any]) -> Values:
@@ -86,10 +111,19 @@ def _inherit(folder: Path, values: Mapping[str, Any]) -> Values:
     values = {name: value for name, value in values.items() if value is not None}
     with damaged(folder / "run.json"):
         stored = read_manifest(folder)["settings"]
-        kept = {k: v for k, v in stored.items() if k not in Experiment.options() or k == "method"}
-        usual = {name: stored[name] for name in ("setting", "seeds", "batch_size")}
-    options = find_method(kept["method"]).options
-    kept = defaults(options) | kept
+        usual, name = (
+            {name: stored[name] for name in ("setting", "seeds", "batch_size")},
+            stored["method"],
+        )
+    options = find_method(name).options
+    kept = defaults(options) | {k: v for k, v in stored.items() if k in ("method", *options)}
+    if (
+        usual["setting"] == "own"
+        or values.keys() & {"stream", "task_column", "task_folders"} - options.keys()
+    ):
+        del usual["setting"]
+    elif values.get("setting", usual["setting"]) == usual["setting"] and stored.get("task_labels"):
+        usual["task_labels"] = stored["task_labels"]
     for name in sorted(values.keys() & kept.keys() - _MAY_CHANGE):
         new = options[name].convert(name, values[name]) if name in options else values[name]
         if shown(new) != shown(kept[name]):

@@ -1,7 +1,9 @@
 """Reading back all that a finished run has learnt."""
 
+import functools
 import sys
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +29,7 @@ class StoredRun(NamedTuple):
     problem: Problem
     learner: Learner[Any]
     state: Any
+    rebuild: Callable[..., tuple[Any, Learner[Any]]]
 
     def checksum(self) -> str:
         """Of what it has learnt."""
@@ -54,7 +57,8 @@ def read_run(folder: Path, seed: int | None) -> StoredRun:
         problem = Problem.from_json(notes["problem"])
     if experiment.method == "bof":  # its limit is there to leave room for training
         options = options | {"max_bytes": sys.maxsize}
-    _, learner = method.build(options, problem)
+    rebuild = functools.partial(method.build, options, problem)
+    _, learner = rebuild()
     fresh = jax.jit(learner.init)(jax.random.key(0), problem.blank_batch())
     state, _ = checkpoint.load(path, fresh)
-    return StoredRun(InputOptions.of(settings), form, preparation, problem, learner, state)
+    return StoredRun(InputOptions.of(settings), form, preparation, problem, learner, state, rebuild)

@@ -12,7 +12,7 @@ from ccgjax.common.files import read_text, require_format
 from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.options import Option
 from ccgjax.runs.registry import METHODS, find_method
-from ccgjax.runs.settings import Settings
+from ccgjax.runs.settings import Settings, method_in
 
 FORMAT = 1
 MOST_ROWS = 100_000
@@ -144,8 +144,10 @@ def _product(axes: Mapping[str, Any], kinds: Mapping[str, Option]) -> Iterator[d
 
 
 def _unused(values: Mapping[str, Any]) -> set[str]:
-    basics = {k: values[k] for k in ("data", "method", "setting", "continue_from") if k in values}
-    return Settings.parse(basics).experiment.unused()
+    kept = method_in(values).kept
+    names = {"data", "method", "setting", "continue_from", "task_column", "task_folders"} - kept
+    names |= {"stream"} - kept if values.get("setting", "own") == "own" else set()
+    return Settings.parse({k: values[k] for k in names & values.keys()}).experiment.unused() - kept
 
 
 def _row(
@@ -155,7 +157,8 @@ def _row(
     kinds: Mapping[str, Option],
     tuning: dict[str, Any],
 ) -> Row:
-    for key in tuned.keys() & Experiment.options().keys() - {"batch_size"}:
+    own = {"batch_size", *method_in(values).kept}
+    for key in tuned.keys() & Experiment.options().keys() - own:
         raise InputError(f"{key} cannot be tuned: it changes the problem, not the method")
     dropped = {*_unused(values), *tuned}
     values = {key: value for key, value in values.items() if key not in dropped}

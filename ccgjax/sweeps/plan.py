@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +49,16 @@ def _directory(sweep: Sweep, out: Path) -> str:
 def _require_same_files(sweep: Sweep, out: Path, path: Path) -> None:
     """Cells go by the names of data files and modules, which may mean others in another folder."""
 
-    def local_names(rows: Iterable[Mapping[str, Any]]) -> set[str]:
-        names = [(row["data"], row["method"]) for row in rows]
-        files = {data for data, _ in names if is_path(data) and not data.startswith(("/", "~"))}
-        return files | {method for _, method in names if ":" in method}
+    def local_names(rows: Sequence[Mapping[str, Any]]) -> set[str]:
+        data = {row["data"] for row in rows}
+        code = {str(row.get(key)) for row in rows for key in ("method", "net", "stream")}
+        files = {name for name in data if is_path(name) and not name.startswith(("/", "~"))}
+        return files | {name for name in code if ":" in name}
 
     with damaged(path):
         other = read_json(path)
-        theirs = local_names(row["settings"] for row in other["rows"])
-        shared = theirs & local_names(row.settings.as_dict() for row in sweep.rows)
+        theirs = local_names([row["settings"] for row in other["rows"]])
+        shared = theirs & local_names([row.settings.as_dict() for row in sweep.rows])
         if shared and other["directory"] != _directory(sweep, out):
             raise InputError(
                 f"{out} holds a sweep from another folder, where {min(shared)} may be another "

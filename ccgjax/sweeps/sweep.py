@@ -1,5 +1,6 @@
 """A whole sweep: the validation cells, then the choice of options, then the final cells."""
 
+import contextlib
 import functools
 import sys
 import time
@@ -9,6 +10,7 @@ from typing import Any
 
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.data.sources import is_path
+from ccgjax.runs import folder
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.options import shown
 from ccgjax.sweeps.cells import Cell, choice, final_cells, tuning_cells
@@ -39,9 +41,11 @@ def run_sweep(
     write_plan(sweep, out)
     # A candidate that diverges has lost, and is no failure of the sweep.
     trials = _distinct(cell for row in rows for cell in tuning_cells(row, out))
+    _notice_edits(trials, directory, execution.rerun_stale)
     _run_cells(engine, [cell for cell in trials if cell.status() != "diverged"])
     write_plan(sweep, out)
     finals = _distinct(cell for row in rows for cell in final_cells(row, out))
+    _notice_edits(finals, directory, execution.rerun_stale)
     _run_cells(engine, finals)
 
     failed = [c for c in trials if c.status() == "failed"] + [c for c in finals if c.failure()]
@@ -85,6 +89,23 @@ def _narrow(row: Row, key: str, wanted: set[str]) -> Row | None:
     value = (row.settings.as_dict() | {"name": row.name}).get(key)
     spellings = {shown(value), f"{value:g}" if isinstance(value, float) else str(value).lower()}
     return row if wanted & spellings else None
+
+
+def _notice_edits(cells: Sequence[Cell], directory: Path, rerun: bool) -> None:
+    """Finds the ended cells whose code has been edited since. Workers see to the others."""
+    stale, names = [], {}
+    for cell in cells:
+        with contextlib.chdir(directory):
+            sources = cell.settings.sources()
+        if cell.status() in ("finished", "diverged") and (
+            edited := folder.edited_sources(cell.folder, sources)
+        ):
+            stale.append(cell)
+            names |= dict.fromkeys(edited)
+    for cell in stale if rerun else ():
+        folder.set_aside(cell.folder)
+    if stale and not rerun:
+        _say(f"warning: {folder.stale_warning(f'{len(stale)} of the cells', list(names))}")
 
 
 def _distinct(cells: Iterable[Cell]) -> list[Cell]:

@@ -17,9 +17,9 @@ T = TypeVar("T")
 def as_batch(item: Any) -> Batch:
     """Accepts a Batch, an (x, y) pair, or a mapping with "image" and "label" as TFDS yields."""
     if isinstance(item, Batch):
-        x, y, mask, task, allowed, progress = item
-        batch = make_batch(x, y, task=task, allowed=allowed, progress=progress)
-        real: Any = np.asarray(mask, bool)
+        fields = item._asdict()
+        real: Any = np.asarray(fields.pop("mask"), bool)
+        batch = make_batch(**fields)
         if real.shape != batch.y.shape:
             raise InputError(f"the mask has shape {real.shape}, but the labels {batch.y.shape}")
         return batch._replace(mask=real)

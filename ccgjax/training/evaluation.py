@@ -11,6 +11,7 @@ from ccgjax import metrics
 from ccgjax._fast import backend, compiler
 from ccgjax.base import Learner, Predictor, State
 from ccgjax.checks import InputError, require_at_least
+from ccgjax.common.kinds import require_learner, require_stream
 from ccgjax.common.rows import in_pieces, make_batch, pad_rows
 from ccgjax.data import Stream
 from ccgjax.data.dataset import Split
@@ -23,13 +24,20 @@ class Scores:
     Attributes:
         accuracies: one for each task.
         accuracy: their mean.
-        log_loss, calibration_error: as in `ccgjax.metrics`, over all those tasks' examples.
+        log_loss: as in `ccgjax.metrics`, over all those tasks' examples.
+        calibration_error: likewise.
+        balanced_accuracy: the mean over their classes of each one's accuracy.
+        labels: the class index of each example that was scored.
+        predictions: and of its prediction. `metrics.confusion_matrix` takes the two.
     """
 
     accuracies: list[float | None]
     accuracy: float | None
     log_loss: float | None
     calibration_error: float | None
+    balanced_accuracy: float | None = None
+    labels: Any = dataclasses.field(default=(), compare=False, repr=False)
+    predictions: Any = dataclasses.field(default=(), compare=False, repr=False)
 
 
 def predict_log_proba(
@@ -40,6 +48,7 @@ def predict_log_proba(
     `task` and `allowed` are as in `make_batch`: only `allowed` narrows the classes. The inputs have
     the type used in training.
     """
+    require_learner(learner=learner)
     return predict_with(jax.jit(learner.predictor)(state), x, task, allowed)
 
 
@@ -54,15 +63,19 @@ def evaluate(
 ) -> Scores:
     """Scores the stream's first `tasks` tasks, by default all.
 
-    A task is scored on all test examples of its classes: among those classes if the stream has
-    task labels, and among all classes seen if not.
+    A task is scored on its own test set if it has one, and otherwise on all test examples of its
+    classes. The choice is among its classes if the stream has task labels, and otherwise among all
+    classes seen.
     """
+    require_learner(learner=learner)
+    require_stream(stream=stream)
     tasks = len(stream.tasks) if tasks is None else tasks
     require_at_least(1, tasks=tasks)
     if tasks > len(stream.tasks):
         raise InputError(f"cannot score {tasks} tasks: the stream has {len(stream.tasks)}")
     first_task = stream.first_task if stream.task_labels else None
-    return score_tasks(learner, state, stream.data.test, stream.allowed, tasks, first_task)
+    test = stream.data.test if stream.own_tests else stream.data.test._replace(task=None)
+    return score_tasks(learner, state, test, stream.allowed, tasks, first_task)
 
 
 def score_tasks(
@@ -75,29 +88,32 @@ def score_tasks(
 ) -> Scores:
     """Scores the first `tasks` rows of `allowed`. Without task labels, `first_task` is None."""
     # Where tasks share classes an example is scored in several, but embedded only once.
-    tasks_of = np.argsort(~allowed, axis=0, stable=True)[: allowed.sum(0).max()]
-    rows = np.flatnonzero(allowed[:tasks, test.y].any(0))
+    by_class = np.argsort(~allowed, axis=0, stable=True)[: allowed.sum(0).max()]
+    tasks_of = by_class[:, test.y] if test.task is None else test.task[None]
+    scored = allowed[tasks_of, test.y] & (tasks_of < tasks)
+    rows = np.flatnonzero(scored.any(0))
     # In order of task, for methods that run their network once for each task in a batch.
-    rows = rows[np.argsort(tasks_of[0, test.y[rows]], stable=True)]
+    rows = rows[np.argsort(tasks_of[0, rows], stable=True)]
     if not len(rows):
         return Scores([None] * tasks, None, None, None)
     predictor, size = compiler.jit(learner.predictor)(state), _batch_size(test.source)
 
     outcomes = []
     for start in range(0, len(rows), size):
-        piece = test.select(rows[start : start + size])
-        x, y = pad_rows((piece.inputs(), piece.y), size)
-        task = tasks_of[:, y].astype(np.int32)
+        piece = test.select(at := rows[start : start + size])
+        x, y, task, counts = pad_rows((piece.inputs(), piece.y, tasks_of.T[at], scored.T[at]), size)
+        task, counts = task.T.astype(np.int32), counts.T
         labels = (None, None) if first_task is None else (task + first_task, allowed[task])
         found = _outcomes(predictor, x, y, *labels)
-        counts = allowed[task, y] & (task < tasks) & (np.arange(size) < len(piece.y))
-        outcomes.append([np.broadcast_to(a, task.shape)[counts] for a in (task, *found)])
+        outcomes.append([np.broadcast_to(a, task.shape)[counts] for a in (task, y, *found)])
 
-    task, hit, truth, top = map(np.concatenate, zip(*outcomes, strict=True))
+    task, y, predicted, truth, top = map(np.concatenate, zip(*outcomes, strict=True))
+    hit = predicted == y
     right, totals = (np.bincount(task, weights, tasks) for weights in (hit, None))
     row = [float(r / n) if n else None for r, n in zip(right, totals, strict=True)]
     calibration = metrics.calibration_error(np.exp(top), hit)
-    return Scores(row, metrics.average_accuracy([row]), metrics.log_loss(truth), calibration)
+    overall = metrics.log_loss(truth), calibration, metrics.balanced_accuracy(y, predicted)
+    return Scores(row, metrics.average_accuracy([row]), *overall, y, predicted)
 
 
 def _batch_size(x: Any) -> int:
@@ -115,9 +131,9 @@ def call_predictor(
 def _outcomes(
     predictor: Predictor, x: Array, y: Array, task: Array | None, allowed: Array | None
 ) -> tuple[Array, Array, Array]:
-    """In each task: whether the prediction is right, and the log probabilities of y and of it."""
+    """In each task: the prediction, and the log probabilities of y and of it."""
     if task is None:
         log_probs = predictor(x, None, None)
     else:
         log_probs = jax.vmap(predictor, (None, 0, 0))(x, task, allowed)
-    return log_probs.argmax(-1) == y, log_probs[..., np.arange(len(y)), y], log_probs.max(-1)
+    return log_probs.argmax(-1), log_probs[..., np.arange(len(y)), y], log_probs.max(-1)

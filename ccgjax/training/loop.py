@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple
 
 import jax
@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 
 from ccgjax._fast import backend, compiler
-from ccgjax.base import Batch, Key, Learner, PyTree, State
-from ccgjax.checks import InputError, require_at_least
+from ccgjax.base import Batch, Info, Key, Learner, PyTree, State
+from ccgjax.checks import InputError, require_at_least, require_kind
+from ccgjax.common.kinds import require_key, require_learner
 from ccgjax.common.rows import pad_rows
 from ccgjax.training.batches import checked_batches, read_ahead
 
@@ -37,12 +38,14 @@ class Progress(NamedTuple, Generic[State]):
         state: the state after them.
         losses: the loss of each step in this chunk.
         examples: how many examples this chunk held.
+        metrics: for each name in the learner's `Info.metrics`, its value at each of those steps.
     """
 
     step: int
     state: State
     losses: np.ndarray
     examples: int
+    metrics: Mapping[str, np.ndarray] = {}
 
 
 def train(
@@ -77,6 +80,7 @@ def train(
         InputError: for a batch that does not fit the learner or the first batch.
         NonFiniteError: if training diverges.
     """
+    require_key(key)
     pace = Pace(chunk_size, chunk_seconds)
     run = _run_from_host if backend.tuning().host_loop else _run_compiled
     for chunk in chunks(learner, state, batches, start, stops, pace):
@@ -118,6 +122,9 @@ def chunks(
     pace: Pace,
 ) -> Iterator[Chunk]:
     """Checks the batches, and stacks them on the host."""
+    require_learner(learner=learner)
+    if not (isinstance(batches, Iterable) or hasattr(batches, "__getitem__")):
+        raise InputError(f"batches must be a Stream or any iterable, not {type(batches).__name__}")
     require_at_least(0, start=start)
     ready = checked_batches(batches, start, functools.partial(_count_classes, learner, state))
     stacked = _stack(ready, start, stops, pace)
@@ -149,14 +156,15 @@ def _stack(
         yield flush()
 
 
-def checked(chunk: Chunk, state: State, losses: Any, finite: Any) -> Progress[State]:
+def checked(chunk: Chunk, state: State, infos: Info, finite: Any) -> Progress[State]:
     """What `run_chunk` returned, unless it diverged."""
-    losses, end = np.asarray(losses)[: chunk.steps], chunk.start + chunk.steps
+    losses, metrics = jax.tree.map(lambda a: np.asarray(a)[: chunk.steps], infos)
+    end = chunk.start + chunk.steps
     if len(diverged := np.flatnonzero(~np.isfinite(losses))):
         raise NonFiniteError("loss", chunk.start + int(diverged[0]) + 1)
     if not finite:
         raise NonFiniteError("state", end)
-    return Progress(end, state, losses, int(chunk.batches.mask.sum()))
+    return Progress(end, state, losses, int(chunk.batches.mask.sum()), metrics)
 
 
 def _capacity(batch: Batch) -> int:
@@ -166,23 +174,31 @@ def _capacity(batch: Batch) -> int:
 
 def run_chunk(
     update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk
-) -> tuple[PyTree, Array, Array]:
-    """The state after a chunk, its losses, and whether that state is finite."""
+) -> tuple[PyTree, Info, Array]:
+    """The state after a chunk, each step's Info, and whether that state is finite."""
+    # Jitted, so that finding the metrics' names and the loop share one trace.
+    one = jax.jit(functools.partial(_step, update))
 
-    def step(i: Array, carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
-        state, losses = carry
-        state, info = _step(update, key, state, chunk, i)
-        return state, losses.at[i].set(info.loss)
+    def step(i: Array, carry: tuple[PyTree, Info]) -> tuple[PyTree, Info]:
+        state, info = one(key, carry[0], chunk, jnp.int32(i))
+        return state, jax.tree.map(lambda column, value: column.at[i].set(value), carry[1], info)
 
+    _, like = one.eval_shape(key, state, chunk, jnp.int32(0))
+    infos = jax.tree.map(lambda _: jnp.zeros(len(chunk.batches.y)), like)
     # The number of steps is data, not a shape, so short chunks need no program of their own.
-    losses = jnp.zeros(len(chunk.batches.y))
-    state, losses = jax.lax.fori_loop(0, chunk.steps, step, (state, losses))
-    return state, losses, _is_finite(state)
+    state, infos = jax.lax.fori_loop(0, chunk.steps, step, (state, infos))
+    return state, infos, _is_finite(state)
 
 
 def _step(update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk, i: Any) -> Any:
     batch = jax.tree.map(lambda a: a[i], chunk.batches)
-    return update(jax.random.fold_in(key, chunk.start + i), state, batch)
+    state, info = update(jax.random.fold_in(key, chunk.start + i), state, batch)
+    require_kind("a ccgjax.Info", "loss", **{"the second result of update": info})
+    metrics = dict(getattr(info, "metrics", {}))
+    for name, value in metrics.items():
+        if name in ("seed", "step", "loss") or jnp.ndim(value):
+            raise InputError(f"the metric {name!r} must be a scalar, and not seed, step or loss")
+    return state, jax.tree.map(lambda a: jnp.asarray(a, float), Info(info.loss, metrics))
 
 
 @jax.jit
@@ -196,11 +212,11 @@ _run_compiled = compiler.jit(run_chunk, static_argnums=0)
 
 def _run_from_host(update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk) -> Any:
     """`run_chunk` as one launch a step. Nothing waits for the device until the chunk ends."""
-    batches, losses = jax.device_put(chunk.batches), []
+    batches, infos = jax.device_put(chunk.batches), []
     for i in range(chunk.steps):
         state, info = _step_compiled(update, key, state, chunk._replace(batches=batches), i)
-        losses.append(info.loss)
-    return state, jax.device_get(losses), _is_finite(state)
+        infos.append(info)
+    return state, jax.tree.map(lambda *a: np.stack(a), *jax.device_get(infos)), _is_finite(state)
 
 
 _step_compiled = compiler.jit(_step, static_argnums=0)

@@ -13,6 +13,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from ccgjax._fast import compiler
 from ccgjax.base import Key, Learner, PyTree, State
 from ccgjax.checks import InputError
+from ccgjax.common.kinds import require_key
 from ccgjax.training.loop import Chunk, Pace, Progress, checked, chunks, run_chunk
 
 _RUNS = PartitionSpec("runs")
@@ -42,6 +43,8 @@ def train_together(
     stops = [()] * len(keys) if stops is None else stops
     if len({len(each) for each in (keys, states, streams, starts, stops)}) > 1 or not len(keys):
         raise InputError("train_together needs one key, state, stream, start and stops a run")
+    for key in keys:
+        require_key(key)
     devices = list(devices or jax.local_devices())
     each = -(-len(keys) // len(devices))
     mesh = Mesh(devices[: -(-len(keys) // each)], ("runs",), axis_types=(AxisType.Auto,))

@@ -47,7 +47,7 @@ class Context(NamedTuple):
 
     @property
     def options(self):
-        return {"net": "convnet", "width": 2} if self.miniature else {}
+        return {"net": "convnet", "width": 2, "learning_rate": 1e-4} if self.miniature else {}
 
 
 def with_machine(result):

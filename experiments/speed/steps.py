@@ -22,7 +22,7 @@ def timed(work):
 class Steps:
     def __init__(self, method, data, split_cores=True, **options):
         experiment, row, values = Settings.parse({"data": "cifar100", "method": method, **options})
-        self.method, self.stream = method, experiment.stream(data, 0)
+        self.method, self.stream = method, experiment.stream_of(data, 0)
         _, self.learner = row.build(values, Problem.of(self.stream), split_cores=split_cores)
         self.key = jax.random.key(0)
         self.state = jax.jit(self.learner.init)(self.key, self.stream[0])

@@ -178,7 +178,20 @@ def test_no_new_flag_takes_a_name_from_users_methods():
     """Any other name may be a parameter of someone's method, and must go on reaching it."""
     shared = Experiment.options() | Execution.options() | find_method("ccgjax:sgd").options
     assert sorted(shared.keys() - GIVE_WAY) == TAKEN.split()
-    assert all(shared[name].default is None for name in GIVE_WAY)  # or users' cells are renamed
+    of_methods = find_method("ccgjax:sgd").options
+    assert all(of_methods[name].default is None for name in GIVE_WAY & of_methods.keys())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_help_is_short_and_has_the_methods_own_options(method, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    texts = []
+    for flag in ("--help", "--help-all"):
+        with pytest.raises(SystemExit):
+            cli.main(["run", "--method", method, flag])
+        texts.append(capsys.readouterr().out)
+    assert texts[0].count("\n") < 70 and ("--trees" in texts[0]) == (method == "bof")
+    assert "--trees" in texts[1] and "--label-noise" in texts[1]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")

@@ -5,6 +5,7 @@ Each folder here was made by `record.py` with that release's code. Never make on
 
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def test_a_sweep_finds_its_cells_and_its_report_opens(release, capsys):
         return [row["folders"] for row in read("sweep/plans/grid.json")["rows"]]
 
     planned, finished = folders(), sorted(Path("sweep").rglob("results.json"))
-    assert ccgjax.report("sweep").count("(1)") >= len(finished) == 2
+    assert len(finished) == 2 and re.search(r"\| lda +\| +\**\d\d\.\d\d", ccgjax.report("sweep"))
     assert cli.main(["sweep", "grid.toml", "--out", "sweep", "--only", "name=unset"]) == 0
     assert "2 of 2 cells are already finished" in capsys.readouterr().err
     assert folders() == planned

@@ -110,7 +110,7 @@ def test_a_preempted_job_requeues_and_resumes(cluster):
     wait_for(lambda: any("Requeued job" in f.read_text() for f in Path("out/slurm").glob("*.out")))
 
     table, errors = process.communicate(timeout=300)
-    assert process.returncode == 0 and "(2)" in table, errors
+    assert process.returncode == 0 and "over 2 seeds" in table, errors
     assert len(lines("steps")) < 2 * 16 + 8  # starting again would repeat at least 8 steps
     flags = "--data blobs.npz --method toy:means --eval-every 0 --jitter 1 --seeds 0 1 --out whole"
     assert cli.main(["run", *flags.split()]) == 0

@@ -176,8 +176,18 @@ def test_failing_cells_stop_no_others_and_finished_ones_are_skipped(sweep):
 
     Path("toy.py").write_text(TOY.replace('fault == "raise"', "False"))
     table = sweep(text, "--only fault=raise,none")
-    assert "1 failed" in table and table.count("(1)") == 2
+    assert "1 failed" in table and table.count("100.00") == 2
     assert len(finished()) == 2 and before.items() <= finished().items()
+
+
+def test_cells_of_edited_code_are_named_and_run_again_on_request(sweep, capsys):
+    sweep(TOP)
+    Path("toy.py").write_text(TOY + "# edited")
+    assert cli.main(["sweep", "grid.toml", "--out", "out"]) == 0
+    assert "toy:means has changed since 1 of the cells began" in capsys.readouterr().err
+    for _ in range(2):
+        sweep(None, "--rerun-stale")
+    assert len(lines("log")) == len(finished()) == 2
 
 
 def test_options_are_chosen_before_the_test_set_is_touched(sweep, capsys, tmp_path, monkeypatch):
@@ -199,7 +209,7 @@ def test_two_sweeps_never_take_the_same_cell(sweep):
     Path("grid.toml").write_text(TOP + "pause = 0.1\nseeds = [0, 1, 2, 3]")
     other = in_new_process("--workers 2")
     table = sweep(None)
-    assert other.communicate()[0] == table and "(4)" in table and other.returncode == 0
+    assert other.communicate()[0] == table and "over 4 seeds" in table and other.returncode == 0
     assert len(lines("steps")) == len(set(lines("steps"))) == 4 * 16
 
 
@@ -228,7 +238,7 @@ def test_a_broken_off_cell_resumes(sweep):
 def test_cells_train_together(sweep):
     table = sweep('data = "blobs.npz"\nmethod = "er"\nseeds = [0, 1]', "--seeds-at-once 2")
     runs = [json.loads(path.read_text("utf-8"))["runs"] for path in sorted(finished())]
-    assert "(2)" in table and [run["seed"] for (run,) in runs] == [0, 1]
+    assert "over 2 seeds" in table and [run["seed"] for (run,) in runs] == [0, 1]
     assert runs[0][0]["seconds"] == runs[1][0]["seconds"]
 
 

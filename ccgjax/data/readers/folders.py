@@ -62,7 +62,7 @@ def _parts(x: Source, labels: Mapping[str, list[str]]) -> dict[str, Part]:
     return {name: part(np.flatnonzero(names == name)) for name in labels}
 
 
-def _visible(folder: Path) -> list[Path]:
+def visible(folder: Path) -> list[Path]:
     found = sorted(folder.iterdir())
     return [f for f in found if not f.name.startswith(".") and f.name.lower() not in _CLUTTER]
 
@@ -70,7 +70,7 @@ def _visible(folder: Path) -> list[Path]:
 def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if folder.resolve() in above:
         raise InputError(f"{folder} is a link to a folder that holds it")
-    for path in _visible(folder):
+    for path in visible(folder):
         if not path.exists():
             raise InputError(f"{path} is a link that leads nowhere")
         yield from files_under(path, (*above, folder.resolve())) if path.is_dir() else [path]
@@ -78,10 +78,10 @@ def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def _from_class_folders(root: Path) -> dict[str, Listing]:
     def listing(folder: Path) -> Listing:
-        classes = [path for path in _visible(folder) if path.is_dir()]
+        classes = [path for path in visible(folder) if path.is_dir()]
         if not classes:
             raise InputError(f"{folder} needs a folder of images for each class, but has none")
-        loose = [f for f in _visible(folder) if f.suffix.lower() in (".jpg", ".jpeg", ".png")]
+        loose = [f for f in visible(folder) if f.suffix.lower() in (".jpg", ".jpeg", ".png")]
         if loose:
             raise InputError(f"{loose[0]} is in no class's folder")
         found = {path: list(files_under(path)) for path in classes}
@@ -89,11 +89,11 @@ def _from_class_folders(root: Path) -> dict[str, Listing]:
             raise InputError(f"the class folder {empty[0]} has no images")
         return [(file, path.name) for path, files in found.items() for file in files]
 
-    folders = [path for path in _visible(root) if path.is_dir()]
+    folders = [path for path in visible(root) if path.is_dir()]
     if not any(SPLITS.get(path.name.lower()) == "train" for path in folders):
         return {"train": listing(root)}
     splits = {SPLITS.get(path.name.lower()): path for path in folders}
-    if None in splits and not any(path.is_dir() for path in _visible(splits["train"])):
+    if None in splits and not any(path.is_dir() for path in visible(splits["train"])):
         return {"train": listing(root)}  # a class that is called "train"
     if None in splits or len(splits) < len(folders):
         names = ", ".join(path.name for path in folders)
@@ -103,7 +103,7 @@ def _from_class_folders(root: Path) -> dict[str, Listing]:
 
 def _from_csv(root: Path) -> dict[str, Listing]:
     """train.csv and the like, which name the files in images/."""
-    tables = [p for p in _visible(root) if p.suffix.lower() == ".csv" and p.stem.lower() in SPLITS]
+    tables = [p for p in visible(root) if p.suffix.lower() == ".csv" and p.stem.lower() in SPLITS]
     if not (root / "images").is_dir():
         return {}
     return {SPLITS[table.stem.lower()]: _read_listing(table, root / "images") for table in tables}

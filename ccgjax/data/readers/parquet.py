@@ -24,7 +24,7 @@ def read_parquet(files: Sequence[Path], reading: Reading) -> Part:
     schema = _schema(files)
     pictures = [i for i, field in enumerate(schema) if _is_image(field.type)]
     if not pictures:
-        reading.refuse(files[0], but=["label", "ignore", "categorical"])
+        reading.refuse(files[0], but=["label", "ignore", "categorical", "task_column"])
         return read_table(files, reading, lambda: _sheet(files, schema, reading.ignore))
     reading.refuse(files[0], but=["label", "image_size"])
     if len(pictures) > 1:

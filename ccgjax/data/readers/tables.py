@@ -38,7 +38,7 @@ def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], She
 
     x, found = cached(files[0].name, (files[0].resolve(), reading), files, decode)
     y, schema = np.array(found["y"], np.int32), Schema(**found["schema"])
-    return Part(x, found["classes"], y, schema, found["notes"])
+    return Part(x, found["classes"], y, schema, found["notes"], found["tasks"] or None)
 
 
 def encode_frame(frame: Any, like: InputForm) -> tuple[np.ndarray, list[str]]:
@@ -78,6 +78,7 @@ def _survey(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, i
         raise InputError(f"{sheet.path} has one column; separate them with , or ; or tabs")
     label = sheet.find(-1 if reading.label is None else reading.label)
     ignored, text = ({*map(sheet.find, names)} for names in (reading.ignore, reading.categorical))
+    ignored |= set() if reading.task_column is None else {sheet.find(reading.task_column)}
     notes.append(f"The label is {sheet.title(label)}.")
     if sheet.names[0] in ("", "Unnamed: 0") and label:
         ignored.add(0)
@@ -153,9 +154,12 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
     unknown_categories: dict[int, str] = {}
     classes: dict[str, int] = {}
     y: list[int] = []
+    tasks: list[str] = []
     for block in sheet.blocks():
         column = functools.partial(_column, sheet, block, unknown_categories)
         yield np.hstack(list(map(column, places, schema.inputs.values())))
+        if reading.task_column is not None:
+            tasks += cell_values.words(block.columns[sheet.find(reading.task_column)])
         if label is not None:
             labels = cell_values.words(block.columns[label])
             if "" in labels:
@@ -166,7 +170,7 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
     if label is not None:
         _check_labels(sheet, label, list(classes), y, reading)
     notes["notes"] += unknown_categories.values()
-    notes |= {"schema": schema._asdict(), "classes": list(classes), "y": y}
+    notes |= {"schema": schema._asdict(), "classes": list(classes), "y": y, "tasks": tasks}
 
 
 def _column(

@@ -1,0 +1,147 @@
+"""A stream: a seeded plan of which training examples arrive when."""
+
+import copy
+import dataclasses
+import functools
+import zlib
+from collections.abc import Sequence
+from typing import Any, Self, overload
+
+import numpy as np
+
+from ccgjax.base import Batch
+from ccgjax.checks import InputError, require_at_least
+from ccgjax.common.rows import make_batch, pad_rows
+from ccgjax.data.dataset import Dataset, hold_out, warn_of_unscored
+
+
+class Stream(Sequence[Batch]):
+    """A sequence of equally sized Batches. A task's last batch is padded if it is short.
+
+    Attributes:
+        data: the data set that it draws on.
+        tasks: each task's classes, in the user's labels.
+        allowed: the same as a mask over class indices, (tasks, classes).
+        boundaries: the number of batches up to the end of each task.
+        task_labels: whether the learner is told each example's task.
+        first_task: the label of its first task, which is 0 unless it comes `after` others.
+        own_tests: whether each task has its own test set, and not all test examples of its classes.
+        epochs: how many passes it makes over each task.
+    """
+
+    first_task = 0
+    mixes_tasks = own_tests = False
+    epochs = 1
+    _shuffle_seed: int | None = None
+
+    def __init__(
+        self,
+        data: Dataset,
+        classes: Sequence[np.ndarray],
+        examples: Sequence[np.ndarray],
+        batch_size: int,
+        task_labels: bool,
+    ) -> None:
+        require_at_least(1, batch_size=batch_size)
+        warn_of_unscored(data)
+        self.data, self.batch_size, self.task_labels = data, batch_size, task_labels
+        self.tasks = tuple(tuple(data.classes[c] for c in task) for task in classes)
+        self.allowed = np.array([np.isin(np.arange(len(data.classes)), task) for task in classes])
+        for task, rows in zip(self.tasks, examples, strict=True):
+            if not len(rows):
+                raise InputError(f"the task of classes {list(task)} has no training examples")
+        self._examples = examples
+
+    @functools.cached_property
+    def boundaries(self) -> tuple[int, ...]:
+        batches = [self.epochs * -(-len(rows) // self.batch_size) for rows in self._examples]
+        return tuple(np.cumsum(batches).tolist())
+
+    def replaced(self, **attributes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        if not self.mixes_tasks:
+            vars(other).pop("boundaries", None)
+        return other
+
+    def validation(self, share: float = 0.1, *, seed: int = 0) -> Self:
+        """For tuning: this share of the stream's examples leaves it, and replaces the test set."""
+        if self.mixes_tasks:
+            raise InputError("take the validation set out before `multitask` mixes the stream")
+        train = self.data.train
+        _, held = hold_out(train._replace(rows=np.arange(len(train.y))), share, seed)
+        data = dataclasses.replace(self.data, test=train.select(held.rows), test_kind="validation")
+        return self.replaced(
+            data=data, _examples=[e[~np.isin(e, held.rows)] for e in self._examples]
+        )
+
+    def fingerprint(self) -> str:
+        """A checksum of the data and of its order."""
+        plan = [self.data.fingerprint(), self.boundaries, self.task_labels, self._shuffle_seed]
+        crc = zlib.crc32(
+            np.concatenate(self._examples).astype(np.int64).data, zlib.crc32(repr(plan).encode())
+        )
+        return f"{crc:08x}"
+
+    def scorable(self, tasks: int) -> int:
+        """How many tasks can be scored after these: also later ones that bring no new class."""
+        new = (self.allowed[tasks:] & ~self.allowed[:tasks].any(0)).any(1)
+        return tasks + int(np.append(new, True).argmax()) if self.own_tests else tasks
+
+    def __repr__(self) -> str:
+        return f"<Stream: {len(self.tasks)} tasks, {len(self)} batches of {self.batch_size}>"
+
+    def __len__(self) -> int:
+        return self.boundaries[-1]
+
+    @overload
+    def __getitem__(self, step: int) -> Batch: ...
+    @overload
+    def __getitem__(self, step: slice) -> list[Batch]: ...
+    def __getitem__(self, step: int | slice) -> Batch | list[Batch]:  # type: ignore[override]
+        if isinstance(step, slice):
+            return [self[i] for i in range(len(self))[step]]
+        rows, task, progress, revisit = self._plan(range(len(self))[step])
+        chosen = self.data.train.select(rows)
+        labels: dict[str, Any] = {"revisit": revisit}
+        if self.task_labels:
+            labels |= {"allowed": self.allowed[task], "progress": progress}
+            labels["task"] = task + self.first_task
+        return pad_rows(make_batch(chosen.inputs(), chosen.y, **labels), self.batch_size)
+
+    def tasks_learnt(self, step: int) -> float:
+        """How many tasks the first `step` batches cover, with a fraction for one under way."""
+        if self.mixes_tasks:
+            return len(self.tasks) * step / len(self)
+        return float(np.interp(step, (0, *self.boundaries), range(len(self.tasks) + 1)))
+
+    def after(self, classes: Sequence[Any], tasks: int = 0) -> Self:
+        """This stream for a learner that has met these classes, and this many tasks, before.
+
+        Those classes keep their indices, and new ones follow. Labels are matched as text.
+        """
+        index = {str(label): i for i, label in enumerate(classes)}
+        new = [label for label in self.data.classes if str(label) not in index]
+        index |= {str(label): i for i, label in enumerate(new, len(classes))}
+        moved = np.array([index[str(label)] for label in self.data.classes], np.int32)
+        later = copy.copy(self)
+        later.data = self.data.map(lambda s: s._replace(y=moved[s.y]), classes=(*classes, *new))
+        later.allowed, later.first_task = np.zeros((len(self.tasks), len(index)), bool), tasks
+        later.allowed[:, moved] = self.allowed
+        return later
+
+    def _plan(self, step: int) -> tuple[np.ndarray, Any, np.ndarray | None, bool | None]:
+        """A batch's training rows, their task, their progress, and whether they are revisits."""
+        task = int(np.searchsorted(self.boundaries, step, side="right"))
+        size = len(rows := self._examples[task])
+        epoch, batch = divmod(step - (0, *self.boundaries)[task], -(-size // self.batch_size))
+        places = np.arange(batch * self.batch_size, min((batch + 1) * self.batch_size, size))
+        progress = (epoch * size + places) / (self.epochs * size)
+        if epoch and self._shuffle_seed is not None:
+            places = _order(size, self._shuffle_seed, task, epoch)[places]
+        return rows[places], task, progress, epoch > 0 if self.epochs > 1 else None
+
+
+@functools.lru_cache(maxsize=16)
+def _order(size: int, seed: int, task: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, 8, task, epoch]).permutation(size)
