@@ -14,6 +14,7 @@ theme:
 markdown_extensions:
   - pymdownx.arithmatex: {generic: true}
   - pymdownx.highlight
+  - pymdownx.snippets: {check_paths: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 2}
 
@@ -41,6 +42,7 @@ nav:
       - how-to/predict-and-continue.md
       - how-to/python.md
       - how-to/own-method.md
+      - how-to/own-experiment.md
       - how-to/sweeps.md
   - Methods:
       - methods/deepccg.md
