@@ -17,9 +17,15 @@ from ccgjax.learners.entropy_ss import entropy_ss
 from ccgjax.learners.er import er
 from ccgjax.learners.er_ace import er_ace
 from ccgjax.learners.ewc import ewc
+from ccgjax.learners.gdumb import gdumb
 from ccgjax.learners.gss import gss
+from ccgjax.learners.icarl import icarl
 from ccgjax.learners.lda import lda
+from ccgjax.learners.lwf import lwf
+from ccgjax.learners.mir import mir
+from ccgjax.learners.mkd import mkd
 from ccgjax.learners.packnet import packnet
+from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
 from ccgjax.parts.growing import grow
 from ccgjax.parts.optimisers import muon
@@ -62,13 +68,18 @@ __all__ = [
     "er_ace",
     "evaluate",
     "ewc",
+    "gdumb",
     "grow",
     "gss",
+    "icarl",
     "lda",
     "load_run",
+    "lwf",
     "make_batch",
     "memory",
     "metrics",
+    "mir",
+    "mkd",
     "muon",
     "nets",
     "packnet",
@@ -77,6 +88,7 @@ __all__ = [
     "repeated",
     "report",
     "run",
+    "scr",
     "sgd",
     "train",
     "train_together",

@@ -55,7 +55,8 @@ def run(data: StrPath | Dataset | Stream, out: StrPath, **options: Any) -> dict[
         options = {"stream": name, "batch_size": data.batch_size} | options
     else:  # a Dataset is named like a path, so that the defaults are those for a user's own data
         options["data"] = "arrays/" if own else data if isinstance(data, str) else _as_path(data)
-    return runner.run(Settings.parse(options), Path(out), execution, own, callback)
+    settings = Settings.parse(options).resuming(options, Path(out))
+    return runner.run(settings, Path(out), execution, own, callback)
 
 
 def load_run(folder: StrPath, *, seed: int | None = None, net: Any = None) -> FinishedRun:

@@ -12,6 +12,8 @@ from ccgjax.base import Key, PyTree
 from ccgjax.checks import InputError
 from ccgjax.common.rows import blank_padding
 
+__all__ = ["Embedding", "as_embedding"]
+
 
 class Embedding(NamedTuple):
     """An embedding f_φ.

@@ -18,6 +18,7 @@ KEY = jax.random.key(0)
 NET = ccgjax.nets.MLP((16, 8))
 IDENTITY = ccgjax.Embedding(lambda key, x: ((), ()), lambda params, stats, x, *_: (x, stats))
 WITH_ONE_MEMORY = ("er", "er_ace", "derpp", "deepccg_plus", "agem", "entropy_ss", "gss")
+WITH_ONE_MEMORY += ("mir", "gdumb", "scr", "icarl", "mkd")
 
 
 class NormalisedNet(nn.Module):

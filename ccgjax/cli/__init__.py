@@ -22,6 +22,7 @@ from ccgjax.reports.tables import default_baseline, tables
 from ccgjax.runs import machine
 from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.runs.machine import Execution
+from ccgjax.runs.manifest import lacked_options
 from ccgjax.runs.results import as_text
 from ccgjax.runs.runner import run
 from ccgjax.runs.settings import Settings, method_in
@@ -64,8 +65,9 @@ def _run(given: dict[str, Any]) -> int:
     execution = Execution.taken_from(given, but=method_in(given).kept)
     machine.configure(execution)
     settings = Settings.parse(given)
-    out = out or Path("runs") / settings.name()
-    results = run(settings, out, execution)
+    older = Path("runs") / settings.as_before(given).name()
+    out = out or (older if lacked_options(older) else Path("runs") / settings.name())
+    results = run(settings.resuming(given, out), out, execution)
     if as_json:
         print(json.dumps(results))
     else:
@@ -91,8 +93,8 @@ def _predict(given: dict[str, Any]) -> int:
 
 
 def _sweep(given: dict[str, Any]) -> int:
-    execution, sweep = Execution.taken_from(given), read_sweep(given["file"])
-    rows, out = select(sweep.rows, given["only"]), given["out"] or Path("runs") / sweep.path.stem
+    execution, out = Execution.taken_from(given), given["out"] or Path("runs") / given["file"].stem
+    rows = select((sweep := read_sweep(given["file"], out)).rows, given["only"])
     if given["dry_run"]:
         print("\n".join(listing(rows, out)))
         return 0

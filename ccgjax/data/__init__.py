@@ -13,6 +13,7 @@ from ccgjax.data.streams import (
     multitask,
     shuffled,
     window,
+    with_boundaries,
     with_epochs,
 )
 
@@ -33,6 +34,7 @@ __all__ = [
     "rotated",
     "shuffled",
     "window",
+    "with_boundaries",
     "with_epochs",
     "with_label_noise",
     "with_outliers",

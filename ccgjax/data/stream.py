@@ -30,7 +30,7 @@ class Stream(Sequence[Batch]):
     """
 
     first_task = 0
-    mixes_tasks = own_tests = False
+    mixes_tasks = own_tests = marks_boundaries = False
     epochs = 1
     _shuffle_seed: int | None = None
 
@@ -104,9 +104,10 @@ class Stream(Sequence[Batch]):
         rows, task, progress, revisit = self._plan(range(len(self))[step])
         chosen = self.data.train.select(rows)
         labels: dict[str, Any] = {"revisit": revisit}
+        if self.task_labels or self.marks_boundaries:
+            labels["progress"] = progress
         if self.task_labels:
-            labels |= {"allowed": self.allowed[task], "progress": progress}
-            labels["task"] = task + self.first_task
+            labels |= {"allowed": self.allowed[task], "task": task + self.first_task}
         return pad_rows(make_batch(chosen.inputs(), chosen.y, **labels), self.batch_size)
 
     def tasks_learnt(self, step: int) -> float:

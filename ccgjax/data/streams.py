@@ -151,6 +151,15 @@ def with_epochs(stream: Stream, epochs: int, *, seed: int | None = 0) -> Stream:
     return stream.replaced(epochs=epochs, _shuffle_seed=seed)
 
 
+def with_boundaries(stream: Stream) -> Stream:
+    """Gives each row its `progress` through its task, even without task labels.
+
+    A method then knows where tasks begin, as `lwf` and `icarl` must. Testing is unchanged.
+    """
+    require_stream(stream=stream)
+    return stream.replaced(marks_boundaries=True)
+
+
 def _partition(
     data: Dataset,
     tasks: int | None,

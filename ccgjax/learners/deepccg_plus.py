@@ -110,7 +110,8 @@ def deepccg_plus(
             student, stats = outputs(params)
             value = asymmetric_loss(*student.split(len(replayed.y), len(batch.y)))
             if distillation:
-                gaps = _softened_kl(outputs(state.average)[0].logits, student.logits, seen)
+                target = outputs(state.average)[0].logits
+                gaps = parts.softened_kl(target, student.logits, seen, _TEMPERATURE)
                 value += distillation * student.mean(gaps)
             return value, stats
 
@@ -161,8 +162,3 @@ def _moments(h: Array, mask: Array) -> tuple[Array, Array]:
 
 def _on_sphere(h: Array, mean: Array, variance: Array) -> Array:
     return unit_length((h - mean) * jax.lax.rsqrt(variance + 1e-5))
-
-
-def _softened_kl(target: Array, logits: Array, seen: Array) -> Array:
-    p, q = (jax.nn.log_softmax(jnp.where(seen, a / _TEMPERATURE, -1e4)) for a in (target, logits))
-    return _TEMPERATURE**2 * (jnp.exp(p) * (p - q)).sum(1)

@@ -1,6 +1,6 @@
 """DER++: replay of stored logits as well as labels."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner
-from ccgjax.checks import require_at_least, require_not_negative
+from ccgjax.checks import require_at_least, require_not_negative, require_one_of
 
 
 class DERState(NamedTuple):
@@ -30,6 +30,7 @@ def derpp(
     alpha: float = 0.1,
     beta: float = 0.5,
     num_tasks: int | None = None,
+    unseen_classes: Literal["compete", "masked"] = "compete",
 ) -> Learner[DERState]:
     r"""DER++: replay that also matches the logits h that each example had when it was stored.
 
@@ -39,7 +40,7 @@ def derpp(
 
     Paper: Buzzega et al., "Dark Experience for General Continual Learning" (2020).
 
-    Departures: both losses cover only the classes that had been seen, where the authors' cover all.
+    Departures: with task labels, each loss covers the classes of the example's task.
 
     Args:
         net: the embedding, a Linen module or an Embedding.
@@ -50,6 +51,7 @@ def derpp(
         alpha: the weight of the stored logits.
         beta: the weight of the stored labels.
         num_tasks: gives each of this many tasks its own output layer. By default they share one.
+        unseen_classes: whether those yet to come, spare room included, take part in the loss.
 
     Examples:
         >>> learner = ccgjax.derpp(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2, memory_size=5)
@@ -62,6 +64,10 @@ def derpp(
     require_at_least(1, memory_size=memory_size, replay_size=replay_size)
     require_not_negative(alpha=alpha, beta=beta)
     model = parts.Classifier(net, optimiser, num_classes, num_tasks)
+    require_one_of("unseen_classes", unseen_classes, ["compete", "masked"])
+
+    def widened(outputs: parts.Outputs) -> parts.Outputs:
+        return outputs._replace(classes=outputs.classes | (unseen_classes == "compete"))
 
     def init(key: Key, batch: Batch) -> DERState:
         stored, logits = memory.empty(batch, memory_size), jnp.zeros((memory_size, num_classes))
@@ -75,11 +81,12 @@ def derpp(
         def loss(dark: parts.Outputs, labelled: parts.Outputs, new: parts.Outputs) -> Array:
             errors = jnp.where(state.rivals[at], dark.logits - state.logits[at], 0)
             error = jnp.square(errors).sum() / jnp.maximum(state.rivals[at].sum(), 1)
-            return parts.cross_entropy(new) + alpha * error + beta * parts.cross_entropy(labelled)
+            fresh, stored = (parts.cross_entropy(widened(each)) for each in (new, labelled))
+            return fresh + alpha * error + beta * stored
 
         found = model.gradient(net_key, state.model, *replayed, batch, loss=loss)
         batch = memory.first_visits(batch)
-        slots, new = parts.reservoir_slots(store_key, state, batch), found.outputs[-1]
+        slots, new = parts.reservoir_slots(store_key, state, batch), widened(found.outputs[-1])
         rivals = new.classes if batch.allowed is None else new.classes & batch.allowed
         return DERState(
             model.descend(found.weights, found.grads),

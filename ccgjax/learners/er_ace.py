@@ -1,6 +1,6 @@
 """ER-ACE: replay with an asymmetric cross-entropy."""
 
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import optax
@@ -8,6 +8,7 @@ from jax import Array
 
 from ccgjax import parts
 from ccgjax.base import Learner
+from ccgjax.checks import require_one_of
 
 
 def er_ace(
@@ -18,18 +19,20 @@ def er_ace(
     memory_size: int,
     replay_size: int = 10,
     num_tasks: int | None = None,
+    logits: Literal["cosine", "linear"] = "cosine",
+    unseen_classes: Literal["compete", "masked"] = "compete",
 ) -> Learner[parts.ReplayState]:
-    r"""ER-ACE: replay in which new examples compete only among the classes of their batch.
+    r"""ER-ACE: replay in which new examples do not compete with the old classes.
 
-    $$\ell(D;\ \text{classes in } D) + \ell(R;\ \text{classes seen})$$
+    $$\ell(D;\ \text{classes in } D \text{ or yet to come}) + \ell(R;\ \text{all classes})$$
 
     New examples then cannot push away the classes that are absent.
 
     Paper: Caccia et al., "New Insights on Reducing Abrupt Representation Change in Online Continual
     Learning" (2022).
 
-    Departures: the head is linear, where the authors' is a cosine, and classes that are yet to
-    come are masked too.
+    Departures: none by default. The authors' code takes the classes above the highest label so far
+    to be those yet to come, and this keeps a record of them.
 
     Args:
         net: the embedding, a Linen module or an Embedding.
@@ -38,6 +41,8 @@ def er_ace(
         memory_size: how many examples to store.
         replay_size: stored examples replayed at each step.
         num_tasks: gives each of this many tasks its own output layer. By default they share one.
+        logits: cosine is 10 times the cosine between the embedding and a class's weights.
+        unseen_classes: whether those yet to come, spare room included, take part in the loss.
 
     Examples:
         >>> learner = ccgjax.er_ace(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2, memory_size=5)
@@ -47,10 +52,20 @@ def er_ace(
         >>> state.memory.mask.sum().item()
         2
     """
-    model = parts.Classifier(net, optimiser, num_classes, num_tasks)
-    return parts.replay(model, memory_size, replay_size, loss=asymmetric_loss)
+    require_one_of("logits", logits, ["cosine", "linear"])
+    require_one_of("unseen_classes", unseen_classes, ["compete", "masked"])
+    model = parts.Classifier(net, optimiser, num_classes, num_tasks, head=logits)
+
+    def loss(replayed: parts.Outputs, new: parts.Outputs) -> Array:
+        return asymmetric_loss(replayed, new, ~new.classes & (unseen_classes == "compete"))
+
+    return parts.replay(model, memory_size, replay_size, loss=loss)
 
 
-def asymmetric_loss(replayed: parts.Outputs, new: parts.Outputs) -> Array:
+def asymmetric_loss(
+    replayed: parts.Outputs, new: parts.Outputs, also: Array | bool = False
+) -> Array:
+    """`also` marks further classes that compete in both terms."""
     present = jnp.zeros_like(new.classes).at[new.rows.y].max(new.rows.mask)
-    return parts.cross_entropy(replayed, new._replace(classes=present))
+    old = replayed._replace(classes=replayed.classes | also)
+    return parts.cross_entropy(old, new._replace(classes=present | also))

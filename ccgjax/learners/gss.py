@@ -1,6 +1,6 @@
 """Greedy GSS: replay from a memory whose gradients point in different directions."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, PyTree
-from ccgjax.checks import require_at_least
+from ccgjax.checks import require_at_least, require_one_of
 
 
 class GSSState(NamedTuple):
@@ -27,6 +27,7 @@ def gss(
     replay_size: int = 10,
     subsets: int = 10,
     num_tasks: int | None = None,
+    admission: Literal["batch", "example"] = "batch",
 ) -> Learner[GSSState]:
     r"""GSS: replay from a memory of examples whose gradients point in different directions.
 
@@ -34,12 +35,13 @@ def gss(
 
     $$c = 1 + \max_i \cos(\nabla \ell(x, y), \nabla \ell(R_i))$$
 
-    Low scores displace high ones. These gradients make it the costliest baseline.
+    If the batch's own gradient scores below 1, its examples may displace stored ones, the more
+    readily the lower they score. These gradients make it the costliest baseline.
 
     Paper: Aljundi et al., "Gradient Based Sample Selection for Online Continual Learning" (2019),
     Algorithm 2.
 
-    Departures: each example is tested for admission, where the authors' code tests the whole batch.
+    Departures: the draws $R_i$ are independent, where the authors' do not overlap.
 
     Args:
         net: the embedding, a Linen module or an Embedding.
@@ -49,6 +51,7 @@ def gss(
         replay_size: stored examples replayed at each step.
         subsets: draws from the memory that a new example is compared with.
         num_tasks: gives each of this many tasks its own output layer. By default they share one.
+        admission: what must score below 1: the batch, as in the authors' code, or each example.
 
     Examples:
         >>> learner = ccgjax.gss(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2, memory_size=5)
@@ -59,6 +62,7 @@ def gss(
         2
     """
     require_at_least(1, memory_size=memory_size, replay_size=replay_size, subsets=subsets)
+    require_one_of("admission", admission, ["batch", "example"])
     model = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> GSSState:
@@ -76,8 +80,10 @@ def gss(
 
         batch = memory.first_visits(batch)
         old = jax.lax.map(subset_gradient, jax.random.split(subset_key, subsets))
-        scores = 1 + cosines(model.example_gradients(weights, batch), old).max(1)
-        slots = displace(store_key, state.memory, state.scores, batch, scores)
+        each = model.example_gradients(weights, batch)
+        scores, whole = 1 + cosines(each, old).max(1), jax.tree.map(lambda g: g.sum(0)[None], each)
+        admitted = cosines(whole, old).max() < 0 if admission == "batch" else scores < 1
+        slots = displace(store_key, state.memory, state.scores, batch, scores, admitted)
         scores = memory.put(state.scores, scores, slots)
         return GSSState(weights, memory.write(state.memory, batch, slots), scores), Info(loss)
 
@@ -92,10 +98,12 @@ def cosines(first: PyTree, second: PyTree) -> Array:
     return jnp.clip(dots / jnp.maximum(down[:, None] * across, 1e-30), -1, 1)
 
 
-def displace(key: Key, stored: Batch, stored_scores: Array, batch: Batch, scores: Array) -> Array:
+def displace(
+    key: Key, stored: Batch, stored_scores: Array, batch: Batch, scores: Array, admitted: Array
+) -> Array:
     """A slot for each row, or -1. Scores lie from 0 to 2.
 
-    Rows fill the empty slots first. After that, a row with a score c below 1 draws a stored
+    Rows fill the empty slots first. After that, an admitted row of score c draws a stored
     example in proportion to its score C, and takes its place with probability C / (C + c).
     """
     draw_key, duel_key = jax.random.split(key)
@@ -105,5 +113,5 @@ def displace(key: Key, stored: Batch, stored_scores: Array, batch: Batch, scores
     place = jnp.cumsum(batch.mask) - 1
     slots = drawn[place]
     theirs = stored_scores[slots]
-    wins = (scores < 1) & (jax.random.uniform(duel_key, scores.shape) * (theirs + scores) < theirs)
+    wins = admitted & (jax.random.uniform(duel_key, scores.shape) * (theirs + scores) < theirs)
     return jnp.where(batch.mask & (place < len(drawn)) & (wins | ~stored.mask[slots]), slots, -1)

@@ -3,21 +3,30 @@
 from ccgjax._fast.memory import embed_memory
 from ccgjax.common.arrays import log_softmax_among
 from ccgjax.common.rows import task_of
+from ccgjax.parts.augmentation import views
 from ccgjax.parts.classifier import Classifier, Gradient, Outputs, Weights, cross_entropy
+from ccgjax.parts.distillation import Teacher, softened_kl
+from ccgjax.parts.nearest_mean import nearest_mean
 from ccgjax.parts.optimisers import descend
 from ccgjax.parts.rehearsal import ReplayState, replay, reservoir_slots
+from ccgjax.parts.schedules import start_schedules
 
 __all__ = [
     "Classifier",
     "Gradient",
     "Outputs",
     "ReplayState",
+    "Teacher",
     "Weights",
     "cross_entropy",
     "descend",
     "embed_memory",
     "log_softmax_among",
+    "nearest_mean",
     "replay",
     "reservoir_slots",
+    "softened_kl",
+    "start_schedules",
     "task_of",
+    "views",
 ]

@@ -184,9 +184,13 @@ class Classifier:
         found = self.gradient(key, weights, *batches, loss=loss)
         return self.descend(found.weights, found.grads), found.loss
 
+    def outputs(self, key: Key | None, weights: Weights, batch: Batch) -> Outputs:
+        """A forward pass. Without a key, the network runs in inference mode."""
+        return self.gradient(key, weights, batch).outputs[0]  # compiling drops the backward pass
+
     def losses(self, weights: Weights, batch: Batch) -> Array:
         """Each row's cross-entropy, in inference mode."""
-        return self.gradient(None, weights, batch).outputs[0].losses()
+        return self.outputs(None, weights, batch).losses()
 
     def example_gradients(self, weights: Weights, batch: Batch) -> PyTree:
         """Each row's own gradient in inference mode, stacked. Padding gives zeros."""

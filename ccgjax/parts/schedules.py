@@ -35,8 +35,8 @@ def scale_by_schedule(warmup: float, cosine: bool) -> optax.GradientTransformati
     )
 
 
-def start_schedules(state: State, total: int) -> State:
-    """Sets every schedule in a state to the first of this many steps."""
+def start_schedules(state: State, total: int | Array) -> State:
+    """Sets each `--schedule` in a state to the first of this many steps."""
 
     def is_schedule(node: Any) -> bool:
         return isinstance(node, ScheduleState)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.reports.collect import Entry
+from ccgjax.runs.changes import completed
 from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.options import defaults, described, shown
 from ccgjax.runs.registry import METHODS
@@ -149,7 +150,7 @@ def _problem(entry: Entry) -> dict[str, Any]:
 def _settings(entry: Entry) -> dict[str, Any]:
     """All that may tell two entries apart."""
     method = METHODS.get(entry.settings["method"])  # a report never imports a user's own
-    settings = {**(defaults(method.options) if method else {}), **entry.settings}
+    settings = {**(defaults(method.options) if method else {}), **completed(entry.settings)}
     options = {k: v for k, v in settings.items() if k not in _IGNORED and k not in _PROBLEM}
     options |= dict.fromkeys(entry.tuned, "tuned")
     # Two methods may share a name.

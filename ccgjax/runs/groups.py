@@ -122,16 +122,17 @@ def training(
     schedule: Literal["constant", "cosine"] | None = None,
     warmup: float | None = None,
     weight_decay: float | None = None,
-    augment: Literal["none", "crop", "crop-flip", "zoom-flip"] | None = None,
+    augment: Literal["none", "crop", "crop-flip", "zoom-flip", "strong"] | None = None,
     average: float | None = None,
     steps_per_batch: int = 1,
 ) -> Supplied:
     """The steps of a gradient method.
 
     Args:
-        optimiser: what takes the steps (default: sgd; muon in deepccg-plus).
+        optimiser: what takes the steps (default: sgd; muon in deepccg-plus; adam in mkd).
         learning_rate: its step size (default: 0.1 for sgd, but 0.2 in multitask and 0.01 for
-            deepccg's mlp; 0.002 for adam; 0.01 for muon; a hundredth of these with --fine-tune).
+            deepccg's mlp; 0.002 for adam, but 0.0005 in mkd; 0.01 for muon; a hundredth of these
+            with --fine-tune).
         momentum: of sgd or muon, or adam's β₁ (default: 0 for sgd, and otherwise 0.9).
         schedule: of the rate over the whole stream (default: constant).
         warmup: the share of the steps over which the rate rises (default: 0, or 0.05 with cosine).
@@ -167,6 +168,12 @@ def plus_recipe(problem: Problem, fine_tune: bool) -> Supplied:
     usual = {"optimiser": "adam" if fine_tune else "muon"}
     images = {"augment": "crop-flip", "net": None if fine_tune else "convnet"}
     return usual | images if are_images(problem.form.shape) else usual, {}
+
+
+def mkd_recipe(optimiser: str | None, fine_tune: bool) -> Supplied:
+    """The authors' optimiser and rate."""
+    rate = 0.0005 if optimiser in (None, "adam") and not fine_tune else None
+    return {"optimiser": "adam", "learning_rate": rate}, {}
 
 
 def one_memory(problem: Problem, *, memory: int | None = None) -> Supplied:

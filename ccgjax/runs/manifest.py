@@ -1,10 +1,12 @@
 """A run folder's files, by name and format."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
 from ccgjax.checks import InputError
-from ccgjax.common.files import read_json, require_format
+from ccgjax.common.files import damaged, read_json, require_format
+from ccgjax.runs.changes import completed, old_values
 
 FORMAT = 1
 
@@ -14,9 +16,21 @@ def checkpoint_path(folder: Path, seed: int) -> Path:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """The contents of run.json."""
+    """The contents of run.json, with the old value of any default that has changed since."""
     if not (path := folder / "run.json").is_file():
         problem = "has no run.json, so it is not a run folder" if folder.exists() else "is missing"
         raise InputError(f"{folder} {problem}")
     require_format(path, read_json(path, "format")["format"], FORMAT)
-    return read_json(path, "settings", "data")
+    manifest = read_json(path, "settings", "data")
+    with damaged(path):
+        return manifest | {"settings": completed(manifest["settings"])}
+
+
+def lacked_options(folder: Path) -> set[str]:
+    """The changed defaults that a stored run is older than. None if there is no such run."""
+    for path in (folder / "run.json", folder / "results.json"):
+        if path.is_file():
+            with contextlib.suppress(InputError), damaged(path):  # opening the run reports that
+                settings = read_json(path, "settings")["settings"]
+                return old_values(settings).keys() - settings.keys()
+    return set()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ccgjax.checks import InputError, require_one_of
-from ccgjax.data import multitask
+from ccgjax.data import Stream, multitask, with_boundaries
 from ccgjax.learners.agem import agem
 from ccgjax.learners.bof import bof
 from ccgjax.learners.class_means import class_means
@@ -17,9 +17,15 @@ from ccgjax.learners.entropy_ss import entropy_ss
 from ccgjax.learners.er import er
 from ccgjax.learners.er_ace import er_ace
 from ccgjax.learners.ewc import ewc
+from ccgjax.learners.gdumb import gdumb
 from ccgjax.learners.gss import gss
+from ccgjax.learners.icarl import icarl
 from ccgjax.learners.lda import lda
+from ccgjax.learners.lwf import lwf
+from ccgjax.learners.mir import mir
+from ccgjax.learners.mkd import mkd
 from ccgjax.learners.packnet import packnet
+from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
 from ccgjax.runs import groups
 from ccgjax.runs.experiment import Experiment
@@ -44,6 +50,11 @@ MLP_RATE = {"mlp_sgd_rate": 0.01}
 # One mean over twice the rows then takes the same step as replay's two means at 0.1.
 DOUBLE_RATE = {"sgd_rate": 0.2}
 
+
+def _marked(stream: Stream, seed: int = 0) -> Stream:
+    return with_boundaries(stream)
+
+
 METHODS = {
     "deepccg": Method(deepccg, GAUSSIAN, MLP_RATE),
     "deepccg-plus": Method(
@@ -54,6 +65,12 @@ METHODS = {
     "er": Method(er, REPLAY),
     "er-ace": Method(er_ace, REPLAY),
     "derpp": Method(derpp, REPLAY),
+    "mir": Method(mir, REPLAY),
+    "gdumb": Method(gdumb, REPLAY),
+    "scr": Method(scr, (*GRADIENT, groups.one_memory), trains_among_all=True),
+    "icarl": Method(icarl, (*GRADIENT, groups.one_memory), arrange=_marked, trains_among_all=True),
+    "mkd": Method(mkd, (groups.mkd_recipe, *GRADIENT, groups.one_memory)),
+    "lwf": Method(lwf, GRADIENT, arrange=_marked),
     "agem": Method(agem, REPLAY),
     "gss": Method(gss, REPLAY),
     "entropy-ss": Method(entropy_ss, REPLAY),

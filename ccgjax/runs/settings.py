@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,9 +12,10 @@ from typing import Any, NamedTuple, Self
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged
 from ccgjax.data.sources import is_path
+from ccgjax.runs.changes import old_values
 from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.importing import source_checksum
-from ccgjax.runs.manifest import read_manifest
+from ccgjax.runs.manifest import lacked_options, read_manifest
 from ccgjax.runs.method import Method
 from ccgjax.runs.options import Values, defaults, described, flag, parsed, shown
 from ccgjax.runs.registry import METHODS, find_method
@@ -60,6 +62,22 @@ class Settings(NamedTuple):
     def with_seeds(self, seeds: Sequence[int]) -> Self:
         return self._replace(experiment=dataclasses.replace(self.experiment, seeds=tuple(seeds)))
 
+    def as_before(self, given: Mapping[str, Any]) -> Self:
+        """With the old value of each changed default that the user has not `given`."""
+        old = {name: v for name, v in self._old_values().items() if given.get(name) is None}
+        return self._replace(options=self.options | old)
+
+    def resuming(self, given: Mapping[str, Any], folder: Path) -> Self:
+        """The same, but only for the defaults that have changed since this folder's run began."""
+        lacked, before = lacked_options(folder), self.as_before(given).options
+        if old := {k: before[k] for k in sorted(lacked & before.keys()) if given.get(k) is None}:
+            kept = " ".join(f"{flag(name)} {shown(value)}" for name, value in old.items())
+            warnings.warn(f"{folder} began under older defaults, so it keeps {kept}", stacklevel=1)
+        return self._replace(options=self.options | old)
+
+    def _old_values(self) -> Values:
+        return {k: v for k, v in old_values(self.as_dict()).items() if k not in self.method.kept}
+
     def as_dict(self) -> Values:
         return self.experiment.values() | self.options
 
@@ -73,8 +91,11 @@ class Settings(NamedTuple):
         return {name: checksum for name, checksum in found.items() if checksum}
 
     def name(self) -> str:
-        """For a folder. Options at their defaults play no part, so new options change no name."""
-        digest = hashlib.sha256(json.dumps(self.given(), sort_keys=True).encode()).hexdigest()
+        """For a folder. Options at their first defaults play no part, so a name never changes."""
+        old = self._old_values()
+        given = self.given() | {name: self.options[name] for name in old}
+        given = {name: v for name, v in given.items() if name not in old or v != old[name]}
+        digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
         data, method = Path(self.experiment.data).stem, self.experiment.method
         words = [data[:40], str(self.experiment.setting), method[-40:], digest[:10]]
         return re.sub(r"[^\w-]+", "_", "-".join(words))

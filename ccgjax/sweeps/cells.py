@@ -9,7 +9,7 @@ from ccgjax.runs import folder
 from ccgjax.runs.manifest import FORMAT
 from ccgjax.runs.results import read_results
 from ccgjax.runs.settings import Settings
-from ccgjax.sweeps.grid import Row
+from ccgjax.sweeps.grid import Row, cells_folder
 
 Status = Literal["finished", "diverged", "failed", "running", "started", "not run"]
 
@@ -52,9 +52,7 @@ class Cell(NamedTuple):
 
 
 def cells_of(settings: Settings, out: Path) -> list[Cell]:
-    """A folder's name depends on the settings alone, so sweeps with one `out` share cells."""
-    common = settings.with_seeds([0])
-    parent = out / "cells" / common.name()
+    common, parent = settings.with_seeds([0]), cells_folder(settings, out)
     return [Cell(common, seed, parent / f"seed-{seed}") for seed in settings.experiment.seeds]
 
 

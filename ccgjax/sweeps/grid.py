@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import tomllib
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.common.files import read_text, require_format
 from ccgjax.runs.experiment import Experiment
+from ccgjax.runs.manifest import lacked_options
 from ccgjax.runs.options import Option
 from ccgjax.runs.registry import METHODS, find_method
 from ccgjax.runs.settings import Settings, method_in
@@ -36,8 +38,9 @@ class Sweep(NamedTuple):
     slurm: dict[str, Any]
 
 
-def read_sweep(path: Path) -> Sweep:
-    text = read_text(path)
+def read_sweep(path: Path, out: Path | None = None) -> Sweep:
+    """Rows whose cells in `out` are older than a change of default keep the old one."""
+    text, out = read_text(path), out and out.resolve()
     try:
         if not (top := _keys(tomllib.loads(text))):
             raise InputError("it sets no key, so it names nothing to run")
@@ -46,7 +49,7 @@ def read_sweep(path: Path) -> Sweep:
         grids = top.pop("grid", {})
         grids = [_table("grid", grid) for grid in (grids if isinstance(grids, list) else [grids])]
         with contextlib.chdir(path.parent):  # where users' modules are found
-            rows = _rows(top, grids or [{}], tuning)
+            rows = _rows(top, grids or [{}], tuning, out)
     except (InputError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path}: {error}") from None
     return Sweep(path, rows, slurm)
@@ -67,7 +70,9 @@ def _table(name: str, value: Any) -> dict[str, Any]:
     return _keys(value)
 
 
-def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, Any]) -> Any:
+def _rows(
+    top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, Any], out: Path | None
+) -> Any:
     for key in tuning:
         require_one_of("key of [tuning]", key, ["validation", "seeds", "per_class"])
     rows: dict[str, Row] = {}
@@ -84,6 +89,7 @@ def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, An
             for values in _product(axes | fixed, kinds):
                 tuned = {key: options for key, options in search.items() if key in kinds}
                 row = _row(values, name, tuned, kinds, tuning)
+                row = _as_begun(row, values | tuned, out) if out else row
                 used |= {*tuned, *values.keys() - _unused(values)}
                 key = repr((row.settings.with_seeds([0]).name(), name, tuned))
                 seeds = [s for r in (rows.get(key, row), row) for s in r.settings.experiment.seeds]
@@ -94,6 +100,23 @@ def _rows(top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, An
         unused -= used
     _require_used(unused, known)
     return tuple(rows.values())
+
+
+def _as_begun(row: Row, given: Mapping[str, Any], out: Path) -> Row:
+    candidates = tuple((choice, s.as_before(given)) for choice, s in row.candidates)
+    if (older := Row(row.settings.as_before(given), row.name, candidates)) == row:
+        return row
+    runs = [older.settings, *(settings for _, settings in candidates)]
+    cells = (cell for settings in runs for cell in cells_folder(settings, out).glob("seed-*"))
+    if not any(map(lacked_options, cells)):
+        return row
+    warnings.warn(f"some cells of {out} began under older defaults, and keep them", stacklevel=1)
+    return older
+
+
+def cells_folder(settings: Settings, out: Path) -> Path:
+    """Its name depends on the settings alone, so sweeps with one `out` share cells."""
+    return out / "cells" / settings.with_seeds([0]).name()
 
 
 def _methods(axes: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -1,7 +1,9 @@
-"""The README's table and picture, and the table of step times."""
+"""The README's table and picture, the step times, and the defaults that changed."""
 
 from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import record
+from ccgjax.runs.changes import CHANGES
+from ccgjax.runs.options import flag
 from ccgjax.runs.plot import draw_matrix, new_figure, save_figure
 from experiments.common import IMAGES
 from experiments.pages.cells import measured, stored
@@ -91,4 +93,10 @@ def draw_picture():
     save_figure(figure, IMAGES / "forgetting.png")
 
 
-TABLES = {"headlines": headlines, "steps": steps}
+def changes():
+    rows = [[c.where, c.now, f"`{flag(c.option)} {c.old}`"] for c in CHANGES]
+    lines = [["In", "Now", "For the old behaviour"], ["---"] * 3, *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+TABLES = {"headlines": headlines, "steps": steps, "changes": changes}

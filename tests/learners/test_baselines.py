@@ -134,9 +134,8 @@ def test_gss_replaces_in_proportion_to_score():
     old = np.float32([2, 1, 1, 0])
 
     def frequencies(score):
-        return slot_frequencies(
-            lambda key: displace(key, *jax.device_put((stored, old, row, np.ones(1) * score)))
-        )
+        arguments = jax.device_put((stored, old, row, np.ones(1) * score, score < 1))
+        return slot_frequencies(lambda key: displace(key, *arguments))
 
     assert frequencies(0.5)[:4] == pytest.approx(old / 4 * old / (old + 0.5), abs=0.02)
     assert frequencies(1.2)[-1] == 1
@@ -179,15 +178,16 @@ def test_er_aces_new_examples_leave_absent_classes_alone():
         before = before._replace(
             memory=ccgjax.memory.empty(stream[0], 24)
         )  # so nothing is replayed
-        change = fit(model, stream[6:7], before).model.params["bias"] - before.model.params["bias"]
-        assert change[0, :2].any() == moved and change[0, 2:4].all()
+        change = fit(model, stream[6:7], before).model.params["weights"]
+        change -= before.model.params["weights"]
+        assert change[0, :2].any() == moved and change[0, 2:4].any(1).all()
 
 
 def test_derpp_adds_the_error_of_the_logits_that_it_stored():
     first, second = ccgjax.data.shuffled(blobs())[:2]
     model, without = (learner("derpp", IDENTITY, alpha=alpha) for alpha in (2.0, 0.0))
     start = model.init(KEY, first)
-    state, seen = fit(model, [first], start), np.unique(first.y)
+    state, seen = fit(model, [first], start), np.arange(6)
     then, now = (
         (first.x @ s.model.params["weights"][0].T + s.model.params["bias"][0])[:, seen]
         for s in (start, state)

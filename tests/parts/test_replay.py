@@ -17,6 +17,7 @@ from ccgjax.testing import check_learner
 
 STREAM = ccgjax.data.class_incremental(blobs(), class_order=range(6))
 BASELINES = "sgd er er_ace derpp agem gss entropy_ss ewc packnet deepccg_standard_head"
+BASELINES += " mir gdumb scr icarl lwf mkd"
 
 
 @pytest.mark.parametrize("name", BASELINES.split())

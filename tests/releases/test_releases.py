@@ -15,9 +15,13 @@ import record
 
 import ccgjax
 from ccgjax import checkpoint, cli
+from ccgjax.runs.changes import old_values
+from ccgjax.runs.settings import Settings
+from ccgjax.sweeps.grid import read_sweep
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent for path in HERE.glob("*/interface.json"))
+pytestmark = pytest.mark.filterwarnings("ignore:.*under older defaults")
 each_release = pytest.mark.parametrize("release", RELEASES, indirect=True, ids=lambda p: p.name)
 
 
@@ -50,6 +54,7 @@ def test_a_seeded_run_ends_as_it_did_whether_fresh_or_stopped_halfway(release, n
         notes = checkpoint.read_notes(stopped / "checkpoint-0.npz")
         assert 0 < notes["record"]["steps"] < notes["length"]
         np.testing.assert_allclose(record.run(options, stopped), want, atol=1e-3)
+    options |= old_values(Settings.parse(options).as_dict())
     np.testing.assert_allclose(record.run(options, "fresh"), want, atol=1e-3)
 
 
@@ -65,14 +70,13 @@ def test_a_pickled_estimator_predicts_and_learns_as_it_did(release, name):
 
 @each_release
 def test_a_sweep_finds_its_cells_and_its_report_opens(release, capsys):
-    def folders():
-        return [row["folders"] for row in read("sweep/plans/grid.json")["rows"]]
-
-    planned, finished = folders(), sorted(Path("sweep").rglob("results.json"))
+    planned = [row["folders"][0] for row in read("sweep/plans/grid.json")["rows"]]
+    finished = sorted(Path("sweep").rglob("results.json"))
     assert len(finished) == 2 and re.search(r"\| lda +\| +\**\d\d\.\d\d", ccgjax.report("sweep"))
     assert cli.main(["sweep", "grid.toml", "--out", "sweep", "--only", "name=unset"]) == 0
     assert "2 of 2 cells are already finished" in capsys.readouterr().err
-    assert folders() == planned
+    rows = read_sweep(Path("grid.toml")).rows
+    assert [f"cells/{row.settings.as_before({}).name()}/seed-0" for row in rows] == planned
     for path in finished:
         assert len(ccgjax.load_run(path.parent).predict(np.load("table.npz")["x"])) == 120
 
