@@ -1,9 +1,11 @@
-"""Accelerators that the machine has, found without JAX, which would take them for itself."""
+"""What the machine has. Accelerators are found without JAX, which would take them for itself."""
 
+import contextlib
 import importlib.util
 import os
 import shutil
 import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -27,6 +29,21 @@ def nvidia_gpus() -> list[str]:
 def has_tpu() -> bool:
     chips = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev").glob("vfio/[0-9]*")]
     return bool(chips and importlib.util.find_spec("libtpu")) and not _cpu_is_chosen()
+
+
+def memory_bytes() -> int:
+    """The accelerator's memory, or else the least of the host's and any cap on this process."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    if sys.platform == "win32":
+        return 8 * 2**30
+    import resource
+
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    with contextlib.suppress(OSError, ValueError):  # a container's
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def warn_of_idle_gpu() -> None:

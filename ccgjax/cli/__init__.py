@@ -14,13 +14,17 @@ from typing import Any
 from ccgjax.checks import InputError
 from ccgjax.cli.parser import parse
 from ccgjax.common.files import inert
+from ccgjax.data.forms import MIXED_SIZE, TEXT_OPTIONS
+from ccgjax.data.sources import read
 from ccgjax.reports.collect import from_plan
 from ccgjax.reports.formats import markdown
 from ccgjax.reports.layout import arrange
 from ccgjax.reports.report import write_report
 from ccgjax.reports.tables import default_baseline, tables
 from ccgjax.runs import machine
+from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.finished import FinishedRun, probabilities
+from ccgjax.runs.inspection import describe_data
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import lacked_options
 from ccgjax.runs.results import as_text
@@ -37,9 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     hook, sys.unraisablehook = sys.unraisablehook, machine.repeat_lost_interrupt
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            warnings.showwarning = _show_warning
             given = parse(argv)
             commands = {"run": _run, "predict": _predict, "sweep": _sweep, "report": _report}
+            commands["inspect"] = _inspect
             return commands[given.pop("command")](given)
     except InputError as error:
         _say(f"error: {error}")
@@ -75,11 +80,20 @@ def _run(given: dict[str, Any]) -> int:
     return 0
 
 
+def _inspect(given: dict[str, Any]) -> int:
+    experiment = Experiment.parse(given)
+    print(
+        describe_data(read(experiment.data, experiment.test, experiment.reading(MIXED_SIZE, None)))
+    )
+    return 0
+
+
 def _predict(given: dict[str, Any]) -> int:
     machine.configure(Execution())
     finished = FinishedRun(given["run"], given["seed"])
     # All are read first, so that a mistake leaves no partial output.
-    jobs = [probabilities(finished, source, given["task"]) for source in given["inputs"]]
+    text = {name: given.get(name) for name in TEXT_OPTIONS}
+    jobs = [probabilities(finished, source, given["task"], text) for source in given["inputs"]]
     labels, every = list(map(inert, finished.classes)), given["all"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
@@ -114,6 +128,11 @@ def _report(given: dict[str, Any]) -> int:
     print(written[given["format"]], end="")
     _say(f"wrote report.md, report.tex, report.csv and the plots to {written['folder']}")
     return 0
+
+
+def _show_warning(message: object, *_: Any, **__: Any) -> None:
+    if not machine.discard_damaged_program(message):
+        _say(f"warning: {message}")
 
 
 def _say(message: str) -> None:

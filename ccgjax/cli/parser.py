@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ccgjax.checks import InputError, require_one_of
+from ccgjax.data.forms import TEXT_OPTIONS, Reading
 from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.machine import Execution, version
 from ccgjax.runs.options import Option, flag, shown
@@ -38,6 +39,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
 
     resumes = "The same command resumes after an interruption."
     _add_run(command("run", f"Train and evaluate a method. {resumes}"), *_peek(argv))
+    _add_inspect(command("inspect", "Show how some data will be read, and train nothing."))
     _add_predict(command("predict", "Label new images or rows with a finished run, as CSV."))
     _add_sweep(command("sweep", f"Run the grid in a TOML file. {resumes}"))
     _add_report(command("report", "Make tables and plots from runs and sweeps."))
@@ -87,6 +89,12 @@ def _add_run(command: argparse.ArgumentParser, name: str, in_full: bool) -> None
         _add_options(command, name, {name: every | method.options}, hidden)
 
 
+def _add_inspect(command: argparse.ArgumentParser) -> None:
+    command.add_argument("data", help="a file, a folder or a data set's name")
+    names = ["test", *(name for name in Reading._fields if name in Experiment.options())]
+    _add_options(command, "reading", {"": {name: Experiment.options()[name] for name in names}})
+
+
 def _add_predict(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("run", type=Path, help="the run folder")
@@ -94,6 +102,7 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--task", type=int, metavar="N", help="for a run that had task labels; the first is 0")
     add("--seed", type=int, metavar="N", help="which of the run's seeds (default: the first)")
     add("--all", action="store_true", help="add a column of probabilities for each class")
+    _add_options(command, "text tables", {"": {k: Experiment.options()[k] for k in TEXT_OPTIONS}})
 
 
 def _add_sweep(command: argparse.ArgumentParser) -> None:

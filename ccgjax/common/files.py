@@ -4,21 +4,23 @@ import bz2
 import codecs
 import contextlib
 import errno
-import functools
 import gzip
+import io
 import json
 import lzma
 import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
+import charset_normalizer
 import platformdirs
 
 from ccgjax.checks import InputError, explained
 
-_UNPACKERS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_HEAD_BYTES = 2**22
+_UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @contextlib.contextmanager
@@ -30,17 +32,23 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with named_if_full(path), partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def named_if_full(path: Path | str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # these name no file
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -54,40 +62,50 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_text(path: Path) -> str:
     """A file that a person saved, with its line ends made alike."""
-    return "".join(text_lines(path))
+    with open_text(path) as file:
+        return file.read()
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    """The lines of a file in UTF-8 or UTF-16, or failing those, Windows-1252. It may be packed."""
+@contextlib.contextmanager
+def open_unpacked(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    opener: Any = _UNPACKERS.get(path.suffix.lower(), open)
-    try:
-        status = path.stat()
-        encoding = _encoding(opener, path.resolve(), (status.st_size, status.st_mtime_ns))
-        with opener(path, "rt", encoding=encoding) as file:
-            for line in file:
-                if "\0" in line:
-                    raise UnicodeError
-                yield line
-    except UnicodeError:
-        raise InputError(f"{path} is not text; save it as UTF-8") from None
-    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
+    faults = EOFError, OSError, lzma.LZMAError, zlib.error
+    with (
+        explained(f"cannot read {path}", *faults),
+        _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file,
+    ):
+        yield file
 
 
-@functools.lru_cache(maxsize=8)
-def _encoding(opener: Any, path: Path, stamp: Any) -> str:
-    with opener(path, "rb") as file:
-        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            return "utf-16"
-    try:
-        with opener(path, "rt", encoding="utf-8") as file:
-            while "\0" not in (text := file.read(2**20)) and text:
-                pass
-    except UnicodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def encoding_of(path: Path) -> str:
+    """UTF-8, UTF-16 or Windows-1252, going by its first lines."""
+    with open_unpacked(path) as file:
+        head = file.read(_HEAD_BYTES)
+    head = head.rpartition(b"\n")[0] if len(head) == _HEAD_BYTES else head
+    found = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    # Windows-1252 would also take a file that is partly UTF-8, and garble that part.
+    if found is None or (found.encoding == "cp1252" and not head.decode(errors="ignore").isascii()):
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252; name its --encoding"
+        )
+    return found.encoding
+
+
+class _Text(io.TextIOWrapper):
+    def read(self, size: int | None = -1) -> str:
+        if "\0" in (text := super().read(size)):  # pandas would end a cell there, in silence
+            raise UnicodeError("it has zero bytes")
+        return text
+
+
+@contextlib.contextmanager
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    with explained("unknown --encoding", LookupError):
+        name = codecs.lookup(encoding or encoding_of(path)).name
+    problem = f"{path} is not text in {name}; name its --encoding"
+    with open_unpacked(path) as file, explained(problem, UnicodeError):
+        yield _Text(file, "utf-8-sig" if name == "utf-8" else name)
 
 
 def read_json(path: Path, *required: str) -> dict[str, Any]:
@@ -114,6 +132,13 @@ def cache_dir() -> Path:
     """Where decoded data and compiled programs are kept. It is safe to delete."""
     folder = os.environ.get("CCGJAX_CACHE_DIR") or platformdirs.user_cache_dir("ccgjax", False)
     return Path(folder).expanduser()
+
+
+def writable(folder: Path) -> Path | None:
+    """The folder, made if need be, or None if it cannot be written to."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else None
 
 
 def inert(value: Any) -> Any:

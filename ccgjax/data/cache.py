@@ -1,9 +1,12 @@
 """Decoded data, kept in a file and read back a few rows at a time."""
 
+import functools
 import hashlib
 import json
 import mmap
+import tempfile
 import weakref
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +15,7 @@ import numpy as np
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from ccgjax.common.files import atomic_write, cache_dir
+from ccgjax.common.files import atomic_write, cache_dir, writable
 from ccgjax.data import limits
 from ccgjax.data.lazy import Lazy
 
@@ -44,36 +47,46 @@ def cached(
         times = status.st_mtime_ns, status.st_ctime_ns
         stamps.update(ascii((str(file.absolute()), status.st_size, times)).encode())
     digest = hashlib.sha256(ascii((_VERSION, key)).encode()).hexdigest()
-    path = cache_dir() / "data" / f"{digest[:24]}.bin"
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = data_cache() / f"{digest[:24]}.bin"
 
     with FileLock(path.with_suffix(".lock")):
         try:
             return _open(path, stamps.hexdigest())
-        except (KeyError, OSError, ValueError):  # not cached yet, out of date, or cut short
+        except (KeyError, OSError, ValueError):  # not cached yet, out of date, or damaged
             pass
         _write(path, name, stamps.hexdigest(), decode())
         return _open(path, stamps.hexdigest())
 
 
+def data_cache() -> Path:
+    """The cache's folder for data, or if that cannot be written, one that ends with the process."""
+    return writable(cache_dir() / "data") or Path(_temporary().name)
+
+
+_temporary = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="ccgjax-"))
+
+
 def _write(path: Path, name: str, stamp: str, decoding: Decoding) -> None:
-    """The raw rows, then a description in JSON, then where that starts.
+    """The raw rows, then a description in JSON, a checksum, and where the JSON starts.
 
     NumPy's `open_memmap` would do, but a write to a mapping kills the process if the disk is full.
     """
     shape, dtype, length, blocks, notes = decoding
     limits.require_room(name, (length, *shape), dtype, path.parent)
     bar = tqdm(desc=f"Reading {name}", total=length, leave=False, disable=None, delay=1)
+    crc = 0
     with atomic_write(path) as file, bar:
         for block in blocks:
             assert block.shape[1:] == tuple(shape)
             with np.errstate(over="ignore"):  # infinities are refused later, by row
-                file.write(np.ascontiguousarray(block, dtype).data)
+                raw = np.ascontiguousarray(block, dtype).data
+            file.write(raw)
+            crc = zlib.crc32(raw, crc)
             bar.update(len(block))
         about = {"shape": [length, *shape], "dtype": np.dtype(dtype).str}
         about |= {"stamp": stamp, "notes": notes}
-        start = file.tell()
-        file.write(json.dumps(about).encode() + start.to_bytes(8))
+        text, start = json.dumps(about).encode(), file.tell()
+        file.write(text + zlib.crc32(text, crc).to_bytes(4) + start.to_bytes(8))
 
 
 def _open(path: Path, stamp: str) -> tuple[Lazy, dict[str, Any]]:
@@ -85,8 +98,14 @@ def _open(path: Path, stamp: str) -> tuple[Lazy, dict[str, Any]]:
             return np.ndarray(about["shape"], about["dtype"], raw)[rows]
 
     weakref.finalize(fetch, file.close)
-    end = file.seek(-8, 2)
-    start = file.seek(min(int.from_bytes(file.read()), end))
+    end, crc = file.seek(-12, 2), 0
+    wanted, start = int.from_bytes(file.read(4)), min(int.from_bytes(file.read()), end)
+    for at in range(file.seek(0), end, 2**20):
+        crc = zlib.crc32(file.read(min(2**20, end - at)), crc)
+    if crc != wanted:
+        file.close()
+        raise ValueError(f"{path} is damaged")
+    file.seek(start)
     about = json.loads(file.read(end - start))
     size = np.prod(about["shape"]) * np.dtype(about["dtype"]).itemsize
     if (about["stamp"], size) != (stamp, start):

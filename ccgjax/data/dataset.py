@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import re
-import unicodedata
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ import numpy as np
 
 from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.data import limits
-from ccgjax.data.forms import InputForm, Part, Schema
+from ccgjax.data.forms import WARNING, InputForm, Part, Schema, look_alikes
 from ccgjax.data.lazy import Lazy, Source, mapped
 
 HELD_OUT_SHARE = 0.2
@@ -156,27 +155,25 @@ def assemble(
         found = " but ".join(f"{split} inputs are {form}" for form, split in forms.items())
         raise InputError(f"in {name}, {found}")
     notes = tuple(dict.fromkeys(note for part in parts.values() for note in part.notes))
-    about = {"notes": notes + _look_alikes(classes), "schema": next(iter(parts.values())).schema}
+    notes += tuple(
+        f"{WARNING}the labels {pair} count as two classes." for pair in look_alikes(classes)
+    )
+    about = {"notes": notes, "schema": next(iter(parts.values())).schema}
 
     if sum(len(np.unique(split.y)) for split in splits.values()) <= len(classes):
         if len(splits) == 1:
             train, test = hold_out(next(iter(splits.values())), held_out, 0, name)
             return Dataset(train, test, classes, "held-out", **about)
         if from_text:
-            raise InputError(f"in {name}, {' and '.join(sorted(splits))} have no class in common")
+            some = "; ".join(
+                f"{k} has {listed(sorted(part.classes)[:3])}" for k, part in parts.items()
+            )
+            raise InputError(
+                f"in {name}, {' and '.join(sorted(splits))} have no class in common: {some}"
+            )
     if "train" not in splits:
         raise InputError(f"{name} has {' and '.join(splits)}, but no train")
     return Dataset(splits["train"], splits.get("test") or splits["val"], classes, **about)
-
-
-def _look_alikes(classes: Sequence[Any]) -> tuple[str, ...]:
-    spellings: dict[str, list[Any]] = {}
-    for label in classes:
-        if len(str(label)) > 1:  # a and A may well be two classes
-            plain = unicodedata.normalize("NFKC", str(label)).casefold().strip(". ")
-            spellings.setdefault(plain, []).append(label)
-    pairs = [labels for labels in spellings.values() if len(labels) > 1]
-    return tuple(f"The labels {a!r} and {b!r} count as two classes." for a, b, *_ in pairs[:3])
 
 
 def hold_out(split: Split, share: float, seed: int, name: Any = "the data") -> tuple[Split, Split]:

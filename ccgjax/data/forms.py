@@ -1,17 +1,21 @@
 """What the readers share: their instructions, and what they give back."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, require_one_of
 from ccgjax.data.lazy import Source
 
 #: The side given to images that differ in size.
 MIXED_SIZE = 64
+#: Begins a note on something that is probably a mistake in the data.
+WARNING = "Warning: "
+TEXT_OPTIONS = ("encoding", "delimiter", "decimal")
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -79,10 +83,30 @@ class Reading(NamedTuple):
     labelled: bool = True
     task_column: str | int | None = None
     task_folders: bool = False
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+
+    def with_text(self, encoding: str | None, delimiter: str | None, decimal: str | None) -> Self:
+        delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter)
+        if delimiter is not None and (
+            len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'
+        ):
+            raise InputError(f"--delimiter takes one character, tab or space, not {delimiter!r}")
+        require_one_of("--decimal", decimal or ".", ".,")
+        return self._replace(encoding=encoding, delimiter=delimiter, decimal=decimal)
 
     def refuse(self, source: Any, *, but: Iterable[str] = ()) -> None:
         """Refuses the options that mean nothing for this kind of source."""
-        for name in ("label", "ignore", "categorical", "header", "task_column", "image_size"):
+        for name in (
+            "label",
+            "ignore",
+            "categorical",
+            "header",
+            "task_column",
+            "image_size",
+            *TEXT_OPTIONS,
+        ):
             if name not in but and getattr(self, name) not in (None, (), []):
                 kind = "image files" if name == "image_size" else "tables"
                 raise InputError(f"--{name.replace('_', '-')} applies to {kind}, not to {source}")
@@ -109,6 +133,16 @@ class Part(NamedTuple):
         index: dict[Any, int] = {}
         y = np.fromiter((index.setdefault(label, len(index)) for label in labels), np.int32)
         return cls(x, list(index), y)
+
+
+def look_alikes(names: Iterable[Any]) -> list[str]:
+    """A few pairs that differ only in case, accents' spelling or a full stop."""
+    spellings: dict[str, list[Any]] = {}
+    for name in names:
+        if len(str(name)) > 1:  # a and A may well be two classes
+            plain = unicodedata.normalize("NFKC", str(name)).casefold().strip(". ")
+            spellings.setdefault(plain, []).append(name)
+    return [f"{alike[0]!r} and {alike[1]!r}" for alike in spellings.values() if len(alike) > 1][:3]
 
 
 def split_named(path: Path) -> str | None:

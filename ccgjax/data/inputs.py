@@ -11,31 +11,38 @@ from ccgjax.checks import InputError
 from ccgjax.data.dataset import checked_inputs
 from ccgjax.data.forms import InputForm, Reading
 from ccgjax.data.lazy import Source, mapped
-from ccgjax.data.readers import folders, images
+from ccgjax.data.readers import idx, images
+from ccgjax.data.readers.archives import unzipped
+from ccgjax.data.readers.files import files_under
 from ccgjax.data.readers.npz import read_unlabelled
 from ccgjax.data.sources import existing, read_file
 
 
-def read_inputs(source: Any, like: InputForm) -> tuple[Iterable[str], Source, Sequence[str]]:
+def read_inputs(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequence[str]]:
     """From a path, a DataFrame or an array: a name for each input, the inputs, and any notes."""
-    name, notes = "the array", ()
+    name, notes, like = "the array", (), reading.like
+    assert like is not None
+    if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".zip"):
+        source = unzipped(existing(source))
     if not isinstance(source, str | os.PathLike):
         if hasattr(source, "columns") and like.schema:
-            from ccgjax.data.readers.tables import encode_frame  # imports Arrow, which is slow
+            from ccgjax.data.readers import parquet, tables  # which are slow to import
 
-            source, notes = encode_frame(source, like)
+            source, notes = tables.encode_sheet(parquet.frame_sheet(source), like)
     elif (
         path := existing(source)
     ).is_dir() or path.suffix.lower() in Image.registered_extensions():
-        if not (files := list(folders.files_under(path)) if path.is_dir() else [path]):
+        if not (files := list(files_under(path)) if path.is_dir() else [path]):
             raise InputError(f"{path} has no images")
         # One entry in the cache serves every single image, so that they do not pile up.
         key = path.resolve() if path.is_dir() else "one image"
         return map(str, files), images.read_files(key, files, Reading(like=like)), ()
     elif path.suffix.lower() in (".npy", ".npz"):
         name, source = str(path), read_unlabelled(path)
+    elif idx.IMAGES.search(path.name):
+        name, source = str(path), idx.read_array(path)[..., None]
     else:
-        part = read_file(path, Reading(like=like, labelled=False))
+        part = read_file(path, reading)
         name, source, notes = str(path), part.x, part.notes
     x = conform(source, like, name)
     return (f"{name}:{row + 1}" for row in range(len(x))), x, notes

@@ -6,6 +6,7 @@ import numpy as np
 
 from ccgjax.checks import InputError, require_share
 from ccgjax.common.kinds import require_dataset
+from ccgjax.data import limits
 from ccgjax.data.dataset import Dataset, rank_in_class
 from ccgjax.data.lazy import Lazy, Source, joined
 
@@ -46,6 +47,10 @@ def with_outliers(
     require_share("[)", outliers=share)
     rng, train = np.random.default_rng([seed, 5]), data.train
     count = round(len(train.y) * share / (1 - share))
+    if count > limits.OUTLIERS:
+        raise InputError(
+            f"--outliers {share} needs {count:,} of them; the limit is {limits.OUTLIERS:,}"
+        )
     if source is None:
         extra = _scrambled(train.source, rng.choice(train.rows, count), seed)
         rows = np.arange(count)

@@ -13,14 +13,18 @@ from ccgjax.data import limits
 from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays, listed
 from ccgjax.data.domains import concatenated
 from ccgjax.data.download import ARCHIVES
-from ccgjax.data.forms import InputForm, Part, Reading, split_named
-from ccgjax.data.readers import cifar, folders
+from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Reading, split_named
+from ccgjax.data.readers import cifar, folders, idx
+from ccgjax.data.readers.archives import unzipped
+from ccgjax.data.readers.files import visible
 from ccgjax.data.readers.libsvm import is_libsvm, read_libsvm
 from ccgjax.data.readers.npz import read_npz
 from ccgjax.data.readers.tfds import load_tfds
 
-_BUILT_IN = ("digits", "miniimagenet", "cifar10", "cifar100")
-_FORMATS = "CSV, TSV, LIBSVM, Parquet, .npz, a CIFAR archive or a folder of images"
+BUILT_IN = ("digits", "miniimagenet", "cifar10", "cifar100")
+_FORMATS = (
+    "CSV, TSV, ARFF, LIBSVM, Parquet, .xlsx, .npz, IDX, a CIFAR archive or a folder of images"
+)
 
 
 def load(
@@ -34,11 +38,14 @@ def load(
     image_size: int | None = None,
     task_column: str | int | None = None,
     task_folders: bool = False,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
 ) -> Dataset:
     """Loads "digits", "miniimagenet", a TensorFlow Datasets set, or your own file or folder.
 
-    That may be CSV, TSV, LIBSVM, Parquet, an .npz, a CIFAR archive or a folder of images. Without
-    a test set, a seeded fifth of each class is held out as one.
+    That may be a table, an .npz, IDX files, a CIFAR archive, a folder of images, or a zip of one
+    of those. Without a test set, a seeded fifth of each class is held out as one.
 
     Args:
         source: a name or a path.
@@ -51,13 +58,18 @@ def load(
             their size, or become 64 if they are large or differ.
         task_column: a table's column that names each row's task, for `by_task`.
         task_folders: reads each folder or file inside the path as a task, in order of name.
+        encoding: of a text table. By default UTF-8, UTF-16 or Windows-1252, whichever fits.
+        delimiter: between its cells. By default it is worked out.
+        decimal: its decimal mark, "." or ",". The other may then separate thousands.
     """
     ignore, categorical = ((c,) if isinstance(c, str | int) else c for c in (ignore, categorical))
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"load takes a name or a path, not {type(source).__name__}; see from_arrays"
         )
-    reading = Reading(label, ignore, categorical, header, image_size)
+    reading = Reading(label, ignore, categorical, header, image_size).with_text(
+        encoding, delimiter, decimal
+    )
     return read(source, test, reading._replace(task_column=task_column, task_folders=task_folders))
 
 
@@ -90,7 +102,7 @@ def is_path(source: str | os.PathLike[str]) -> bool:
         or text.startswith((".", "/", "~"))
         or text.endswith("/")
         or Path(text).suffix[1:].isalpha()
-        or (text not in _BUILT_IN and os.path.exists(text))  # noqa: PTH110 (never raises)
+        or (text not in BUILT_IN and os.path.exists(text))  # noqa: PTH110 (never raises)
     )
 
 
@@ -101,26 +113,20 @@ def existing(source: str | os.PathLike[str]) -> Path:
 
 
 def read_file(path: Path, reading: Reading) -> Part:
-    """One file of rows."""
+    """One file of rows. The readers are imported late, as Arrow and pandas are slow to."""
+    from ccgjax.data.readers import delimited, parquet, tables
+
     if path.suffix.lower() in (".parquet", ".pq"):
-        from ccgjax.data.readers.parquet import (
-            read_parquet,  # these two import Arrow, which is slow
-        )
-
-        return read_parquet([path], reading)
-    from ccgjax.data.readers.delimited import open_delimited
-    from ccgjax.data.readers.tables import read_table
-
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".zip", ".json", ".jsonl", ".arff", ".npy"):
+        return parquet.read_parquet([path], reading)
+    if path.suffix.lower() in (".xls", ".ods", ".zip", ".json", ".jsonl", ".npy"):
         raise InputError(f"cannot read {path}: the data must be {_FORMATS}")
-    if not {".csv", ".tsv"} & set(map(str.lower, path.suffixes)) and is_libsvm(path):
+    named = {".csv", ".tsv", ".arff", ".xlsx"} & set(map(str.lower, path.suffixes))
+    if not named and is_libsvm(path, reading.encoding):
         return read_libsvm(path, reading)
-    reading.refuse(path, but=["label", "ignore", "categorical", "header", "task_column"])
-    schema = reading.like and reading.like.schema
-    known = schema.names if schema else [reading.label] * isinstance(reading.label, str)
-    return read_table(
-        [path], reading, lambda: open_delimited(path, reading.header, list(map(str, known)))
+    reading.refuse(
+        path, but=["label", "ignore", "categorical", "header", "task_column", *TEXT_OPTIONS]
     )
+    return tables.read_table([path], reading, lambda: delimited.open_delimited(path, reading))
 
 
 def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) -> Dataset:
@@ -157,7 +163,8 @@ def _read_own(
         other = existing(test)
         like = InputForm.of(parts["train"].x, parts["train"].schema)
         found = _read_path(
-            other, Reading(reading.label, like=like, task_column=reading.task_column)
+            other,
+            reading._replace(like=like, ignore=(), categorical=(), header=None, image_size=None),
         )
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
@@ -173,9 +180,7 @@ def _read_tasks(root: Path, test: object, reading: Reading) -> Dataset:
     if test is not None or reading.task_column is not None or not root.is_dir():
         raise InputError("--task-folders needs a folder of tasks, and no --test or --task-column")
     # So that task2 comes before task10.
-    paths = sorted(
-        folders.visible(root), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name)
-    )
+    paths = sorted(visible(root), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name))
     if not paths:
         raise InputError(f"{root} is empty")
     tasks = [_read_own(paths[0], None, reading)]
@@ -186,19 +191,24 @@ def _read_tasks(root: Path, test: object, reading: Reading) -> Dataset:
 
 def _read_path(path: Path, reading: Reading) -> dict[str, Part]:
     """Its splits, under the names train, test and val."""
+    path = unzipped(path) if path.suffix.lower() == ".zip" and path.is_file() else path
+    inside = sorted(path.iterdir()) if path.is_dir() else [path]
+    if found := [file for file in inside if idx.IMAGES.search(file.name) and file.name[0] != "."]:
+        reading.refuse(path)
+        return idx.read_idx(found)
     if not path.is_dir():
         if path.suffix.lower() == ".npz":
             reading.refuse(path)
             return read_npz(path)
         if not {".tar", ".tgz"} & set(map(str.lower, path.suffixes)):
             return {"train": read_file(path, reading)}
-    if found := cifar.unpacked_in(path) if path.is_dir() else path:
+    if archive := cifar.unpacked_in(path) if path.is_dir() else path:
         reading.refuse(path, but=["image_size"])
-        return cifar.read_cifar(found, reading)
+        return cifar.read_cifar(archive, reading)
     shards = [f for depth in ("", "*/", "*/*/") for f in sorted(path.glob(f"{depth}*.parquet"))]
     if shards := [f for f in shards if not any(p[0] == "." for p in f.relative_to(path).parts)]:
         return _read_shards(path, shards, reading)
-    reading.refuse(path, but=["image_size"])
+    reading.refuse(path, but=["image_size", "label", *TEXT_OPTIONS])
     return folders.read_folder(path, reading)
 
 

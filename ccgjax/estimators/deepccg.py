@@ -14,7 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 from ccgjax import nets
 from ccgjax.base import Key, Learner, PyTree
-from ccgjax.checks import InputError, explained, require_at_least
+from ccgjax.bayes.scaling import Scaler, Scaling, fresh, observe, standardise
+from ccgjax.checks import InputError, explained, require_at_least, require_one_of
 from ccgjax.common.rows import make_batch, pad_rows, row_type
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.estimators.online import OnlineClassifier, Programs, compiled
@@ -23,12 +24,15 @@ from ccgjax.nets.layers import are_images
 from ccgjax.training.evaluation import call_predictor
 from ccgjax.training.loop import NonFiniteError
 
+_PIECE = 256
+
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class DeepCCGClassifier(OnlineClassifier):
     """DeepCCG without task labels. Later calls of `partial_fit` may bring new classes.
 
-    It takes a table of raw columns, which it standardises by all rows so far, or uint8 images.
+    It takes a table of raw columns, which it scales by all rows so far, or uint8 images. NaN is a
+    missing value.
 
     Args:
         net: the embedding. By default an MLP for a table, and the paper's ResNet for images.
@@ -39,6 +43,7 @@ class DeepCCGClassifier(OnlineClassifier):
         shuffle: whether `fit` shuffles the rows. `partial_fit` always keeps their order.
         passes: how often `fit` goes over the rows.
         random_state: a seed, or None for a fresh one at each fit.
+        scaling: "robust" scales a column by rank if it has wild values. "standard" never does.
 
     Attributes:
         classes_: the labels so far, sorted. They are the columns of `predict_proba`.
@@ -51,8 +56,12 @@ class DeepCCGClassifier(OnlineClassifier):
         ['dog', 'emu']
     """
 
-    _fixed: ClassVar[tuple[str, ...]] = ("net", "memory_per_class")
-    _checks: ClassVar[dict[str, Any]] = {"dtype": [np.float32, np.uint8], "allow_nd": True}
+    _fixed: ClassVar[tuple[str, ...]] = ("net", "memory_per_class", "scaling")
+    _checks: ClassVar[dict[str, Any]] = {
+        "dtype": [np.float32, np.uint8],
+        "allow_nd": True,
+        "ensure_all_finite": "allow-nan",
+    }
 
     net: Any = None
     memory_per_class: int = 20
@@ -89,13 +98,20 @@ class DeepCCGClassifier(OnlineClassifier):
         return lambda x: call_predictor(predictor, x, None, None)
 
     def _piece_size(self, rows: np.ndarray) -> int:
-        return 50 if self._has_images() else 256
+        return 50 if self._has_images() else _PIECE
 
     def _learn(self, x: np.ndarray, y: np.ndarray, order: np.ndarray) -> None:
         require_at_least(1, batch_size=self.batch_size)
         state, update, step = self.state_, self._current().update, getattr(self, "_steps", 0)
         scaler: Any = copy.deepcopy(getattr(self, "_scaler", StandardScaler()))
-        if not self._has_images():
+        if not self._has_images() and self.scaling == "robust":
+            running, flat = state.stats[0], x.reshape(len(x), -1)
+            for rows in np.split(order, range(_PIECE, len(order), _PIECE)):
+                running = _observe(
+                    running, *pad_rows((flat[rows], np.ones(len(rows), bool)), _PIECE)
+                )
+            state = state._replace(stats=(running, state.stats[-1]))
+        elif not self._has_images():
             scaler.partial_fit(x.reshape(len(x), -1).astype(float))
             moments = (
                 a.reshape(x.shape[1:]).astype(np.float32) for a in (scaler.mean_, scaler.scale_)
@@ -110,16 +126,40 @@ class DeepCCGClassifier(OnlineClassifier):
         self.state_, self._scaler, self._steps = state, scaler, step
 
 
-def _build(net: Any, images: bool, learning_rate: float, **sizes: int) -> Learner[Any]:
+def _build(
+    net: Any, images: bool, learning_rate: float, scaling: Scaling, **sizes: int
+) -> Learner[Any]:
     if not learning_rate > 0:
         raise InputError(f"learning_rate must be positive, not {learning_rate!r}")
     optimiser = optax.chain(optax.clip_by_global_norm(10), optax.sgd(learning_rate))
-    net = (net or nets.ResNet18()) if images else _standardising(as_embedding(net or nets.MLP()))
+    require_one_of("scaling", scaling, ["robust", "standard"])
+    scaled = _scaling if scaling == "robust" else _standardising
+    net = (net or nets.ResNet18()) if images else scaled(as_embedding(net or nets.MLP()))
     return deepccg(net, optimiser, **sizes)  # type: ignore[arg-type]
 
 
-def _standardising(inner: Embedding) -> Embedding:
+@jax.jit
+def _observe(scaler: Scaler, x: Array, mask: Array) -> Scaler:
+    return observe(scaler, x, mask, 0)[0]
+
+
+def _scaling(inner: Embedding) -> Embedding:
     """The memory holds raw rows, so a change of scale reaches old classes as it does new ones."""
+
+    def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
+        params, stats = inner.init(key, x)
+        return params, (fresh(x[0].size, "robust"), stats)
+
+    def apply(params: PyTree, stats: PyTree, x: Array, *mode: Any) -> tuple[Array, PyTree]:
+        scaled = standardise(stats[0], x.reshape(len(x), -1)).reshape(x.shape)
+        z, changed = inner.apply(params, stats[1], scaled, *mode)
+        return z, (stats[0], changed)
+
+    return Embedding(init, apply)
+
+
+def _standardising(inner: Embedding) -> Embedding:
+    """The same, with the state that pickles of 0.1.0 have."""
 
     def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
         params, stats = inner.init(key, x)
@@ -127,7 +167,9 @@ def _standardising(inner: Embedding) -> Embedding:
 
     def apply(params: PyTree, stats: PyTree, x: Array, *mode: Any) -> tuple[Array, PyTree]:
         mean, scale, stats = stats
-        z, stats = inner.apply(params, stats, (x - mean) / scale, *mode)
+        z, stats = inner.apply(
+            params, stats, jnp.nan_to_num((x - mean) / scale).clip(-1e6, 1e6), *mode
+        )
         return z, (mean, scale, stats)
 
     return Embedding(init, apply)

@@ -27,6 +27,7 @@ class BayesianForestClassifier(OnlineClassifier):
             `partial_fit` always keeps their order.
         passes: how often `fit` goes over the rows.
         random_state: a seed, or None for a fresh one at each fit.
+        scaling: as in `ccgjax.bof`, but "robust" by default.
 
     Attributes:
         classes_: the labels so far, sorted. They are the columns of `predict_proba`.
@@ -48,6 +49,7 @@ class BayesianForestClassifier(OnlineClassifier):
         "covariance",
         "projection",
         "prior",
+        "scaling",
     )
     _checks: ClassVar[dict[str, Any]] = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
 
@@ -75,11 +77,6 @@ class BayesianForestClassifier(OnlineClassifier):
     @property
     def depth_(self) -> int:
         return self._options["depth"][self.cumulative_loss_.argmin()]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
     def _learner_options(self) -> dict[str, Any]:
         return super()._learner_options() | {"depth": tuple(np.ravel(self.depth).tolist())}

@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccgjax.base import Learner
+from ccgjax.bayes.scaling import Scaling
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import in_pieces, make_batch
 from ccgjax.parts.growing import grow
@@ -44,6 +45,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     shuffle: bool = True
     passes: int = 1
     random_state: Any = 0
+    scaling: Scaling = "robust"
 
     _fixed: ClassVar[tuple[str, ...]]  # the parameters that shape the state
     _checks: ClassVar[dict[str, Any]]  # for `validate_data`
@@ -92,6 +94,19 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         """The likeliest labels."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "scaling" not in state:  # pickled by 0.1.0
+            old = {"scaling": "standard"}
+            state = (
+                state | old | ({"_options": state["_options"] | old} if "_options" in state else {})
+            )
+        super().__setstate__(state)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "state_")

@@ -1,7 +1,6 @@
 """The Bayesian online forest: Rota Bulò and Kontschieder (2016)."""
 
 import math
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -15,9 +14,11 @@ from jax.tree_util import Partial
 
 from ccgjax._fast import forest as fast_forest
 from ccgjax._fast import trees as fast_trees
+from ccgjax._fast.hardware import memory_bytes
 from ccgjax.base import Batch, Info, Key, Learner
-from ccgjax.bayes import dirichlet, forest, scaling
+from ccgjax.bayes import dirichlet, forest
 from ccgjax.bayes.forest import Forest, ForestShape
+from ccgjax.bayes.scaling import Scaler, Scaling, fresh, observe, standardise
 from ccgjax.bayes.trees import Example, Rule, predict_path
 from ccgjax.checks import InputError, require_at_least, require_one_of, require_share
 from ccgjax.common.arrays import log_softmax_among
@@ -33,7 +34,7 @@ class BOFState(NamedTuple):
     forests: tuple[Forest, ...]  # one a depth
     mean_probability: Array  # given by each forest to the labels, before learning them
     power_losses: Array  # (forests, POWERS): recent log loss with predictions raised to each
-    scaler: scaling.Scaler
+    scaler: Scaler
     seen: Array
     examples: Array  # how many so far
     key: Key  # for bagging
@@ -71,6 +72,7 @@ def bof(
     prediction: Literal["posterior", "path"] = "posterior",
     calibrate: bool = False,
     max_bytes: int | None = None,
+    scaling: Scaling = "standard",
 ) -> Learner[BOFState]:
     r"""The Bayesian online forest: oblique trees with a posterior over every split and leaf.
 
@@ -108,6 +110,8 @@ def bof(
         calibrate: raises the probabilities to the power that did best on recent examples,
             before it learnt them. This changes no label.
         max_bytes: refuses a larger state. By default, a quarter of the device's memory.
+        scaling: "robust" keeps 1,024 rows, to scale by rank any column that has wild values.
+            Runs and the estimator choose it by default.
 
     Examples:
         >>> learner, key = ccgjax.bof(num_classes=2, trees=2, depth=2), jax.random.key(0)
@@ -120,6 +124,9 @@ def bof(
     require_at_least(1, num_classes=num_classes, trees=trees)
     for each in depths or [depths]:
         require_at_least(1, depth=each)
+        if each > 40:  # type: ignore[operator]
+            raise InputError(f"a tree of depth {each} has 2**{each} leaves; choose less --depth")
+    require_one_of("scaling", scaling, ["robust", "standard"])
     if isinstance(features, str):
         require_one_of("features", features, ["auto", "all"])
     else:
@@ -156,7 +163,7 @@ def bof(
             ),
             mean_probability=jnp.ones(len(shapes)),
             power_losses=jnp.zeros((len(shapes), len(prequential.POWERS))),
-            scaler=scaling.fresh(inputs),
+            scaler=fresh(inputs, scaling),
             seen=jnp.zeros(num_classes, bool),
             examples=jnp.int32(0),
             key=jax.random.key_data(key),
@@ -174,7 +181,7 @@ def bof(
     def update(key: Key, state: BOFState, batch: Batch) -> tuple[BOFState, Info]:
         order = jnp.argsort(~batch.mask, stable=True)  # real rows first, so loops can stop early
         x, y, mask = (a[order] for a in blank_padding((batch.x, batch.y, batch.mask), batch.mask))
-        scaler, x = scaling.observe(state.scaler, _flat(x), mask, forgetting)
+        scaler, x = observe(state.scaler, _flat(x), mask, forgetting)
         seen = state.seen | (jnp.cumsum(mask[:, None] * jax.nn.one_hot(y, num_classes), 0) > 0)
         rows = Example(x, y + 1, _with_reserve(seen), mask)
         bag_key, numbers = jax.random.wrap_key_data(state.key), state.examples + jnp.arange(len(y))
@@ -217,7 +224,7 @@ def bof_uncertainty(state: BOFState, x: Array) -> Uncertainty:
 
 def _tree_predictions(state: BOFState, x: Array, how: str) -> Array:
     """Those of the best depth, (trees, rows, classes). They lack the reserve's share."""
-    x, known = scaling.standardise(state.scaler, _flat(x)), _with_reserve(state.seen)
+    x, known = standardise(state.scaler, _flat(x)), _with_reserve(state.seen)
     branches = [
         lambda f=f: forest.predict_each(f, x, known, PREDICTIONS[how])[..., 1:]
         for f in state.forests
@@ -236,7 +243,7 @@ def _flat(x: Array) -> Array:
 
 def _require_room(shapes: list[ForestShape], limit: int | None) -> None:
     # Training holds up to four copies: the state passed in, the new one and the work between.
-    size, limit = sum(shape.nbytes for shape in shapes), limit or _device_bytes() // 4
+    size, limit = sum(shape.nbytes for shape in shapes), limit or memory_bytes() // 4
     if size > limit:
         shape = max(shapes, key=lambda shape: shape.nbytes)
         ways = ["fewer trees", "less depth (each level doubles it)"]
@@ -246,11 +253,3 @@ def _require_room(shapes: list[ForestShape], limit: int | None) -> None:
             f"this forest needs {size / 1e6:,.1f} MB, over the limit of {limit / 1e6:,.1f} MB "
             f"(max_bytes). It shrinks with {'; '.join(ways)}"
         )
-
-
-def _device_bytes() -> int:
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return 8 * 2**30

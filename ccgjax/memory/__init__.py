@@ -5,7 +5,7 @@ Storage is apart from selection: a selection function names a slot for each new 
 """
 
 from ccgjax.memory.matching import Search, match_means
-from ccgjax.memory.reservoir import reservoir
+from ccgjax.memory.sampling import reservoir
 from ccgjax.memory.store import (
     draw,
     empty,

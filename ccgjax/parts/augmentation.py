@@ -109,7 +109,7 @@ def views(key: Key, rows: Batch, *changes: Recipe | Change | None) -> list[Batch
     The inputs become floats, so the copies can be joined. Rows that are no images stay as they are.
 
     Examples:
-        >>> rows = ccgjax.make_batch(np.zeros((4, 8, 8, 3), np.uint8), [0, 1, 0, 1])
+        >>> rows = ccgjax.make_batch(jnp.zeros((4, 8, 8, 3), "uint8"), [0, 1, 0, 1])
         >>> plain, strong = views(jax.random.key(0), rows, None, "strong")
         >>> strong.x.shape
         (4, 8, 8, 3)

@@ -52,3 +52,13 @@ def orthogonalise(step: Array) -> Array:
         gram = x @ x.T
         x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
     return (x.T if tall else x).reshape(step.shape)
+
+
+def clipped(optimiser: optax.GradientTransformation, norm: float) -> optax.GradientTransformation:
+    """Clips the gradient first. Unlike a chain, it leaves the state's form as it is."""
+
+    def update(grads: Any, state: Any, params: Any = None) -> Any:
+        shorter, _ = optax.clip_by_global_norm(norm).update(grads, optax.EmptyState())
+        return optimiser.update(shorter, state, params)
+
+    return optax.GradientTransformation(optimiser.init, update)

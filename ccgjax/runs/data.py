@@ -1,13 +1,14 @@
 """From a run's settings to a prepared stream for each seed."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ccgjax.checks import InputError
 from ccgjax.data import Dataset, Stream, with_epochs
 from ccgjax.data.dataset import Split
-from ccgjax.data.forms import MIXED_SIZE, InputForm, Reading
+from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading
 from ccgjax.data.sources import read, reconcile
 from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.importing import find_object
@@ -18,7 +19,7 @@ from ccgjax.runs.stored import StoredRun
 from ccgjax.runs.unseen_classes import relabelled, without_unseen_classes
 
 _NEED_DATA = """data test label ignore categorical header image_size task_column task_folders
-per_class imbalance label_noise outliers"""
+encoding delimiter decimal per_class imbalance label_noise outliers"""
 
 
 class RunData(NamedTuple):
@@ -43,6 +44,8 @@ def run_data(settings: Settings, data: Dataset | None, earlier: Mapping[int, Sto
     else:
         data = streams[seeds[0]].data
     data = _checked(experiment.stream or experiment.data, data, like)
+    for note in (note for note in data.notes if note.startswith(WARNING)):
+        warnings.warn(note.removeprefix(WARNING), stacklevel=1)
     outliers = None
     if experiment.outlier_data:
         outliers = read(experiment.outlier_data, None, Reading(like=data.form))

@@ -56,6 +56,9 @@ class Experiment(OptionClass):
         ignore: columns to leave out.
         categorical: columns whose numbers are categories.
         header: whether a table's first row has names (default: work it out).
+        encoding: of a text table (default: UTF-8, UTF-16 or Windows-1252, whichever fits).
+        delimiter: between its cells: a character, tab or space (default: work it out).
+        decimal: its decimal mark. The other may then separate thousands (default: work it out).
         task_column: a table's column that names each row's task.
         task_folders: each folder or file inside --data is a task.
         method: one of those below, or your own as module:function.
@@ -90,6 +93,9 @@ class Experiment(OptionClass):
     ignore: tuple[str, ...] | None = None
     categorical: tuple[str, ...] | None = None
     header: bool | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
     task_column: str | None = None
     task_folders: bool = False
     method: str = "deepccg"
@@ -147,7 +153,8 @@ class Experiment(OptionClass):
     def reading(self, mixed_size: int, like: InputForm | None) -> Reading:
         columns = self.label, self.ignore or (), self.categorical or (), self.header
         tasks = {"task_column": self.task_column, "task_folders": self.task_folders}
-        return Reading(*columns, self.image_size, mixed_size, like)._replace(**tasks)
+        reading = Reading(*columns, self.image_size, mixed_size, like)._replace(**tasks)
+        return reading.with_text(self.encoding, self.delimiter, self.decimal)
 
     def sample(self, data: Dataset, seed: int, outliers: Dataset | None = None) -> Dataset:
         # Validation comes first, so that what is scored is neither thinned nor mislabelled.

@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ import numpy as np
 
 from ccgjax import memory
 from ccgjax.base import Batch
-from ccgjax.checks import InputError, explained
+from ccgjax.checks import InputError, explained, require_one_of
 from ccgjax.data.dataset import Split
+from ccgjax.data.forms import TEXT_OPTIONS, Reading
 from ccgjax.data.inputs import read_inputs
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.runs.stored import read_run
@@ -24,6 +25,7 @@ class FinishedRun:
     """One seed of a run, which labels new inputs as it did its test set.
 
     Inputs are a path to an image, a folder of images or a data file; an array; or a DataFrame.
+    For a text table, the methods also take `encoding`, `delimiter` and `decimal`, as `load` does.
 
     Attributes:
         classes: the labels, in the order of the columns of `predict_proba`.
@@ -41,15 +43,15 @@ class FinishedRun:
     def __repr__(self) -> str:
         return f"<FinishedRun: {len(self.classes)} classes, inputs of {self._stored.form}>"
 
-    def predict(self, inputs: Any, *, task: int | None = None) -> np.ndarray:
+    def predict(self, inputs: Any, *, task: int | None = None, **text: str) -> np.ndarray:
         """The likeliest labels. A run that had task labels needs a `task`, counted from 0."""
-        return np.array(self.classes)[self.predict_proba(inputs, task=task).argmax(1)]
+        return np.array(self.classes)[self.predict_proba(inputs, task=task, **text).argmax(1)]
 
-    def predict_proba(self, inputs: Any, *, task: int | None = None) -> np.ndarray:
+    def predict_proba(self, inputs: Any, *, task: int | None = None, **text: str) -> np.ndarray:
         """The probability of each of `classes`."""
-        return np.concatenate(list(probabilities(self, inputs, task)[1]))
+        return np.concatenate(list(probabilities(self, inputs, task, text)[1]))
 
-    def embed(self, inputs: Any, *, task: int | None = None) -> np.ndarray:
+    def embed(self, inputs: Any, *, task: int | None = None, **text: str) -> np.ndarray:
         """The vectors that its predictions come from, (rows, features).
 
         They are the network's outputs under the weights that predict. For a method without a
@@ -60,7 +62,7 @@ class FinishedRun:
             task = len(self.tasks) - 1
         labels, (_, blocks), captured = (
             _task_labels(self, task),
-            _prepared(self, inputs),
+            _prepared(self, inputs, text),
             self._captured,
         )
         if (predictor := self._watched) is None:
@@ -114,15 +116,20 @@ class FinishedRun:
 
 
 def probabilities(
-    run: FinishedRun, inputs: Any, task: int | None
+    run: FinishedRun, inputs: Any, task: int | None, text: Mapping[str, Any]
 ) -> tuple[Iterable[str], Iterator[np.ndarray]]:
     """A name for each input, and their probabilities in blocks. Mistakes are raised at once."""
-    labels, (names, blocks) = _task_labels(run, task), _prepared(run, inputs)
+    labels, (names, blocks) = _task_labels(run, task), _prepared(run, inputs, text)
     return names, (np.exp(predict_with(run._predictor, block, *labels)) for block in blocks)
 
 
-def _prepared(run: FinishedRun, inputs: Any) -> tuple[Iterable[str], Iterator[np.ndarray]]:
-    names, x, notes = read_inputs(inputs, run._stored.form)
+def _prepared(
+    run: FinishedRun, inputs: Any, text: Mapping[str, Any]
+) -> tuple[Iterable[str], Iterator[np.ndarray]]:
+    for name in text:
+        require_one_of("argument", name, TEXT_OPTIONS)
+    reading = Reading(like=run._stored.form, labelled=False).with_text(*map(text.get, TEXT_OPTIONS))
+    names, x, notes = read_inputs(inputs, reading)
     for note in notes:
         warnings.warn(note, stacklevel=4)
     rows = Split.whole(x, np.zeros(len(x)))

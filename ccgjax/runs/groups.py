@@ -23,7 +23,7 @@ from ccgjax.checks import (
 from ccgjax.nets.backbones import USUAL_SIZE
 from ccgjax.nets.layers import are_images
 from ccgjax.nets.own import own_network
-from ccgjax.parts.optimisers import muon
+from ccgjax.parts.optimisers import clipped, muon
 from ccgjax.parts.schedules import scale_by_schedule
 from ccgjax.runs.importing import find_object
 from ccgjax.runs.options import Values, flag, options_of
@@ -47,6 +47,7 @@ def inputs(
     backbone: str | None = None,
     backbone_size: int | None = None,
     standardise: bool | None = None,
+    scaling: Literal["robust", "standard"] | None = None,
     precision: Literal["float32", "bfloat16"] | None = None,
 ) -> Supplied:
     """For every method. `Preparation` applies these.
@@ -54,7 +55,8 @@ def inputs(
     Args:
         backbone: learn from frozen features: resnet18, dinov2-small, or a folder of their weights.
         backbone_size: its input's pixels a side (default: 224).
-        standardise: scale inputs by the training set (default: if floats are missing or beyond ±1).
+        standardise: scale inputs by the training set (default: if they are your own floats).
+        scaling: robust scales a column by rank if it has wild values (default: robust).
         precision: of the network's arithmetic. Its weights stay float32 (default: float32).
     """
     num_tasks = len(problem.tasks) if problem.task_labels else None
@@ -113,6 +115,7 @@ def network(
 def training(
     net: str | None,
     fine_tune: bool,
+    own_data: bool,
     sgd_rate: float = 0.1,
     mlp_sgd_rate: float | None = None,
     *,
@@ -122,6 +125,7 @@ def training(
     schedule: Literal["constant", "cosine"] | None = None,
     warmup: float | None = None,
     weight_decay: float | None = None,
+    max_gradient_norm: float | None = None,
     augment: Literal["none", "crop", "crop-flip", "zoom-flip", "strong"] | None = None,
     average: float | None = None,
     steps_per_batch: int = 1,
@@ -137,6 +141,8 @@ def training(
         schedule: of the rate over the whole stream (default: constant).
         warmup: the share of the steps over which the rate rises (default: 0, or 0.05 with cosine).
         weight_decay: a step shrinks the weights by this times the rate.
+        max_gradient_norm: clip a longer gradient; 0: never (default: 5 for sgd on an mlp with your
+            own data, and otherwise 0).
         augment: change the images at random in training (default: none; crop-flip in deepccg-plus).
         average: predict with weights averaged at this decay, as 0.995.
         steps_per_batch: optimiser steps on each batch.
@@ -160,7 +166,12 @@ def training(
         built = optax.chain(optax.add_decayed_weights(decay), built) if decay else built
     if (cosine := schedule == "cosine") or warmup:
         built = optax.chain(built, scale_by_schedule(0.05 if warmup is None else warmup, cosine))
-    return {"learning_rate": rate}, {"optimiser": built, "optimizer": built}
+    if max_gradient_norm is None and own_data and net == "mlp" and optimiser in (None, "sgd"):
+        max_gradient_norm = 5.0  # nothing in an MLP damps the step that an unusual row gives
+    require_not_negative(**{"--max-gradient-norm": max_gradient_norm or 0})
+    built = clipped(built, max_gradient_norm) if max_gradient_norm else built
+    chosen = {"learning_rate": rate, "max_gradient_norm": max_gradient_norm}
+    return chosen, {"optimiser": built, "optimizer": built}
 
 
 def plus_recipe(problem: Problem, fine_tune: bool) -> Supplied:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from ccgjax.common.files import write_text
+from ccgjax.common.files import named_if_full, write_text
 from ccgjax.training.loop import Progress
 
 Callback = Callable[[dict[str, Any]], Any]
@@ -27,8 +27,9 @@ class Log:
         numbers = itertools.count(progress.step - len(progress.losses) + 1)
         rows = list(zip(numbers, *(column.tolist() for column in columns), strict=False))
         line = "%d" + ",%.9g" * len(names) + "\n"  # nine digits give a float32 back exactly
-        self.file.write("".join(line % row for row in rows))
-        self.file.flush()
+        with named_if_full(self.file.name):
+            self.file.write("".join(line % row for row in rows))
+            self.file.flush()
         for step, *values in rows if self.listeners else ():
             self.tell(step, dict(zip(names, values, strict=True)))
 
@@ -38,7 +39,8 @@ class Log:
             listener({"seed": self.seed, "step": step, **known})
 
     def sync(self) -> None:
-        os.fsync(self.file.fileno())
+        with named_if_full(self.file.name):
+            os.fsync(self.file.fileno())
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ import jax
 from ccgjax._fast import backend
 from ccgjax._fast.cores import cores, request_cpu_devices
 from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.files import cache_dir
+from ccgjax.common.files import cache_dir, writable
 from ccgjax.runs.options import OptionClass
 
 _PACKAGES = ("ccgjax", "jax", "jaxlib", "flax", "optax", "numpy", "tensorflow-datasets")
@@ -55,9 +55,23 @@ def configure(execution: Execution) -> None:
     request_cpu_devices(max(execution.seeds_at_once or 0, 2))
     gc.set_threshold(100_000)  # tracing makes many small objects, and collecting them slows it
     jax.config.update("jax_traceback_in_locations_limit", 0)  # they only label profiles
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+    if not jax.config.values["jax_compilation_cache_dir"] and (
+        folder := writable(cache_dir() / "compiled")
+    ):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def discard_damaged_program(warning: object) -> bool:
+    """Acts on JAX's warning of a compiled program that it cannot read, as it never replaces one."""
+    found = re.match(
+        r"Error reading persistent compilation cache entry for '([\w.<>-]+)'", str(warning)
+    )
+    for file in (cache_dir() / "compiled").glob(f"{found[1]}-*") if found else ():
+        file.unlink(missing_ok=True)
+    return bool(found) and jax.config.values["jax_compilation_cache_dir"] == str(
+        cache_dir() / "compiled"
+    )
 
 
 def repeat_lost_interrupt(event: Any) -> None:

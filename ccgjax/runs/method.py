@@ -20,6 +20,7 @@ _FLAGS = {"replay_size": "replay", "decay": "average"}
 GIVE_WAY = {
     *("callback", "help_all", "rerun_stale", "tensorboard"),
     *("epochs", "stream", "task_column", "task_folders", "task_labels", "task_sizes"),
+    *("decimal", "delimiter", "encoding", "max_gradient_norm", "scaling"),
     *("momentum", "precision", "schedule", "warmup"),
 }
 
@@ -89,6 +90,7 @@ class Method:
         problem: Problem,
         *,
         split_cores: bool = False,
+        own_data: bool = False,
         wrap_net: Callable[[Any], Any] | None = None,
     ) -> tuple[Values, Learner[Any]]:
         """Checks the values and fills in those that are unset. Returns them, and the learner."""
@@ -97,14 +99,15 @@ class Method:
             parameter = parameters_of(self.builder)[name]
             if option in values and values[option] is None:
                 if parameter.default is not parameter.empty:
-                    values[option] = parameter.default
+                    values[option] = self.defaults.get(name, parameter.default)
                 elif option not in self.shared_options:
                     raise InputError(f"{self.users_name} needs {flag(option)}")
         for group in (groups.inputs, *self.groups):
             known = values | dict.fromkeys(self.kept)
             known |= {**self.fixed, "problem": problem, "split_cores": split_cores}
+            known["own_data"] = own_data
             chosen, supplied = _call(group, known)
-            values |= {name: value for name, value in chosen.items() if values[name] is None}
+            values |= {k: v for k, v in chosen.items() if values[k] is None and k not in self.kept}
             arguments |= supplied
         if wrap_net and "net" in arguments:
             arguments["net"] = wrap_net(arguments["net"])

@@ -8,17 +8,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ccgjax import nets
+from ccgjax.bayes import scaling
 from ccgjax.checks import InputError
 from ccgjax.data import Dataset, embedded
-from ccgjax.data.dataset import Split
 from ccgjax.data.features import frozen
 from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import mapped
 from ccgjax.nets.backbones import REPOSITORIES, USUAL_SIZE, weights_file
+from ccgjax.runs.changes import is_own_data
+from ccgjax.runs.column_scales import moments, wild_knots, wild_note
 from ccgjax.runs.settings import Settings
-
-# A value that is further out than this many deviations would make training diverge.
-_FURTHEST = 10
 
 
 class InputOptions(NamedTuple):
@@ -30,6 +29,7 @@ class InputOptions(NamedTuple):
     precision: str | None
     frozen: bool
     raw: bool
+    robust: bool
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -38,7 +38,9 @@ class InputOptions(NamedTuple):
         if shared.get("precision") == "bfloat16" and not ("net" in shared or shared["backbone"]):
             raise InputError("--precision applies to a network, and this run has none")
         asked = [shared.get(name) for name in cls._fields[:4]]
-        return cls._make([*asked, not shared.get("fine_tune"), settings.method.raw_inputs])
+        own, chosen = is_own_data(settings.as_dict()), shared.get("scaling")
+        robust = chosen == "robust" or (chosen is None and bool(own or shared["standardise"]))
+        return cls._make([*asked, not shared.get("fine_tune"), settings.method.raw_inputs, robust])
 
 
 class Preparation(NamedTuple):
@@ -47,11 +49,13 @@ class Preparation(NamedTuple):
     Attributes:
         mean, deviation: if the inputs are standardised; one for each column, or one for all pixels.
         weights: a checksum of the frozen backbone's file.
+        knots: under robust scaling, the quantiles of each column that is scaled by rank.
     """
 
     mean: list[float] | None = None
     deviation: list[float] | None = None
     weights: str | None = None
+    knots: list[list[float] | None] | None = None
 
     @classmethod
     def fit(cls, inputs: InputOptions, data: Dataset) -> Self:
@@ -64,20 +68,24 @@ class Preparation(NamedTuple):
         unasked = inputs.raw or data.form.dtype == "uint8"
         if inputs.standardise is False or (inputs.standardise is None and unasked):
             return cls()
+        if inputs.robust:
+            mean, deviation = moments(data)
+            return cls(mean, deviation, knots=wild_knots(data, deviation))
+        # The rule of 0.1.0, which its runs need in order to resume.
         if inputs.standardise is None and all(
             (np.abs(piece.inputs()) <= 1).all()
             for split in (data.train, data.test)
             for piece in split.pieces()
         ):
             return cls()
-        return cls(*_moments(data))
+        return cls(*moments(data))
 
     def apply(self, inputs: InputOptions, data: Dataset) -> Dataset:
-        notes = data.notes
+        notes = known = (*data.notes, *wild_note(data, self.knots or []))
         for name, split in [("training", data.train), (data.test_kind, data.test)]:
             for piece in split.pieces() if data.form.dtype != "uint8" else ():
                 if self.check(inputs, piece.inputs(), piece.rows, f" ({name})") and self.mean:
-                    notes = (*data.notes, "Missing values count as their column's mean.")
+                    notes = (*known, "Missing values count as their column's mean.")
         if self.weights:
             return embedded(data, self._backbone(inputs))
         if self.mean is None:
@@ -104,7 +112,12 @@ class Preparation(NamedTuple):
 
     def _standardise(self, x: np.ndarray) -> np.ndarray:
         scores = (x - np.asarray(self.mean)) / np.asarray(self.deviation)
-        return np.nan_to_num(scores).clip(-_FURTHEST, _FURTHEST).astype(np.float32)
+        if wild := [i for i, knots in enumerate(self.knots or ()) if knots]:
+            shape, knots = (-1, len(self.mean or ())), np.array([*filter(None, self.knots or ())])
+            scores = scores.reshape(shape)
+            scores[:, wild] = scaling.rank_scores(x.reshape(shape)[:, wild], knots)
+        furthest = 10 if self.knots is None else scaling.CLIP
+        return np.nan_to_num(scores).clip(-furthest, furthest).astype(np.float32).reshape(x.shape)
 
     def _backbone(self, inputs: InputOptions) -> Any:
         if _checksum(inputs) != self.weights:
@@ -127,24 +140,3 @@ def located(settings: Settings) -> Settings:
 
 def _checksum(inputs: InputOptions) -> str:
     return f"{zlib.crc32(weights_file(str(inputs.backbone)).read_bytes()):08x}"
-
-
-def _moments(data: Dataset) -> tuple[list[float], list[float]]:
-    """The training set's means and deviations. One-hot columns are left as they are."""
-    columns = data.form.shape[0] if len(data.form.shape) == 1 else 1
-
-    def mean_of(f: Callable[[np.ndarray], np.ndarray], split: Split) -> np.ndarray:
-        total, count = np.zeros(columns), np.zeros(columns)
-        for piece in split.pieces():
-            x = piece.inputs().reshape(-1, columns).astype(float)
-            known = np.isfinite(x)
-            total += f(np.where(known, x, 0)).sum(0, where=known)
-            count += known.sum(0)
-        return total / np.maximum(count, 1)
-
-    mean = mean_of(np.asarray, data.train)
-    deviation = np.sqrt(mean_of(lambda x: (x - mean) ** 2, data.train))
-    constant = deviation <= 1e-9 * np.abs(mean)
-    kinds = data.schema.inputs.values() if data.schema else [None] * columns
-    one_hot = np.repeat([k is not None for k in kinds], [1 if k is None else len(k) for k in kinds])
-    return np.where(one_hot, 0, mean).tolist(), np.where(one_hot | constant, 1, deviation).tolist()

@@ -81,7 +81,9 @@ METHODS = {
     "class-means": Method(class_means, defaults=LARGE_BATCHES),
     "lda": Method(lda, (groups.covariance,), {"random_features": None}, LARGE_BATCHES),
     "random-lda": Method(lda, (groups.covariance,), {}, LARGE_BATCHES | {"random_features": 4000}),
-    "bof": Method(bof, defaults=LARGE_BATCHES | {"setting": "shuffled"}, raw_inputs=True),
+    "bof": Method(
+        bof, defaults=LARGE_BATCHES | {"setting": "shuffled", "scaling": "robust"}, raw_inputs=True
+    ),
 }
 
 

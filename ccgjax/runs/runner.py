@@ -16,6 +16,7 @@ from ccgjax.data import Dataset
 from ccgjax.parts.growing import grow
 from ccgjax.parts.schedules import start_schedules
 from ccgjax.runs import folder
+from ccgjax.runs.changes import is_own_data
 from ccgjax.runs.data import run_data
 from ccgjax.runs.logs import Callback
 from ccgjax.runs.machine import Execution
@@ -26,6 +27,7 @@ from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import summarise
 from ccgjax.runs.seeds import Seed, finish
 from ccgjax.runs.settings import Settings
+from ccgjax.runs.sizes import require_room
 from ccgjax.runs.stored import read_run
 from ccgjax.training.evaluation import score_tasks
 
@@ -68,11 +70,10 @@ class Runner:
         problem = self._problem(experiment.seeds[0])
         options = method.widened(options, before.problem, problem) if before else options
         # Seeds that train together need the cores themselves.
-        options, self.learner = method.build(options, problem, split_cores=self.at_once == 1)
+        alone, own = self.at_once == 1, is_own_data(settings.as_dict())
+        options, self.learner = method.build(options, problem, split_cores=alone, own_data=own)
         self.settings = settings._replace(options=options)
-        # Tracing brings out mistakes in the options before they are written to a folder.
-        first = self.streams[experiment.seeds[0]][0]
-        jax.eval_shape(jax.jit(self.learner.init), jax.random.key(0), first)
+        require_room(self.learner, problem, options)
 
     def claim(self, out: Path, seeds: Sequence[int]) -> AbstractContextManager[None]:
         earlier = [self.earlier[seed].checksum() for seed in seeds if seed in self.earlier]

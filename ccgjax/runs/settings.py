@@ -22,6 +22,7 @@ from ccgjax.runs.registry import METHODS, find_method
 
 # A continued run keeps its method's options, since its state depends on them, but for these.
 _MAY_CHANGE = {"precision", "learning_rate", "replay", "augment", "steps_per_batch", "max_bytes"}
+_MAY_CHANGE |= {"max_gradient_norm"}
 _BATCH_SIZE = 10
 
 

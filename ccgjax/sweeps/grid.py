@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import tomllib
 import warnings
 from collections.abc import Iterator, Mapping
@@ -76,7 +77,7 @@ def _rows(
     for key in tuning:
         require_one_of("key of [tuning]", key, ["validation", "seeds", "per_class"])
     rows: dict[str, Row] = {}
-    unused, known = _named(top), set()
+    unused, known, total = _named(top), set(), 0
     for grid in grids:
         axes, used = top | grid, set()
         name = axes.pop("name", None)
@@ -86,6 +87,10 @@ def _rows(
         for fixed in _methods(axes):
             kinds = Experiment.options() | find_method(str(fixed["method"])).options
             known |= kinds.keys()
+            lists = [_values(k, v, kinds[k]) for k, v in (axes | fixed).items() if k in kinds]
+            lists += [_values(k, v, None) for k, v in search.items() if k in kinds]
+            if (total := total + math.prod(map(len, lists))) > MOST_ROWS:
+                raise InputError(f"the grid has over {MOST_ROWS:,} combinations and candidates")
             for values in _product(axes | fixed, kinds):
                 tuned = {key: options for key, options in search.items() if key in kinds}
                 row = _row(values, name, tuned, kinds, tuning)
@@ -94,8 +99,8 @@ def _rows(
                 key = repr((row.settings.with_seeds([0]).name(), name, tuned))
                 seeds = [s for r in (rows.get(key, row), row) for s in r.settings.experiment.seeds]
                 rows[key] = row._replace(settings=row.settings.with_seeds([*dict.fromkeys(seeds)]))
-                if len(rows) > MOST_ROWS:
-                    raise InputError(f"the grid has over {MOST_ROWS:,} combinations")
+                if math.prod(map(len, lists)) * len(row.settings.experiment.seeds) > 10 * MOST_ROWS:
+                    raise InputError(f"the grid has over {10 * MOST_ROWS:,} cells")
         _require_used(_named(grid) - used, known)
         unused -= used
     _require_used(unused, known)

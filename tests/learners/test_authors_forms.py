@@ -141,7 +141,8 @@ def test_gdumb_keeps_its_memory_balanced():
 @pytest.mark.parametrize("method", ["mir", "gdumb", "scr", "icarl", "mkd"])
 def test_it_remembers_without_task_labels(method):
     stream = ccgjax.data.with_boundaries(ccgjax.data.class_incremental(blobs((200,) * 6)))
-    model = learner(method, ccgjax.nets.MLP((32, 32)))
+    short = {"teacher_rate": 0.1} if method == "mkd" else {}  # the stream has only 120 steps
+    model = learner(method, ccgjax.nets.MLP((32, 32)), **short)
     assert ccgjax.evaluate(model, fit(model, stream), stream).accuracy > 0.9
 
 

@@ -234,7 +234,7 @@ def test_mistakes_are_named_and_change_nothing(command, monkeypatch):
 
 def test_a_full_disk_loses_nothing(command, monkeypatch):
     table(range(4)).to_csv("t.csv", index=False)
-    line, room = "run --data t.csv --method lda --checkpoint-seconds 0 --out", iter(range(3))
+    line, room = "run --data t.csv --method lda --checkpoint-seconds 0 --out", iter(range(4))
     command(f"{line} whole")
 
     def fsync(file):

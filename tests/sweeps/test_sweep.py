@@ -187,7 +187,8 @@ def test_cells_of_edited_code_are_named_and_run_again_on_request(sweep, capsys):
     assert "toy:means has changed since 1 of the cells began" in capsys.readouterr().err
     for _ in range(2):
         sweep(None, "--rerun-stale")
-    assert len(lines("log")) == len(finished()) == 2
+    assert len(list(Path("out").glob("cells/*/seed-0/earlier/*/results.json"))) == 1
+    assert len(finished()) == 2
 
 
 def test_options_are_chosen_before_the_test_set_is_touched(sweep, capsys, tmp_path, monkeypatch):

@@ -2,62 +2,51 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute
 
 from ccgjax.checks import InputError, require_one_of
 
-pc: Any = pyarrow.compute  # its functions are made at import, so a type checker sees none
-
 #: In a column of numbers, these mean that there is none.
-MISSING = frozenset(
-    ["", "?", "-", "#N/A", "N/A", "n/a", "NA", "NaN", "nan", "NULL", "null", "None"]
-)
-_NUMBER = r"[-+−]?([0-9]+MARK?[0-9]*|MARK[0-9]+)([eE][-+]?[0-9]+)?"
-_ANY_NUMBER = re.compile(_NUMBER.replace("MARK", "[.,]"))
-# Amounts with units or separators, dates, times and infinities: nobody means them as categories.
-_NEARLY = (
-    r"^([-+−(]?[$€£¥]?\s?[-+−]?[0-9][0-9.,'’\s\p{Zs}]*[%$€£¥)-]?"
-    r"|[0-9]+[-/.][0-9]+[-/.][0-9]+.*|[0-9]+:[0-9]+.*|[-+]?(?i:inf|infinity))$"
-)
-
-
-class Block(NamedTuple):
-    """Some rows: the number by which a user would find each, and an Arrow array a column."""
-
-    lines: Sequence[int]
-    columns: Sequence[Any]
+MISSING = ("", "?", "-", "#N/A", "N/A", "n/a", "NA", "<NA>", "NaN", "nan", "NULL", "null", "None")
+_NUMBER = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+#: As in 1.058 or 1,058,000.5.
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
 
 
 class Sheet(NamedTuple):
     """An open table.
 
     Attributes:
-        blocks: starts a new pass over its rows.
-        unit: what `Block.lines` counts, "line" or "row".
+        blocks: starts a pass over its rows, as DataFrames. The given columns stay text.
+        decimal: its decimal mark, or both if its first rows show neither.
+        place: how a user would find the row with this index, as in "line 7".
+        grouped: whether the other mark separates thousands.
+        declared: the columns that the file itself calls categories, and those it calls labels.
     """
 
     path: Path
     names: list[str]
     header: bool
-    blocks: Callable[[], Iterator[Block]]
-    decimal: str
-    unit: str
+    blocks: Callable[[Collection[int]], Iterator[Any]]
+    decimal: str = "."
+    place: Callable[[int], str] = lambda index: f"row {index + 1}"
+    grouped: bool = False
+    declared: tuple[Sequence[int], Sequence[int]] = ((), ())
+    notes: Sequence[str] = ()
 
-    def where(self, line: int, column: int) -> str:
-        return f"{self.path}, {self.unit} {line}, {self.title(column)}"
+    def where(self, index: int, column: int) -> str:
+        return f"{self.path}, {self.place(index)}, {self.title(column)}"
 
     def title(self, column: int) -> str:
         return f"column {self.names[column]!r}" if self.header else f"column {column}"
 
     def find(self, name: str | int) -> int:
         """A column by its name, or else by its position: 0 is the first, and -1 the last."""
-        if isinstance(name, str) and (found := self.named(name)) is not None:
+        if isinstance(name, str) and (found := self.named([name])[0]) is not None:
             return found
         if not re.fullmatch(r"-?\d+", str(name)):
             if not self.header:
@@ -67,43 +56,50 @@ class Sheet(NamedTuple):
             raise InputError(f"{self.path} has columns 0 to {len(self.names) - 1}, and no {name}")
         return int(name) % len(self.names)
 
-    def named(self, name: str) -> int | None:
-        if name in self.names:
-            return self.names.index(name)
-        alike = [i for i, own in enumerate(self.names) if own.casefold() == name.casefold()]
-        return alike[0] if len(alike) == 1 else None
+    def named(self, names: Sequence[str]) -> list[int | None]:
+        exact, folded = {name: i for i, name in enumerate(self.names)}, {}
+        for i, name in enumerate(map(str.casefold, self.names)):
+            folded[name] = None if name in folded else i
+        return [exact.get(name, folded.get(name.casefold())) for name in names]
+
+    def numbers(self, block: Any, columns: Sequence[int]) -> np.ndarray:
+        """Their values: NaN where a cell has none, and infinity where it holds something else."""
+        columns = np.array(columns, int)  # type: ignore[assignment]
+        parsed = np.array([dtype.kind in "iuf" for dtype in block.dtypes])[columns]
+        values = np.empty((len(block), len(columns)))
+        values[:, parsed] = block.iloc[:, columns[parsed]].to_numpy(float)
+        for i in np.flatnonzero(~parsed):
+            codes, cells = distinct(block, columns[i])
+            values[:, i] = np.array([self._number(cell) for cell in cells])[codes]
+        return values
+
+    def _number(self, cell: str) -> float:
+        other = ".,".replace(self.decimal[0], "")
+        if (grouped := GROUPED.fullmatch(cell)) and grouped[1] == other:
+            cell = cell.replace(other, "") if self.grouped else "ambiguous"
+        if not is_number(cell) or (other in cell and other not in self.decimal):
+            return np.nan if cell in MISSING else np.inf
+        return float(cell.replace(",", ".").replace("−", "-"))
 
 
 def is_number(cell: str) -> bool:
     """With either decimal mark."""
-    return bool(_ANY_NUMBER.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell))
 
 
-def numbers(column: Any, decimal: str) -> tuple[np.ndarray, np.ndarray]:
-    """The values, with NaN where there is none; and which cells hold something else."""
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return values, np.zeros(len(values), bool)
-    text = _text(column)
-    good = pc.match_substring_regex(text, f"^{_NUMBER.replace('MARK', f'[{decimal}]')}$")
-    plain = pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-")
-    values = pc.if_else(good, plain, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    if not (odd := np.isnan(values)).any():
-        return values, odd
-    return values, odd & ~np.asarray(pc.is_in(text, pa.array(MISSING)))
+def distinct(block: Any, column: int) -> tuple[np.ndarray, list[str]]:
+    """A column's different texts, and each cell's index among them."""
+    codes, cells = block.iloc[:, column].factorize()
+    texts = [str(cell).strip() for cell in cells.tolist()]
+    return codes % (len(texts) + 1), texts + [""] * bool((codes < 0).any())
 
 
-def nearly_numbers(column: Any) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(_text(column), _NEARLY))
+def word(cell: str) -> str:
+    """As a category. Both spellings of an accent are one, and so are 1 and 1.0."""
+    return re.sub(r"^\+?(-?\d+)([.,]0{1,2}|\.0+)?$", r"\1", unicodedata.normalize("NFC", cell))
 
 
-def words(column: Any) -> list[str]:
-    """The cells as text. Both spellings of an accent are one, and so are 1 and 1.0."""
-    coded = _text(column).dictionary_encode()
-    spelt = [unicodedata.normalize("NFC", word) for word in coded.dictionary.to_pylist()]
-    spelt = [re.sub(r"^\+?(-?\d+)([.,]0{1,2}|\.0+)?$", r"\1", word) for word in spelt]
-    return [spelt[i] for i in coded.indices.to_pylist()]
-
-
-def _text(column: Any) -> Any:
-    return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
+def label(cell: str) -> str:
+    """`numpy.savetxt` writes 11 as 1.1e+01."""
+    whole = re.fullmatch(r"-?\d\.\d+e[-+]0\d", cell) and float(cell).is_integer()
+    return str(int(float(cell))) if whole else word(cell)

@@ -1,156 +1,183 @@
-"""CSV and TSV as people save them: finding the delimiter, the header and the decimal mark."""
+"""Text tables, parsed by pandas: CSV and its kin, ARFF, and Excel's sheets by way of CSV."""
 
-import collections
 import contextlib
 import csv
+import functools
+import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import Any
 
-import pyarrow as pa
+import numpy as np
+import pandas as pd
 
-from ccgjax.checks import InputError
-from ccgjax.common.files import text_lines
+from ccgjax.checks import InputError, explained
+from ccgjax.common.files import encoding_of, open_text
 from ccgjax.data import limits
-from ccgjax.data.readers.cell_values import MISSING, Block, Sheet, is_number
+from ccgjax.data.forms import Reading
+from ccgjax.data.readers import dialects
+from ccgjax.data.readers.cell_values import MISSING, Sheet, distinct
 
-_SAMPLE_ROWS, _BLOCK_CELLS = 1000, 100_000
-# In order of preference, as decimal commas can make a file look evenly split by commas too.
-_DELIMITERS = "\t;,|"
-_END = "\0"  # no text file has it
-
-#: a line's number, and its cells
-Row = tuple[int, list[str]]
+_ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{)?""", re.IGNORECASE)
 
 
-def rows_of(path: Path, delimiter: str) -> Iterator[Row]:
-    """The rows that are not blank, with their cells trimmed."""
-    # An open quote swallows the rest of the file, and so this mark after it too.
-    lines = itertools.chain(text_lines(path), [_END])
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in itertools.takewhile(lambda cells: cells != [_END], reader):
-            if cells and cells[-1].endswith(_END):
-                raise csv.Error("the file ends inside a cell")
-            if any(cells := [cell.strip() for cell in cells]):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}; is a quote left open?") from None
+def open_delimited(path: Path, reading: Reading) -> Sheet:
+    excel, notes = path.suffix.lower() == ".xlsx", []
+    encoding = reading.encoding or ("utf_8" if excel else encoding_of(path))
+    if encoding == "cp1252" and not reading.encoding:
+        notes.append(f"{path} is not UTF-8, so it was read as Windows-1252; see --encoding.")
+    text = functools.partial(open_text, path, encoding)
+    if ".arff" in map(str.lower, path.suffixes):
+        return _open_arff(path, text)._replace(notes=notes)
+    if excel:
+        with explained(f"cannot read {path}"), pd.ExcelFile(path) as book:
+            sheets: Any = [
+                book.parse(n, header=None, dtype=str, na_filter=False) for n in book.sheet_names
+            ]
+        if len(sheets := [sheet for sheet in sheets if sheet.size]) != 1:
+            raise InputError(f"{path} must have one sheet with cells, but has {len(sheets)}")
+        text = functools.partial(io.StringIO, sheets[0].to_csv(header=False, index=False))
+        reading = reading._replace(delimiter=",", decimal=reading.decimal or ".")
 
-
-def open_delimited(path: Path, header: bool | None, known: Sequence[str] = ()) -> Sheet:
-    """`header` is None to work it out. `known` are names that a header would probably have."""
-    delimiter = max(_DELIMITERS, key=lambda d: _suitability(path, d))
-    sample = _sample(rows_of(path, delimiter))
-    if not sample:
+    # In order of preference, as decimal commas can make a file look evenly split by commas too.
+    samples = {d: _sample(text, d) for d in reading.delimiter or "\t;,| "}
+    delimiter = dialects.best_delimiter({d: list(rows.values()) for d, rows in samples.items()})
+    if not (sample := samples[delimiter]):
         raise InputError(f"{path} is empty")
-    width = _usual_width(sample)
-    limits.require_few_columns(path, width)
-    first = next((i for i, (_, cells) in enumerate(sample) if not _is_title(cells, width)), 0)
-    even = [cells for _, cells in sample[first:] if len(cells) == width]
+    limits.require_few_columns(path, width := dialects.usual_width(list(sample.values())))
+    top = next((n for n, row in sample.items() if not dialects.is_title(row, width)), min(sample))
+    even = [row for n, row in sample.items() if n >= top and len(row) == width]
+    header, above = reading.header, sample.get(top - 1, [])
+    row_names = len({row[0] for row in even}) == len(even) > 1  # as R writes them
+    if header is not False and len(above) == width - 1 > 1 and all(above) and row_names:
+        header, top, even = True, top - 1, [["", *above], *even]
     if header is None:
-        header = _has_header(f"{path}, line {sample[first][0]}", even, known)
+        header = dialects.has_header(f"{path}, line {top}", even, reading)
     # Spreadsheets leave blank columns around a table. Without a header they could be inputs.
     used = [i for i, column in enumerate(zip(*even, strict=True)) if any(column)]
-    whole = not header and len(known) - 1 <= width <= len(known)
-    kept = slice(0, width) if whole else slice(used[0] if header else 0, used[-1] + 1)
-    start = sample[first][0] if header else 0
-
-    def body() -> Iterator[Row]:
-        for line, cells in rows_of(path, delimiter):
-            if line <= start:
-                continue
-            if len(cells) < kept.stop or any(cells[: kept.start]) or any(cells[kept.stop :]):
-                raise InputError(
-                    f"{path}, line {line}: it has {len(cells)} cells, but others have {width}"
-                )
-            yield line, cells[kept]
-
-    def blocks() -> Iterator[Block]:
-        rows = body()
-        while some := list(itertools.islice(rows, max(_BLOCK_CELLS // width, 32))):
-            lines, cells = zip(*some, strict=True)
-            yield Block(lines, [pa.array(c, pa.string()) for c in zip(*cells, strict=True)])
-
-    names = even[0][kept] if header else map(str, range(kept.stop))
+    known = len(reading.like.schema.names) if reading.like and reading.like.schema else 0
+    whole = not header and known - 1 <= width <= known
+    kept = range(width) if whole else range(used[0] if header else 0, used[-1] + 1)
+    closed = all(row[kept[-1]].endswith(";") for row in even[header:])  # as in 1,2,a;
+    names = [even[0][i].rstrip(";" * closed) if header else str(i) for i in kept]
     names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
-    return Sheet(path, names, header, blocks, _decimal_mark(even[header:], delimiter), "line")
+    decimal = reading.decimal or dialects.decimal_mark(path, even[header:], delimiter)
+    sheet = Sheet(path, names, header, iter, decimal, grouped=bool(reading.decimal), notes=notes)
+    start = next(line for line, _ in _records(text, delimiter, top - 1, last=True)) if header else 0
+    return _with_rows(sheet, text, start, delimiter, kept, max(map(len, sample.values())), closed)
 
 
-def _sample(rows: Iterator[Row]) -> list[Row]:
-    sample, cells = [], 0
-    for row in itertools.islice(rows, _SAMPLE_ROWS):
-        sample.append(row)
-        if (cells := cells + len(row[1])) > _BLOCK_CELLS and len(sample) > 20:
-            break
-    return sample
-
-
-def _usual_width(sample: list[Row]) -> int:
-    counts = collections.Counter(len(cells) for _, cells in sample)
-    return max(counts, key=lambda width: (counts[width], width))
-
-
-def _suitability(path: Path, delimiter: str) -> tuple[int, int]:
-    """How evenly this delimiter cuts the rows, and then how many numbers it leaves whole."""
-    sample = _sample(_until_fault(rows_of(path, delimiter)))
-    if not sample or (width := _usual_width(sample)) < 2:
-        return 0, 0
-    # Rounded, so that a title or one bad row does not outweigh the rest.
-    evenness = round(2 * sum(len(cells) == width for _, cells in sample) / len(sample))
-    return evenness, sum(is_number(cell) for _, cells in sample for cell in cells)
-
-
-def _until_fault(rows: Iterator[Row]) -> Iterator[Row]:
-    with contextlib.suppress(InputError):  # reading with the chosen delimiter reports it
-        yield from rows
-
-
-def _is_title(cells: list[str], width: int) -> bool:
-    return len(cells) != width or (width > 1 and not any(cells[1:]) and not is_number(cells[0]))
-
-
-def _has_header(where: str, rows: list[list[str]], known: Sequence[str]) -> bool:
-    first, *rest = rows
-    named = {name.casefold() for name in known if not name.isdecimal()}
-    matches = len(named & {cell.casefold() for cell in first})
-    if named and 2 * matches >= min(len(named), len(first)):
-        return True
-    counting = [cell for cell in first if cell.isdecimal()]
-    in_order = any(counting == [str(i + n) for i in range(len(counting))] for n in (0, 1))
-    labelled = any(first[i] not in counting and first[i] == r[i] for r in rest for i in (0, -1))
-    if in_order and len(counting) >= max(len(first) - 1, 3) and not (labelled or first in rest):
-        return True  # the names that pandas gives an array's columns
-
-    words, numbers, recurs = 0, 0, False
-    for top, *cells in zip(*rows, strict=True):
-        filled = [cell for cell in cells if cell not in MISSING]
-        if filled and 2 * sum(map(is_number, filled)) > len(filled):
-            numbers += is_number(top)
-            words += not is_number(top) and top not in MISSING
-        else:
-            recurs |= bool(top) and top in cells
-    if not words:
-        return bool(rest) and not (numbers or recurs or known)
-    if not numbers or (words >= numbers and not recurs):
-        return True
-    if not recurs:
-        raise InputError(f"{where} could be a header or an example; give --header or --no-header")
-    return False
-
-
-def _decimal_mark(rows: list[list[str]], delimiter: str) -> str:
-    cells = [
-        cell for row in rows for cell in row if ("," in cell or "." in cell) and is_number(cell)
-    ]
-    commas = [cell for cell in cells if "," in cell]
-    if delimiter == ";":
-        return "," if 2 * len(commas) >= len(cells) else "."
-    thousands = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-    return (
-        "," if 2 * len(commas) > len(cells) and not all(map(thousands.fullmatch, commas)) else "."
+def _open_arff(path: Path, text: Callable[[], Any]) -> Sheet:
+    with text() as file:
+        head = list(itertools.takewhile(lambda line: line.strip().lower() != "@data", file))
+        body = "".join(line for line in itertools.islice(file, 1000) if line[0] != "%")
+    found = [match for line in head if (match := _ATTRIBUTE.match(line.strip()))]
+    if not found or not body.strip() or body.lstrip()[0] == "{":
+        raise InputError(f"{path} needs @attribute lines, and dense rows after @data")
+    nominal = [i for i, match in enumerate(found) if match[2]]
+    sheet = Sheet(
+        path, [match[1].strip("'\"") for match in found], True, iter, declared=(nominal, ())
     )
+    quoting = {"quotechar": next(iter(re.findall("['\"]", body)), "'"), "escapechar": "\\"}
+    return _with_rows(
+        sheet, text, len(head) + 1, ",", range(len(found)), len(found), False, **quoting
+    )
+
+
+def _with_rows(
+    sheet: Sheet,
+    text: Any,
+    start: int,
+    delimiter: str,
+    kept: range,
+    widest: int,
+    closed: bool,
+    **quoting: Any,
+) -> Sheet:
+    """Its rows follow `start` lines. pandas parses them, and `csv` settles the doubtful ones."""
+    records = functools.partial(_records, text, delimiter, start, **quoting)
+
+    def place(index: int) -> str:
+        return f"line {next(itertools.islice(records(), index, None))[0]}"
+
+    def is_blank(line: int, cells: list[str]) -> bool:
+        if not any(cells) or (quoting and cells[0].startswith("%")):
+            return True
+        if len(cells) < kept.stop or any(cells[: kept.start]) or any(cells[kept.stop :]):
+            raise InputError(
+                f"{sheet.path}, line {line}: it has {len(cells)} cells, but others have {kept.stop}"
+            )
+        return False
+
+    def blocks(texts: Collection[int]) -> Iterator[Any]:
+        words = {kept[i] for i in [*texts, *[-1] * closed]}
+        exact, columns = enumerate(records()), range(widest + 1)
+        with text() as file:
+            for _ in range(start):
+                file.readline()
+            try:
+                for block in pd.read_csv(
+                    file,
+                    sep=r"\s+" if delimiter == " " else delimiter,
+                    names=columns,
+                    index_col=False,
+                    dtype=dict.fromkeys(words, object),
+                    na_values={i: [""] if i in words else MISSING for i in columns},
+                    keep_default_na=False,
+                    decimal=sheet.decimal[0],
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    low_memory=False,
+                    chunksize=max(2**20 // widest, 256),
+                    **quoting,
+                ):
+                    # pandas pads a short row, so it looks like one whose last cell is empty.
+                    codes, cells = distinct(block, kept[-1])
+                    outside = block.iloc[:, [*columns[: kept.start], *columns[kept.stop :]]]
+                    doubtful = outside.notna().any(axis=1) | (np.array(cells) == "")[codes]
+                    if quoting:
+                        doubtful |= block[0].astype(str).str.startswith("%")
+                    wanted = block.index[doubtful]
+                    blank = [i for i in wanted if is_blank(*next(r for n, r in exact if n == i))]
+                    block = (block.drop(blank) if blank else block).iloc[:, kept.start : kept.stop]
+                    if len(block):
+                        yield (
+                            block.replace({kept[-1]: ";\\s*$"}, "", regex=True) if closed else block
+                        )
+            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+                line = start
+                with contextlib.suppress(csv.Error):
+                    for line, cells in records():
+                        is_blank(line, cells)
+                raise InputError(
+                    f"{sheet.path}, line {line}: {error}; is a quote left open?"
+                ) from None
+
+    return sheet._replace(blocks=blocks, place=place)
+
+
+def _records(
+    text: Any, delimiter: str, start: int = 0, last: bool = False, **quoting: Any
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row after `start` lines, trimmed, with the number of its first line or its `last`."""
+    with text() as file:
+        lines = itertools.islice(file, start, None)
+        spaced = (" ".join(line.split()) for line in lines) if delimiter == " " else lines
+        reader, line = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True, **quoting), 1
+        for cells in reader:
+            yield start + (reader.line_num if last else line), [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+
+
+def _sample(text: Any, delimiter: str) -> dict[int, list[str]]:
+    """The first rows that are not blank, by line."""
+    sample, size = {}, 0
+    with contextlib.suppress(csv.Error):  # as a wrong delimiter can give
+        for line, cells in _records(text, delimiter):
+            sample |= {line: cells} if any(cells) else {}
+            if (size := size + max(len(cells), 100)) > 100_000 and len(sample) > 20:
+                break
+    return sample

@@ -1,32 +1,35 @@
-"""Images in a folder: in class folders, listed in CSV files, or in MiniImageNet's pickles."""
+"""Images in a folder: in class folders, labelled by a table, or in MiniImageNet's pickles."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.dataset import Split, hold_out
-from ccgjax.data.forms import SPLITS, Part, Reading
+from ccgjax.data.forms import SPLITS, WARNING, Part, Reading, split_named
 from ccgjax.data.lazy import Lazy, Source
 from ccgjax.data.readers import images, pickles
+from ccgjax.data.readers.files import Listing, files_under, visible
 
 FEW_SHOT_SHARE = 1 / 6  # MiniImageNet tests on 100 of each class's 600
-_CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir"}
-
-#: (file, label) for each image
-Listing = list[tuple[Path, str]]
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
 def read_folder(root: Path, reading: Reading) -> dict[str, Part]:
     """Its splits, all with images of one shape."""
+    notes: list[str] = []
     if files := sorted(root.glob("mini-imagenet-cache-*.pkl")):
+        reading.refuse(root, but=["image_size"])
         caches = {file.stem.rpartition("-")[2]: file for file in files}
         x, labels = pickles.read_mini_imagenet(caches, reading)
     else:
-        listings = _from_csv(root) or _from_class_folders(root)
+        if not (listings := _from_tables(root, reading, notes)):
+            reading.refuse(root, but=["image_size"])
+            listings = _from_class_folders(root, notes)
         # macOS spells an accented name with other code points than other systems do.
         rows = {
             name: sorted((_nfc(label), _nfc(str(file)), file) for file, label in listing)
@@ -36,7 +39,7 @@ def read_folder(root: Path, reading: Reading) -> dict[str, Part]:
         limits.require_few_classes(root, len(set().union(*labels.values())))
         files = [file for listed in rows.values() for *_, file in listed]
         x = images.read_files(("labelled", root.resolve()), files, reading)
-    return _parts(x, labels)
+    return {k: p._replace(notes=[*p.notes, *notes]) for k, p in _parts(x, labels).items()}
 
 
 def _nfc(text: str) -> str:
@@ -62,35 +65,30 @@ def _parts(x: Source, labels: Mapping[str, list[str]]) -> dict[str, Part]:
     return {name: part(np.flatnonzero(names == name)) for name in labels}
 
 
-def visible(folder: Path) -> list[Path]:
-    found = sorted(folder.iterdir())
-    return [f for f in found if not f.name.startswith(".") and f.name.lower() not in _CLUTTER]
-
-
-def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if folder.resolve() in above:
-        raise InputError(f"{folder} is a link to a folder that holds it")
-    for path in visible(folder):
-        if not path.exists():
-            raise InputError(f"{path} is a link that leads nowhere")
-        yield from files_under(path, (*above, folder.resolve())) if path.is_dir() else [path]
-
-
-def _from_class_folders(root: Path) -> dict[str, Listing]:
+def _from_class_folders(root: Path, notes: list[str]) -> dict[str, Listing]:
     def listing(folder: Path) -> Listing:
+        if table := next(folder.glob("*_annotations.txt"), None):  # Tiny-ImageNet's val
+            return _listing(table, _images_under(folder), Reading(label=1)) or []
         classes = [path for path in visible(folder) if path.is_dir()]
         if not classes:
             raise InputError(f"{folder} needs a folder of images for each class, but has none")
         loose = [f for f in visible(folder) if f.suffix.lower() in (".jpg", ".jpeg", ".png")]
         if loose:
             raise InputError(f"{loose[0]} is in no class's folder")
-        found = {path: list(files_under(path)) for path in classes}
+        found = {c: [f for f in files_under(c) if f.name != f"{c.name}_boxes.txt"] for c in classes}
         if empty := [path for path, files in found.items() if not files]:
             raise InputError(f"the class folder {empty[0]} has no images")
         return [(file, path.name) for path, files in found.items() for file in files]
 
     folders = [path for path in visible(root) if path.is_dir()]
     if not any(SPLITS.get(path.name.lower()) == "train" for path in folders):
+        if {"train", "test"} <= {split_named(Path(path.name)) for path in folders} and len(
+            folders
+        ) < 4:
+            names = " and ".join(path.name for path in folders)
+            raise InputError(
+                f"in {root}, {names} look like splits, but no table labels their images"
+            )
         return {"train": listing(root)}
     splits = {SPLITS.get(path.name.lower()): path for path in folders}
     if None in splits and not any(path.is_dir() for path in visible(splits["train"])):
@@ -98,35 +96,48 @@ def _from_class_folders(root: Path) -> dict[str, Listing]:
     if None in splits or len(splits) < len(folders):
         names = ", ".join(path.name for path in folders)
         raise InputError(f"beside train, {root} may hold one test and one val, but it has {names}")
+    inside = visible(splits["test"]) if "test" in splits else []
+    if inside and {f.name for f in inside if f.is_dir() or f.suffix == ".txt"} <= {"images"}:
+        notes.append(f"The images in {splits.pop('test')} have no labels, so they were left out.")
     return {str(name): listing(path) for name, path in splits.items()}
 
 
-def _from_csv(root: Path) -> dict[str, Listing]:
-    """train.csv and the like, which name the files in images/."""
-    tables = [p for p in visible(root) if p.suffix.lower() == ".csv" and p.stem.lower() in SPLITS]
-    if not (root / "images").is_dir():
+def _from_tables(root: Path, reading: Reading, notes: list[str]) -> dict[str, Listing]:
+    """The splits that the tables in the folder list. Empty if class folders say as much."""
+    tables = [
+        p
+        for p in visible(root)
+        if p.suffix.lower() in _TABLES and "submission" not in p.name.lower()
+    ]
+    files, found = _images_under(root) if tables else [], {}
+    several_folders = len({f.parent for f in files if not split_named(Path(f.parent.name))}) > 1
+    for table in tables if files else ():
+        try:
+            listing = _listing(table, files, reading)
+        except InputError as error:
+            if reading.label is not None or not (several_folders or table.suffix == ".txt"):
+                raise
+            notes += [f"{WARNING}a table was not used, as {error}."] * (table.suffix != ".txt")
+            continue
+        if listing and (split := split_named(Path(table.name)) or "train") in found:
+            raise InputError(f"several tables in {root} label its {split} images; keep one")
+        if listing:
+            found[split] = listing
+            notes.append(f"The labels of {len(listing):,} images are from {table.name}.")
+    pairs = {(file.parent.name, label) for listing in found.values() for file, label in listing}
+    same = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}) > 1
+    if same and reading.label is None and not (root / "images").is_dir():
+        notes.clear()
         return {}
-    return {SPLITS[table.stem.lower()]: _read_listing(table, root / "images") for table in tables}
+    return {"train": found.popitem()[1]} if len(found) == 1 else found
 
 
-def _read_listing(table: Path, folder: Path) -> Listing:
-    from ccgjax.data.readers.delimited import rows_of  # imports Arrow, which is slow
+def _listing(table: Path, files: list[Path], reading: Reading) -> Listing | None:
+    from ccgjax.data.readers.image_tables import read_listing  # imports pandas, which is slow
 
-    for delimiter in ",;\t":
-        rows = rows_of(table, delimiter)
-        headers = ([cell.lower() for cell in row] for _, row in rows)
-        if header := next((h for h in headers if {"filename", "label"} <= set(h)), None):
-            break
-    else:
-        raise InputError(f"{table} needs a header with the columns filename and label")
-    found = []
-    for line, row in rows:
-        cells = dict(zip(header, row, strict=False))
-        if not cells.get("label"):
-            raise InputError(f"{table}, line {line}: there is no label")
-        if not (file := folder / cells.get("filename", "")).is_file():
-            raise InputError(f"{table}, line {line}: there is no image {file}")
-        found.append((file, cells["label"]))
-    if not found:
-        raise InputError(f"{table} lists no images")
-    return found
+    return read_listing(table, files, reading)
+
+
+def _images_under(folder: Path) -> list[Path]:
+    suffixes = Image.registered_extensions()
+    return [file for file in files_under(folder) if file.suffix.lower() in suffixes]

@@ -96,7 +96,8 @@ def _common_size(pictures: Iterable[Picture], mixed: int) -> tuple[int, int]:
         with _opened(picture) as image:
             small = max(image.size) <= _LARGEST_KEPT
             sideways = small and image.getexif().get(0x0112) in (5, 6, 7, 8)
-            sizes.add(image.size if sideways else image.size[::-1])
+            # Pillow reports some formats' sizes upright already.
+            sizes.add(((ImageOps.exif_transpose(image) or image) if sideways else image).size[::-1])
         if len(sizes) > 1 or not small:
             return mixed, mixed
     return sizes.pop()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ccgjax.checks import InputError
-from ccgjax.common.files import text_lines
+from ccgjax.common.files import open_text
 from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import Part, Reading, Schema
@@ -18,8 +18,9 @@ from ccgjax.data.forms import Part, Reading, Schema
 _PAIRS = re.compile(r"\s*[^\s,;]+([ \t]+(\d+|qid):[^\s,;:]+)+\s*(#.*)?", re.DOTALL)
 
 
-def is_libsvm(path: Path) -> bool:
-    return any(map(_PAIRS.fullmatch, itertools.islice(text_lines(path), 20)))
+def is_libsvm(path: Path, encoding: str | None) -> bool:
+    with open_text(path, encoding) as file:
+        return any(map(_PAIRS.fullmatch, itertools.islice(file, 20)))
 
 
 def read_libsvm(path: Path, reading: Reading) -> Part:
@@ -58,7 +59,7 @@ def _dense(path: Path, first: int, width: int, found: dict[str, Any]) -> Iterato
 
 
 def _blocks(path: Path) -> Iterator[tuple[Any, np.ndarray]]:
-    lines, start = text_lines(path), 1
+    lines, start = _lines(path), 1
     while some := list(itertools.islice(lines, 2048)):
         try:
             yield _parse(some)
@@ -70,6 +71,11 @@ def _blocks(path: Path) -> Iterator[tuple[Any, np.ndarray]]:
                     raise InputError(f"{path}, line {number}: {error}") from None
             raise
         start += len(some)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with open_text(path) as file:
+        yield from file
 
 
 def _parse(lines: list[str]) -> tuple[Any, np.ndarray]:

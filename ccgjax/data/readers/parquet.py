@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import Part, Reading
 from ccgjax.data.readers import cell_values, images
-from ccgjax.data.readers.cell_values import Block, Sheet
+from ccgjax.data.readers.cell_values import Sheet
+from ccgjax.data.readers.survey import label_column
 from ccgjax.data.readers.tables import read_table
 
 
@@ -25,7 +26,7 @@ def read_parquet(files: Sequence[Path], reading: Reading) -> Part:
     pictures = [i for i, field in enumerate(schema) if _is_image(field.type)]
     if not pictures:
         reading.refuse(files[0], but=["label", "ignore", "categorical", "task_column"])
-        return read_table(files, reading, lambda: _sheet(files, schema, reading.ignore))
+        return read_table(files, reading, lambda: _sheet(files, schema, reading))
     reading.refuse(files[0], but=["label", "image_size"])
     if len(pictures) > 1:
         raise InputError(f"{files[0]} has {len(pictures)} columns of images, but must have one")
@@ -83,21 +84,55 @@ def _named(column: Any, names: list[str] | None) -> Any:
     return pa.array([names[i] if i in range(len(names)) else None for i in column.to_pylist()])
 
 
-def _sheet(files: Sequence[Path], schema: Any, ignored: Sequence[str | int]) -> Sheet:
-    names = [name for name in schema.names if not name.startswith("__index_level_")]
+def frame_sheet(frame: Any) -> Sheet:
+    with explained("cannot read the DataFrame", pa.ArrowException, ValueError):
+        table = pa.Table.from_pandas(frame, preserve_index=False)
+    names = table.column_names
+    return Sheet(
+        Path("the DataFrame"), names, True, lambda texts: iter([_block(table.columns, texts)])
+    )
+
+
+def _block(columns: Sequence[Any], texts: Collection[int], start: int = 0) -> Any:
+    """Arrow writes out whatever is not a plain number, so that each type has one spelling."""
+
+    def plain(i: int, column: Any) -> Any:
+        if pa.types.is_nested(kind := column.type) or pa.types.is_binary(kind):
+            return pa.nulls(len(column))  # it is ignored
+        numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        return column if numeric and i not in texts else column.cast(pa.string())
+
+    block = pa.table({str(i): plain(i, column) for i, column in enumerate(columns)}).to_pandas()
+    return block.set_axis(block.index + start)
+
+
+def _sheet(files: Sequence[Path], schema: Any, reading: Reading) -> Sheet:
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    wanted = [
+        reading.label,
+        *(reading.like.schema.names if reading.like and reading.like.schema else ()),
+    ]
+    names = [name for name in schema.names if name not in index or name in wanted]
     limits.require_few_columns(files[0], len(names))
     coded = _class_names(schema)
 
-    def blocks() -> Iterator[Block]:
-        row = 1
-        for _, _, columns in _batches(files, names, max(100_000 // len(names), 32)):
-            columns = list(map(_named, columns, map(coded.get, names)))
-            yield Block(range(row, row := row + len(columns[0])), columns)
+    def blocks(texts: Collection[int]) -> Iterator[Any]:
+        start = 0
+        for _, _, columns in _batches(files, names, max(2**20 // len(names), 256)):
+            yield _block(list(map(_named, columns, map(coded.get, names))), texts, start)
+            start += len(columns[0])
 
-    sheet = Sheet(files[0], names, True, blocks, ".", "row")
-    for i in sorted(set(range(len(names))) - set(map(sheet.find, ignored))):
+    labels = [i for i, name in enumerate(names) if name in coded]
+    sheet = Sheet(
+        files[0],
+        names,
+        True,
+        blocks,
+        declared=((), labels[-1:] if labels[-1:] == [len(names) - 1] else labels),
+    )
+    for i in sorted(set(range(len(names))) - set(map(sheet.find, reading.ignore))):
         kind = schema.field(names[i]).type
-        if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+        if (pa.types.is_nested(kind) or pa.types.is_binary(kind)) and not reading.like:
             raise InputError(
                 f"{files[0]}, {sheet.title(i)}: it holds {kind}, not numbers or text; leave it out "
                 "with --ignore"
@@ -133,12 +168,15 @@ def _labels(files: Sequence[Path], schema: Any, picture: str, reading: Reading) 
     usual = ["label"] if "label" in schema.names else list(coded)
     if not (usual := usual or [name for name in schema.names if name != picture]):
         raise InputError(f"{files[0]} has images, but no column of labels")
-    sheet = Sheet(files[0], schema.names, True, lambda: iter(()), ".", "row")
-    name = schema.names[sheet.find(usual[-1] if reading.label is None else reading.label)]
+    places = [schema.names.index(name) for name in (usual if coded else usual[-1:])]
+    name = schema.names[
+        label_column(Sheet(files[0], schema.names, True, iter, declared=((), places)), reading)
+    ]
     labels = []
     for path, row, (column,) in _batches(files, [name]):
         with _blaming(path):
-            labels += (words := cell_values.words(_named(column, coded.get(name))))
+            cells = _named(column, coded.get(name)).cast(pa.string()).fill_null("").to_pylist()
+        labels += (words := [cell_values.word(cell.strip()) for cell in cells])
         if "" in words:
             raise InputError(f"{path}, row {row + words.index('')}: there is no label")
     return labels, [f"The label is column {name!r}."]

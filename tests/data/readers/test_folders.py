@@ -128,7 +128,7 @@ class Harmful:
         (as_folders, "val/n04/3.png", b"\x89PNG\r\n\x1a\n", "cannot read the image .*3.png"),
         (as_csv, "val.csv", b"filename,label\ngone.png,n04", "val.csv, line 2: .* no image"),
         (as_csv, "val.csv", b"filename,label\nn040.png,", "val.csv, line 2: there is no label"),
-        (as_csv, "val.csv", b"n040.png,n04", "val.csv needs a header"),
+        (as_csv, "val.csv", b"filename,a,b\nn040.png,1,2", "choose their --label"),
         (as_pickles, "mini-imagenet-cache-val.pkl", pickle.dumps({})[:-2], "cannot read .*val.pkl"),
         (as_pickles, "mini-imagenet-cache-val.pkl", pickle.dumps({}), "needs image_data"),
         (as_pickles, "mini-imagenet-cache-val.pkl", pickle.dumps(Harmful()), "not plain data"),

@@ -1,0 +1,55 @@
+"""What `ccgjax inspect` prints: how some data was read."""
+
+import numpy as np
+from tabulate import tabulate
+
+from ccgjax.data import Dataset
+from ccgjax.data.dataset import listed
+from ccgjax.data.forms import WARNING
+from ccgjax.runs.column_scales import input_names, moments, wild_knots, wild_note
+
+_MOST_LINES = 60
+
+
+def describe_data(data: Dataset) -> str:
+    splits = {"training": data.train, data.test_kind: data.test}
+    sizes = " and ".join(f"{len(split.y):,} {name}" for name, split in splits.items())
+    counts = [np.bincount(split.y, minlength=len(data.classes)) for split in splits.values()]
+    sections = [
+        f"{sizes} examples of {data.form}, in {len(data.classes):,} classes.",
+        _table(["class", *splits], list(zip(data.classes, *counts, strict=True))),
+    ]
+    notes = list(data.notes)
+    for name, count in zip(splits, counts, strict=True):
+        if absent := [c for c, n in zip(data.classes, count, strict=True) if not n]:
+            notes.append(f"{WARNING}the classes {listed(absent)} have no {name} examples.")
+    if len(data.form.shape) == 1:
+        sections.append(_columns(data, notes))
+    return "\n\n".join([*sections, "\n".join(notes)]).rstrip()
+
+
+def _columns(data: Dataset, notes: list[str]) -> str:
+    low, high, missing = np.full(data.form.shape, np.nan), np.full(data.form.shape, np.nan), 0
+    for x in (piece.inputs() for piece in data.train.pieces()):
+        low, high = np.fmin(low, np.fmin.reduce(x)), np.fmax(high, np.fmax.reduce(x))
+        missing += np.isnan(x).sum(0)
+    rows, constant = {}, []
+    for name, least, most, absent in zip(
+        input_names(data), low, high, np.ravel(missing), strict=True
+    ):
+        if data.schema and (kinds := data.schema.inputs[name]):
+            rows[name] = name, f"{len(kinds):,} categories", listed(kinds)[:60], ""
+        else:
+            rows[name] = name, "number", f"{least:g} to {most:g}", f"{absent:,}"
+            constant += [name] * (not least < most)
+    if constant:
+        notes.append(f"{WARNING}the columns {listed(constant)} never vary in training.")
+    notes += wild_note(data, wild_knots(data, moments(data)[1]))
+    return _table(["column", "kind", "values", "missing"], list(rows.values()))
+
+
+def _table(headers: list[str], rows: list[tuple[object, ...]]) -> str:
+    more = len(rows) - _MOST_LINES
+    return tabulate(rows[:_MOST_LINES], headers, disable_numparse=True) + f"\nand {more:,} more" * (
+        more > 0
+    )

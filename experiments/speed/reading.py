@@ -1,0 +1,35 @@
+"""Reading a table, with an empty cache, beside `pandas.read_csv`.
+
+python -m experiments.speed.reading
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import ccgjax
+from experiments.common import save_result
+from experiments.speed.steps import timed
+
+SHAPES = [(250_000, 30), (500_000, 30), (200, 5000), (200, 10_000)]
+
+
+def measure(rows, columns, folder):
+    rng, path = np.random.default_rng(0), folder / "table.csv"
+    frame = pd.DataFrame(rng.normal(size=(rows, columns)).round(4)).add_prefix("x")
+    frame.assign(label=rng.choice(["cat", "dog"], rows)).to_csv(path, index=False)
+    times = []
+    for _ in range(3):
+        os.environ["CCGJAX_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
+        times.append([timed(lambda f=f: f(path)) for f in (ccgjax.data.load, pd.read_csv)])
+    return dict(zip(["ccgjax", "pandas"], np.min(times, 0).tolist(), strict=True))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        results = {f"{r:,} × {c:,}": measure(r, c, Path(folder)) for r, c in SHAPES}
+    print(results)
+    save_result("reading", {"results": results})
