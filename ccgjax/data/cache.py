@@ -1,13 +1,15 @@
 """Decoded data, kept in a file and read back a few rows at a time."""
 
+import contextlib
 import functools
 import hashlib
 import json
 import mmap
+import pickle
 import tempfile
 import weakref
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +17,7 @@ import numpy as np
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from ccgjax.common.files import atomic_write, cache_dir, writable
+from ccgjax.common.files import atomic_write, cache_dir, named_if_full, writable
 from ccgjax.data import limits
 from ccgjax.data.lazy import Lazy
 
@@ -56,6 +58,29 @@ def cached(
             pass
         _write(path, name, stamps.hexdigest(), decode())
         return _open(path, stamps.hexdigest())
+
+
+def replayed(blocks: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Iterator[Any]]:
+    """Keeps a pass on disk, as reading it back for the same argument is faster than parsing."""
+    kept: dict[frozenset[Any], tuple[Any, int]] = {}
+    files = contextlib.ExitStack()
+
+    def each(argument: Any) -> Iterator[Any]:
+        if found := kept.get(frozenset(argument)):
+            found[0].seek(0)
+            yield from (pickle.load(found[0]) for _ in range(found[1]))
+            return
+        file, count = tempfile.TemporaryFile(dir=data_cache()), 0  # noqa: SIM115
+        files.callback(file.close)
+        for block in blocks(argument):
+            with named_if_full(data_cache()):
+                pickle.dump(block, file, 5)
+            count += 1
+            yield block
+        kept[frozenset(argument)] = file, count
+
+    weakref.finalize(each, files.close)
+    return each
 
 
 def data_cache() -> Path:

@@ -66,7 +66,9 @@ class Sheet(NamedTuple):
         """Their values: NaN where a cell has none, and infinity where it holds something else."""
         columns = np.array(columns, int)  # type: ignore[assignment]
         parsed = np.array([dtype.kind in "iuf" for dtype in block.dtypes])[columns]
-        values = np.empty((len(block), len(columns)))
+        if parsed.all():
+            return block.iloc[:, columns].to_numpy(float)
+        values = np.empty((len(block), len(columns)), order="F")
         values[:, parsed] = block.iloc[:, columns[parsed]].to_numpy(float)
         for i in np.flatnonzero(~parsed):
             codes, cells = distinct(block, columns[i])

@@ -124,8 +124,8 @@ def _with_rows(
                     sep=r"\s+" if delimiter == " " else delimiter,
                     names=columns,
                     index_col=False,
-                    dtype=dict.fromkeys(words, object),
-                    na_values={i: [""] if i in words else MISSING for i in columns},
+                    converters=dict.fromkeys(words, str),
+                    na_values=MISSING,
                     keep_default_na=False,
                     decimal=sheet.decimal[0],
                     skipinitialspace=True,
@@ -134,6 +134,7 @@ def _with_rows(
                     chunksize=max(2**20 // widest, 256),
                     **quoting,
                 ):
+                    block = block.copy()  # which joins its columns, so that width costs little
                     # pandas pads a short row, so it looks like one whose last cell is empty.
                     codes, cells = distinct(block, kept[-1])
                     outside = block.iloc[:, [*columns[: kept.start], *columns[kept.stop :]]]

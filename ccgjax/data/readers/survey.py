@@ -41,7 +41,7 @@ def survey(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, in
     others, length = [i for i in inputs if i not in text], 0
 
     lead, first_odd = np.zeros(len(others), int), {}  # of numbers, and near ones, over words
-    for block in sheet.blocks([label]):
+    for block in sheet.blocks({label, *text}):
         length, values = length + len(block), sheet.numbers(block, others)
         lead += (~np.isnan(values)).sum(0)
         for i in np.flatnonzero((odd := np.isinf(values)).any(0)):
@@ -55,7 +55,7 @@ def survey(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, in
         raise not_a_number(sheet, others[i], *first_odd[i], ", or name it in --categorical")
     text |= {others[i] for i in first_odd}
 
-    kinds = _categories(sheet, [i for i in inputs if i in text], asked, notes)
+    kinds = _categories(sheet, [i for i in inputs if i in text], label, asked, notes)
     if not (inputs := [i for i in inputs if i in kinds or i not in text]):
         raise InputError(f"{sheet.path} has no column left to learn from")
     if reading.label is None and sheet.names[label].lower() not in LABEL_NAMES:
@@ -84,10 +84,10 @@ def not_a_number(sheet: Sheet, column: int, index: int, cell: str, other: str = 
 
 
 def _categories(
-    sheet: Sheet, text: list[int], asked: set[int], notes: list[str]
+    sheet: Sheet, text: list[int], label: int, asked: set[int], notes: list[str]
 ) -> dict[int, list[str]]:
     found, rows = {i: set[str]() for i in text}, dict.fromkeys(text, 0)
-    for block in sheet.blocks(text) if text else ():
+    for block in sheet.blocks({label, *text}) if text else ():
         for i in (i for i in text if len(found[i]) <= limits.CATEGORIES):
             found[i].update(filter(None, map(word, distinct(block, i)[1])))
             rows[i] += len(block)

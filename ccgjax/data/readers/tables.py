@@ -9,7 +9,7 @@ import numpy as np
 
 from ccgjax.checks import InputError
 from ccgjax.data import limits
-from ccgjax.data.cache import Decoding, cached
+from ccgjax.data.cache import Decoding, cached, replayed
 from ccgjax.data.forms import WARNING, InputForm, Part, Reading, Schema
 from ccgjax.data.readers import cell_values
 from ccgjax.data.readers.cell_values import Sheet, distinct, word
@@ -21,6 +21,7 @@ def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], She
 
     def decode() -> Decoding:
         sheet, notes = opener(), {"notes": []}
+        sheet = sheet._replace(blocks=replayed(sheet.blocks))
         if repeats := [n for n, count in collections.Counter(sheet.names).items() if count > 1]:
             raise InputError(f"{sheet.path} has two columns called {repeats[0]!r}")
         if reading.like is None:
@@ -93,8 +94,8 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
             row, i = np.argwhere(odd)[0]
             place = places[plain[i]]
             raise not_a_number(sheet, place, block.index[row], str(block.iat[row, place]))
-        x = np.zeros((len(block), starts[-1]), np.float32) if coded else values
-        x[:, starts[plain] if coded else slice(None)] = values
+        x = np.zeros((len(block), starts[-1]), np.float32, order="F")
+        x[:, starts[plain]] = values
         for i, index in coded.items():
             codes, cells = distinct(block, places[i])
             hot = np.array([index.get(word(cell), -2 if cell else -1) for cell in cells])[codes]
