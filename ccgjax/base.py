@@ -42,10 +42,12 @@ class Info(NamedTuple):
     Attributes:
         loss: the one that it saw before it changed the state.
         metrics: any other scalars to log, by name.
+        predictions: if it has them, each row's log probabilities from before it learnt that row.
     """
 
     loss: Array
     metrics: Mapping[str, Array] = {}
+    predictions: Array | None = None
 
 
 Predictor: TypeAlias = Callable[[Array, Array | None, Array | None], Array]

@@ -26,6 +26,7 @@ __all__ = [
     "confusion_matrix",
     "forgetting",
     "forward_transfer",
+    "kappa",
     "log_loss",
     "stability_gap",
     "worst_case_accuracy",
@@ -119,6 +120,21 @@ def balanced_accuracy(labels: Any, predictions: Any) -> float:
     """
     _, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
     return float((np.bincount(index, np.equal(labels, predictions)) / counts).mean())
+
+
+def kappa(labels: Any, predictions: Any) -> float | None:
+    """Cohen's κ: the accuracy's gain over the same predictions shuffled, as a share of the most.
+
+    It is None if all labels and predictions are one class.
+
+    Examples:
+        >>> kappa([0, 0, 1, 1], [0, 0, 1, 0])
+        0.5
+    """
+    classes, both = np.unique(np.concatenate([labels, predictions]), return_inverse=True)
+    true, given = (np.bincount(a, minlength=len(classes)) / len(a) for a in both.reshape(2, -1))
+    chance, accuracy = true @ given, np.mean(np.equal(labels, predictions))
+    return float((accuracy - chance) / (1 - chance)) if len(classes) > 1 else None
 
 
 def confusion_matrix(labels: Any, predictions: Any, num_classes: int) -> np.ndarray:

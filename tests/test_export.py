@@ -34,7 +34,8 @@ def test_it_lowers_with_nothing_of_the_cpus(name, platform):
     options = {"net": "convnet"} if has_net and name not in ("deepccg", "er") else {}
     program = exported(name, platform, **options)
     assert "inlineable" not in program and "lapack" not in program
-    assert ("stablehlo.convolution" in program) == has_net
+    # GDumb's update only stores examples.
+    assert ("stablehlo.convolution" in program) == (has_net and name != "gdumb")
 
 
 @pytest.mark.parametrize("options", [{}, {"net": "convnet"}, {"backbone": "weights"}], ids=str)

@@ -1,17 +1,44 @@
 """Choosing the fastest way to train a forest of a given size."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from ccgjax._fast import backend, blocks
+from ccgjax._fast import backend, blocks, packed
 from ccgjax._fast import trees as fused
+from ccgjax._fast.packed import Packed
+from ccgjax.bayes import bagging, trees
 from ccgjax.bayes import forest as plain
-from ccgjax.bayes import trees
 from ccgjax.bayes.forest import Forest
 from ccgjax.bayes.trees import Example, Rule, Tree
+
+
+def learn_rows(
+    forest: Forest | Packed, rows: Example, count: Array, repeats: Array | None, rule: Rule
+) -> tuple[Forest | Packed, Array]:
+    """Learns the first `count` rows. Returns the prediction for each from before it was learnt."""
+    if isinstance(forest, Packed):
+        if backend.tuning().cpu_kernels:
+            return packed.learn(forest, rows, count, repeats, rule)
+        learnt, predictions = learn_rows(packed.unpack(forest), rows, count, repeats, rule)
+        return packed.pack(learnt, forest.cutoff), predictions  # type: ignore[arg-type]
+    if repeats is None:
+        return learn(forest, rows, partial(learn_each, count=count, rule=rule))
+    steps = bagging.visits(repeats, jnp.arange(len(rows.y)) < count).sum(1).max()
+    learn_tree = partial(learn_each, count=steps, rule=rule)
+    return learn(forest, rows, partial(bagging.learn_bagged, learn_tree, count=count), repeats)
+
+
+def predict_each(forest: Forest | Packed, x: Array, known: Array, how: str) -> Array:
+    """Each tree's probabilities, by the whole "posterior" or along one "path"."""
+    if how == "posterior" and isinstance(forest, Packed):
+        return packed.predict_each(forest, x, known)
+    predict_tree = fused.predict if how == "posterior" else trees.predict_path
+    return plain.predict_each(packed.unpack(forest), x, known, predict_tree)
 
 
 def learn_each(tree: Tree, examples: Example, count: Array, rule: Rule) -> tuple[Tree, Array]:

@@ -38,8 +38,12 @@ def predict(tree: Tree, xi: Array, known: Array) -> Array:
 
 @unfused
 def rescaling(mean: Array) -> Array:
-    """`splits.rescaling`, from the bits of the exponent."""
-    exponent = jax.lax.bitcast_convert_type(jnp.sqrt(dot(mean, mean)), jnp.int32) >> 23
+    return exponent_scale(jnp.sqrt(dot(mean, mean)))
+
+
+def exponent_scale(length: Array) -> Array:
+    """`splits.rescaling` for a mean of this length, from the bits of its exponent."""
+    exponent = jax.lax.bitcast_convert_type(length, jnp.int32) >> 23
     return jax.lax.bitcast_convert_type((254 - exponent) << 23, jnp.float32)
 
 

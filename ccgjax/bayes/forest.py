@@ -98,6 +98,9 @@ def predict_each(
 def tree_inputs(member: Forest, x: Array) -> Array:
     """ξ: the rows after one tree's projection, with a bias coordinate."""
     x = x if member.projection is None else matmul(x, member.projection)
-    # In step with the inputs' length, so that hyperplanes start off the origin at any width.
-    bias = 0.5 * (len(member.trees.splits.mean) - 1) ** 0.5
-    return jnp.pad(x, [(0, 0), (0, 1)], constant_values=bias)
+    return with_bias(x, len(member.trees.splits.mean))
+
+
+def with_bias(x: Array, node_size: int) -> Array:
+    """In step with the inputs' length, so that hyperplanes start off the origin at any width."""
+    return jnp.concatenate([x, jnp.full_like(x[..., :1], 0.5 * (node_size - 1) ** 0.5)], -1)

@@ -27,7 +27,7 @@ class Quantiles(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A reservoir of rows, and its quantiles when they were last taken."""
+    """A reservoir of rows as bits, and its quantiles when they were last taken."""
 
     rows: Array
     count: Array
@@ -41,6 +41,15 @@ class Scaler(NamedTuple):
     mean: Array
     deviation: Array
     sample: Sample | None = None  # None only standardises
+
+
+def as_bits(x: Array) -> Array:
+    """For raw rows in a state, where a NaN would be taken for divergence."""
+    return jax.lax.bitcast_convert_type(x.astype("float32"), "int32")
+
+
+def from_bits(bits: Array) -> Array:
+    return jax.lax.bitcast_convert_type(bits, "float32")
 
 
 def quantiles_of(rows: Any) -> Quantiles:
@@ -79,7 +88,7 @@ def rank_scores(x: Any, knots: Any) -> Any:
 
 def fresh(columns: int, scaling: Scaling = "standard") -> Scaler:
     quantiles = Quantiles(jnp.zeros((columns, _KNOTS)), jnp.zeros(columns))
-    sample = Sample(jnp.full((_SAMPLE_ROWS, columns), jnp.nan, "float32"), jnp.int32(0), quantiles)
+    sample = Sample(as_bits(jnp.full((_SAMPLE_ROWS, columns), jnp.nan)), jnp.int32(0), quantiles)
     observed, mean, deviation = jnp.zeros((3, columns))
     return Scaler(observed, mean, deviation, sample if scaling == "robust" else None)
 
@@ -94,11 +103,13 @@ def standardise(scaler: Scaler, x: Array) -> Array:
     return jnp.where(usable, z, 0)
 
 
-def observe(scaler: Scaler, x: Array, mask: Array, forgetting: float) -> tuple[Scaler, Array]:
-    """Welford's update, row by row. Each row is scaled by the rows up to itself."""
+def observe(
+    scaler: Scaler, rows: Array, mask: Array, forgetting: float, count: Array | None = None
+) -> tuple[Scaler, Array]:
+    """Welford's update with the masked rows. Each of the first `count` is scaled in its turn."""
 
-    def step(scaler: Scaler, row: tuple[Array, Array]) -> tuple[Scaler, Array]:
-        x, real = row
+    def step(i: Array, carry: tuple[Scaler, Array]) -> tuple[Scaler, Array]:
+        (scaler, scaled), x, real = carry, jnp.asarray(rows)[i], jnp.asarray(mask)[i]
         present = real & jnp.isfinite(x)
         count = scaler.observed + present
         rate = present * jnp.maximum(1 / jnp.maximum(count, 1), forgetting)
@@ -107,9 +118,10 @@ def observe(scaler: Scaler, x: Array, mask: Array, forgetting: float) -> tuple[S
         sample = scaler.sample and _sampled(scaler.sample, x, real, forgetting)
         deviation = jnp.where(present, spread, scaler.deviation)
         scaler = Scaler(count, scaler.mean + rate * gap, deviation, sample)
-        return scaler, standardise(scaler, x) * real
+        return scaler, scaled.at[i].set(standardise(scaler, x))
 
-    return jax.lax.scan(step, scaler, (x, mask))
+    start = scaler, jnp.zeros(rows.shape)
+    return jax.lax.fori_loop(0, len(rows) if count is None else count, step, start)
 
 
 def _sampled(sample: Sample, x: Array, real: Array, forgetting: float) -> Sample:
@@ -117,10 +129,10 @@ def _sampled(sample: Sample, x: Array, real: Array, forgetting: float) -> Sample
     horizon = jnp.minimum(count, max(1 / forgetting, _SAMPLE_ROWS)) if forgetting else count
     draw = (count * 0x61C88647).astype("uint32") / 2.0**32  # evenly spread, by the golden ratio
     slot = jnp.where(count <= _SAMPLE_ROWS, count - 1, (draw * horizon).astype(int))
-    rows = sample.rows.at[jnp.where(real, slot, _SAMPLE_ROWS)].set(x, mode="drop")
+    rows = sample.rows.at[jnp.where(real, slot, _SAMPLE_ROWS)].set(as_bits(x), mode="drop")
     # Sorting is slow, so it happens only as the count doubles, unless the stream drifts.
     due = (count & (count - 1) == 0) | (bool(forgetting) & (count % _SAMPLE_ROWS == 0))
     quantiles = jax.lax.cond(
-        real & due & (count > 4), quantiles_of, lambda _: sample.quantiles, rows
+        real & due & (count > 4), lambda: quantiles_of(from_bits(rows)), lambda: sample.quantiles
     )
     return Sample(rows, count, quantiles)

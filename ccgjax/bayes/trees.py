@@ -51,10 +51,17 @@ class Example(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """How a tree learns: the leaves' projection, and the share of evidence that a visit erases."""
+    """How a tree learns.
+
+    Attributes:
+        match: the leaves' projection.
+        forgetting: the share of evidence that a visit erases.
+        cutoff: as in `prune`. 0 is the exact update.
+    """
 
     match: Callable[[Array, Array, Array, Array], Array] = dirichlet.match_moments
     forgetting: float = 0.0
+    cutoff: float = 0.0
 
 
 def node_inputs(tree: Tree, xi: Array) -> Array:
@@ -70,6 +77,20 @@ def sides(z: Array) -> Chances:
     left, right = jnp.where(z >= 0, 1 - tail, tail), jnp.where(z >= 0, tail, 1 - tail)
     levels = [slice(2**i - 1, 2 ** (i + 1) - 1) for i in range(len(z).bit_length())]
     return [(left[level], right[level]) for level in levels]
+
+
+def prune(chances: Chances, cutoff: float) -> Chances:
+    """Closes each side that is reached with probability `cutoff` or less, unless it is likelier.
+
+    The other side takes its share. So an example reaches fewer than 1 / cutoff leaves.
+    """
+    reach, pruned = jnp.ones(1), []
+    for left, right in chances:
+        forks = reach * jnp.minimum(left, right) > cutoff
+        left, right = jnp.where(forks, left, left >= right), jnp.where(forks, right, left < right)
+        pruned.append((left, right))
+        reach = jnp.concatenate([reach * left, reach * right])
+    return pruned
 
 
 def descend(chances: Chances) -> tuple[Array, Array]:
@@ -95,6 +116,7 @@ def traverse(
 ) -> tuple[Array, Array, Array, Array]:
     """Both traversals, given the margins z. Returns κ, c, the new leaves and the prediction."""
     known, hit = example.known[:, None], jnp.arange(len(alpha))[:, None] == example.y
+    chances = prune(chances, rule.cutoff) if rule.cutoff else chances
     reach, leaf_reach = descend(chances)
     total = jnp.where(known, alpha, 0).sum(0)
     u = alpha[example.y] / total
@@ -103,6 +125,8 @@ def traverse(
 
     reach, leaf_reach = reach * example.active, leaf_reach * example.active
     kappa = reach * jax.scipy.stats.norm.pdf(z) * contrast / p
+    if rule.cutoff:  # a split learns only where both its sides are open
+        kappa *= jnp.concatenate([left * right > 0 for left, right in chances])
     c = splits.shrinkage(kappa, z, rule.forgetting * reach)
     if rule.forgetting:
         alpha = dirichlet.fade(alpha, known, rule.forgetting * leaf_reach)
@@ -132,9 +156,12 @@ def learn_each(
     return jax.lax.fori_loop(0, count, step, (tree, jnp.zeros(examples.known.shape)))
 
 
-def predict(tree: Tree, xi: Array, known: Array) -> Array:
+def predict(tree: Tree, xi: Array, known: Array, cutoff: float = 0.0) -> Array:
     """Eq. 13, the posterior predictive, for rows of inputs."""
-    return average_leaves(tree, jax.vmap(sides)(margins(tree, xi)), known)
+    chances = jax.vmap(sides)(margins(tree, xi))
+    if cutoff:
+        chances = jax.vmap(prune, (0, None))(chances, cutoff)
+    return average_leaves(tree, chances, known)
 
 
 def margins(tree: Tree, xi: Array) -> Array:

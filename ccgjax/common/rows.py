@@ -99,6 +99,18 @@ def in_pieces(f: Callable[[Any], Any], rows: PyTree, size: int) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
+def scan_pieces(step: Callable[..., Any], state: PyTree, batch: Batch, size: int) -> Any:
+    """`step(state, batch)` for a longer batch, by a compiled loop over padded pieces of it."""
+    count = len(batch.y)
+
+    def cut(column: Array) -> Array:
+        padded = jnp.pad(column, [(0, -count % size)] + [(0, 0)] * (column.ndim - 1))
+        return padded.reshape(-1, size, *column.shape[1:])
+
+    state, results = jax.lax.scan(step, state, jax.tree.map(cut, batch))
+    return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], results)
+
+
 def row_type(column: Any) -> str:
     """As in "uint8[32, 32, 3]"."""
     return "none" if column is None else f"{column.dtype}{list(column.shape[1:])}"

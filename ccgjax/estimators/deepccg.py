@@ -17,6 +17,7 @@ from ccgjax.base import Key, Learner, PyTree
 from ccgjax.bayes.scaling import Scaler, Scaling, fresh, observe, standardise
 from ccgjax.checks import InputError, explained, require_at_least, require_one_of
 from ccgjax.common.rows import make_batch, pad_rows, row_type
+from ccgjax.data.lazy import Source, mapped
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.estimators.online import OnlineClassifier, Programs, compiled
 from ccgjax.learners.deepccg import deepccg
@@ -31,8 +32,8 @@ _PIECE = 256
 class DeepCCGClassifier(OnlineClassifier):
     """DeepCCG without task labels. Later calls of `partial_fit` may bring new classes.
 
-    It takes a table of raw columns, which it scales by all rows so far, or uint8 images. NaN is a
-    missing value.
+    It takes uint8 images, or a table of raw columns, which it scales by all rows so far: an array,
+    a sparse matrix, or a DataFrame that may have text. NaN is a missing value.
 
     Args:
         net: the embedding. By default an MLP for a table, and the paper's ResNet for images.
@@ -69,12 +70,6 @@ class DeepCCGClassifier(OnlineClassifier):
     learning_rate: float = 0.02
     batch_size: int = 10
 
-    def fit(self, X: Any, y: Any) -> Any:
-        """Starts afresh, and learns the rows."""
-        self.__dict__.pop("_scaler", None)
-        self._steps = 0
-        return super().fit(X, y)
-
     def _programs(self, room: int, options: dict[str, Any]) -> Programs:
         options = {name: value for name, value in options.items() if name != "batch_size"}
         with explained("net must be hashable, so give its fields tuples, not lists", TypeError):
@@ -85,45 +80,60 @@ class DeepCCGClassifier(OnlineClassifier):
         shape, dtype = self._form
         return dtype == np.uint8 and are_images(shape)
 
-    def _inputs(self, x: np.ndarray) -> np.ndarray:
+    def _inputs(self, x: Source) -> Source:
         shape, dtype = self._form
         if x.shape[1:] != shape or (self._has_images() and x.dtype != dtype):
             raise InputError(
                 f"each input must be {dtype}{list(shape)} as before, not {row_type(x)}"
             )
-        return x if self._has_images() else x.astype(np.float32, copy=False)
+        return x if self._has_images() else mapped(lambda rows: rows.astype(np.float32), x)
 
     def _predictor(self) -> Callable[[np.ndarray], Any]:
-        predictor = self._current().predictor(self.state_)  # embeds the memory once
+        predictor = self._current().predictor(self._state)  # embeds the memory once
         return lambda x: call_predictor(predictor, x, None, None)
 
-    def _piece_size(self, rows: np.ndarray) -> int:
+    def _piece_size(self, rows: Source) -> int:
         return 50 if self._has_images() else _PIECE
 
-    def _learn(self, x: np.ndarray, y: np.ndarray, order: np.ndarray) -> None:
+    def _learn_predicting(self, x: Source, y: np.ndarray) -> np.ndarray:
+        """A batch is predicted as a whole, before any of it is learnt."""
         require_at_least(1, batch_size=self.batch_size)
-        state, update, step = self.state_, self._current().update, getattr(self, "_steps", 0)
+        predictions = []
+        for rows in _cut(np.arange(len(y)), self.batch_size):
+            inputs, count = x[rows], len(rows)
+            log_probs = self._current().predict(self._state, pad_rows(inputs, self.batch_size))
+            predictions.append(np.asarray(log_probs)[:count])
+            self._learn(inputs, y[rows], np.arange(count), np.zeros(count, bool))
+        return np.concatenate(predictions)
+
+    def _learn(self, x: Source, y: np.ndarray, order: np.ndarray, revisit: np.ndarray) -> None:
+        require_at_least(1, batch_size=self.batch_size)
+        state, update, step = self._state, self._current().update, getattr(self, "_steps", 0)
         scaler: Any = copy.deepcopy(getattr(self, "_scaler", StandardScaler()))
         if not self._has_images() and self.scaling == "robust":
-            running, flat = state.stats[0], x.reshape(len(x), -1)
-            for rows in np.split(order, range(_PIECE, len(order), _PIECE)):
-                running = _observe(
-                    running, *pad_rows((flat[rows], np.ones(len(rows), bool)), _PIECE)
-                )
+            running = state.stats[0]
+            for rows in _cut(order, _PIECE):
+                piece = x[rows].reshape(len(rows), -1), np.ones(len(rows), bool)
+                running = _observe(running, *pad_rows(piece, _PIECE))
             state = state._replace(stats=(running, state.stats[-1]))
         elif not self._has_images():
-            scaler.partial_fit(x.reshape(len(x), -1).astype(float))
+            for rows in _cut(order, _PIECE):
+                scaler.partial_fit(x[rows].reshape(len(rows), -1).astype(float))
             moments = (
                 a.reshape(x.shape[1:]).astype(np.float32) for a in (scaler.mean_, scaler.scale_)
             )
             state = state._replace(stats=(*moments, state.stats[-1]))
         key = jax.random.key(self._seed)
-        for rows in np.split(order, range(self.batch_size, len(order), self.batch_size)):
+        for rows in _cut(order, self.batch_size):
             batch = pad_rows(make_batch(x[rows], y[rows]), self.batch_size)
             state, info = update(jax.random.fold_in(key, step := step + 1), state, batch)
             if not np.isfinite(info.loss):
                 raise NonFiniteError("loss", step)
         self.state_, self._scaler, self._steps = state, scaler, step
+
+
+def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.split(rows, range(size, len(rows), size))
 
 
 def _build(

@@ -1,15 +1,18 @@
 """What the estimators share: any labels, classes that come later, and calls of any size."""
 
+import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state, check_X_y
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -17,6 +20,9 @@ from ccgjax.base import Learner
 from ccgjax.bayes.scaling import Scaling
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import in_pieces, make_batch
+from ccgjax.data.lazy import Lazy, Source
+from ccgjax.estimators.categories import encoded, find_categories
+from ccgjax.estimators.weights import checked_weights, repeated
 from ccgjax.parts.growing import grow
 
 
@@ -24,6 +30,7 @@ class Programs(NamedTuple):
     init: Callable[..., Any]
     update: Callable[..., Any]
     predictor: Callable[..., Any]
+    update_in_place: Callable[..., Any]  # which uses up the state that it is given
     predict: Callable[..., Any]  # the predictor and its call in one, which copies no state
 
 
@@ -35,7 +42,8 @@ def compiled(build: Callable[..., Learner[Any]], **options: Any) -> Programs:
     def predict(state: Any, x: Any) -> Any:
         return learner.predictor(state)(x, None, None)
 
-    return Programs(*map(jax.jit, [*learner, predict]))
+    in_place = jax.jit(learner.update, donate_argnums=1)
+    return Programs(*map(jax.jit, learner), in_place, jax.jit(predict))
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -49,86 +57,157 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     _fixed: ClassVar[tuple[str, ...]]  # the parameters that shape the state
     _checks: ClassVar[dict[str, Any]]  # for `validate_data`
+    _old_defaults: ClassVar[dict[str, Any]] = {"scaling": "standard"}  # for pickles that lack them
+
+    @property
+    def state_(self) -> Any:
+        """The learner's state. Later learning leaves the one that you took as it is."""
+        state, self._shared = self._state, True
+        return state
+
+    @state_.setter
+    def state_(self, state: Any) -> None:
+        vars(self).update(state_=state, _shared=True)
+
+    @property
+    def _state(self) -> Any:
+        check_is_fitted(self)
+        return vars(self)["state_"]
 
     def _programs(self, room: int, options: dict[str, Any]) -> Programs:
         raise NotImplementedError
 
-    def _learn(self, x: np.ndarray, y: np.ndarray, order: np.ndarray) -> None:
+    def _learn(self, x: Source, y: np.ndarray, order: np.ndarray, revisit: np.ndarray) -> None:
         raise NotImplementedError
 
-    def _piece_size(self, rows: np.ndarray) -> int:
+    def _learn_predicting(self, x: Source, y: np.ndarray) -> np.ndarray:
+        """Learns the rows in order. Returns each one's log probabilities from beforehand."""
+        raise NotImplementedError
+
+    def _piece_size(self, rows: Source) -> int:
         """What to pad these rows to, for prediction."""
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Starts afresh, and learns the rows."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Starts afresh, and learns the rows.
+
+        A row's weight is how often it is learnt. Unless all are whole, they are first scaled to a
+        mean of 1.
+        """
         require_at_least(1, passes=self.passes)
-        self.__dict__.pop("state_", None)
-        x, y = self._start_or_grow(X, y, None)
-        rng = np.random.default_rng(self._seed)
-        for _ in range(self.passes):
-            self._learn(x, y, rng.permutation(len(y)) if self.shuffle else np.arange(len(y)))
+        with self._undone_on_failure():
+            for name in ("state_", "_scaler", "_steps", "_weighted_calls"):
+                vars(self).pop(name, None)
+            x, y = self._start_or_grow(X, y, None)
+            rng, rows = np.random.default_rng(self._seed), np.arange(len(y))
+            weights = 1 if sample_weight is None else sample_weight
+            weights = checked_weights(weights, len(y), relative=True)
+            for earlier_passes in range(self.passes):
+                order = repeated(rows, weights, rng.spawn(1)[0])
+                order = rng.permutation(order) if self.shuffle else order
+                self._learn(x, y, order, _are_repeats(order) | (earlier_passes > 0))
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Learns more rows. `classes` is never needed; it only adds columns to `predict_proba`."""
-        before = dict(vars(self))
-        try:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learns more rows. `classes` is never needed; it only adds columns to `predict_proba`.
+
+        A row's weight is how often it is learnt, and a fraction is the chance of once more.
+        """
+        with self._undone_on_failure():
             x, y = self._start_or_grow(X, y, classes)
-            self._learn(x, y, np.arange(len(y)))
-        except BaseException:  # a call that fails leaves the estimator as it was
-            vars(self).clear()
-            vars(self).update(before)
-            raise
+            order, revisit = np.arange(len(y)), np.zeros(len(y), bool)
+            if sample_weight is not None:
+                weights = checked_weights(sample_weight, len(y), relative=False)
+                self._weighted_calls = getattr(self, "_weighted_calls", 0) + 1
+                rng = np.random.default_rng([self._seed, self._weighted_calls])
+                revisit = _are_repeats(order := repeated(order, weights, rng))
+            if len(order):
+                self._learn(x, y, order, revisit)
         return self
+
+    def partial_fit_predict_proba(self, X: Any, y: Any, classes: Any = None) -> np.ndarray:
+        """Learns more rows, and returns what it predicted for each before it learnt that row.
+
+        The columns are `classes_` as they stand afterwards. A class has probability 0 until it has
+        been learnt, and the very first row has equal probabilities.
+        """
+        with self._undone_on_failure():
+            log_probs = self._learn_predicting(*self._start_or_grow(X, y, classes))
+        return self._by_class(log_probs)
+
+    def partial_fit_predict(self, X: Any, y: Any, classes: Any = None) -> np.ndarray:
+        """The likeliest labels of `partial_fit_predict_proba`."""
+        likeliest = self.partial_fit_predict_proba(X, y, classes).argmax(1)
+        return self.classes_[likeliest]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`."""
         check_is_fitted(self)
-        log_probs = self._in_pieces(self._predictor(), X)
-        slots = [self._slots[label] for label in self.classes_.tolist()]
-        probabilities = np.exp(log_probs[:, slots], dtype=np.float64)
-        return probabilities / probabilities.sum(1, keepdims=True)
+        return self._by_class(self._in_pieces(self._predictor(), X))
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest labels."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
+    def _by_class(self, log_probs: np.ndarray) -> np.ndarray:
+        slots = [self._slots[label] for label in self.classes_.tolist()]
+        probabilities = np.exp(log_probs[:, slots], dtype=np.float64)
+        return probabilities / probabilities.sum(1, keepdims=True)
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            # An interrupt can come just after an update in place, and then that update stands.
+            arrays = jax.tree.leaves(before.get("state_"))
+            if not any(isinstance(a, jax.Array) and a.is_deleted() for a in arrays):
+                vars(self).clear()
+                vars(self).update(before)
+            raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.__sklearn_is_fitted__():
+            self._shared = True  # as a shallow copy will have the same arrays
+        return super().__getstate__()
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "scaling" not in state:  # pickled by 0.1.0
-            old = {"scaling": "standard"}
-            state = (
-                state | old | ({"_options": state["_options"] | old} if "_options" in state else {})
-            )
-        super().__setstate__(state)
+        old = {name: value for name, value in self._old_defaults.items() if name not in state}
+        if "state_" in state:
+            state = {"_categories": {}, "_shared": True, **state}
+            state["_options"] = state["_options"] | old
+        super().__setstate__(state | old)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "state_")
+        return "state_" in vars(self)
 
     def _current(self) -> Programs:
         return self._programs(self._room, self._options)
 
     def _predictor(self) -> Callable[[np.ndarray], Any]:
-        return functools.partial(self._current().predict, self.state_)
+        return functools.partial(self._current().predict, self._state)
 
     def _learner_options(self) -> dict[str, Any]:
         given = self.get_params(deep=False)
         return {k: v for k, v in given.items() if k not in ("shuffle", "passes", "random_state")}
 
-    def _inputs(self, x: np.ndarray) -> np.ndarray:
+    def _inputs(self, x: Source) -> Source:
         return x
 
-    def _start_or_grow(self, X: Any, y: Any, declared: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _start_or_grow(self, X: Any, y: Any, declared: Any) -> tuple[Source, np.ndarray]:
         """Checks the rows and makes room for their labels. Returns the inputs and label slots."""
         fresh = not self.__sklearn_is_fitted__()
-        x, y = validate_data(self, X, y, reset=fresh, **self._checks)
-        x, options = np.asarray(x), self._learner_options()
+        if fresh:
+            self._categories = find_categories(X)
+        x, y = self._validated(X, y, learning=True)
+        options = self._learner_options()
         if fresh:
             self._form = x.shape[1:], x.dtype
         elif changed := [k for k in self._fixed if options[k] != self._options[k]]:
@@ -147,17 +226,41 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             if fresh or len(slots) > self._room:
                 room = len(slots) | 3  # it grows in steps, as each size compiles anew
                 state = self._programs(room, options).init(
-                    jax.random.key(seed), make_batch(x[:1], [0])
+                    jax.random.key(seed), make_batch(x[np.arange(1)], [0])
                 )
-                self.state_, self._room = state if fresh else grow(self.state_, state), room
+                self.state_, self._room = state if fresh else grow(self._state, state), room
             self.classes_, self._seed = classes, seed
         self._options, self._slots = options, slots
         return x, np.array([slots[label] for label in y.tolist()])
 
     def _in_pieces(self, f: Callable[..., Any], X: Any) -> Any:
         check_is_fitted(self)
-        x = self._inputs(np.asarray(validate_data(self, X, reset=False, **self._checks)))
-        return in_pieces(f, x, self._piece_size(x))
+        x = self._inputs(self._validated(X, None, learning=False)[0])
+        return in_pieces(lambda rows: f(x[rows]), np.arange(len(x)), self._piece_size(x))
+
+    def _validated(self, X: Any, y: Any, *, learning: bool) -> tuple[Source, Any]:
+        """Rows of numbers, and their labels. Sparse ones are made dense a piece at a time."""
+        checks: Any = self._checks | {"accept_sparse": "csr"}
+        reset, labels = not self.__sklearn_is_fitted__(), {"y": y} if learning else {}
+        if self._categories:
+            validate_data(self, X, reset=reset, skip_check_array=True, **labels)
+            table, known = pd.DataFrame(X), self._categories.items()
+            if learning:
+                self._categories = {i: each.extended(table.iloc[:, i]) for i, each in known}
+            check = check_X_y if learning else check_array
+            checked: Any = check(encoded(table, self._categories), **labels, **checks)
+        else:
+            checked = validate_data(self, X, reset=reset, **labels, **checks)
+        x, y = checked if learning else (checked, None)
+        if sparse.issparse(x):
+            return Lazy(x.shape[0], lambda rows: x[rows].toarray()), y
+        return np.asarray(x), y
+
+
+def _are_repeats(order: np.ndarray) -> np.ndarray:
+    repeats = np.ones(len(order), bool)
+    repeats[np.unique(order, return_index=True)[1]] = False
+    return repeats
 
 
 def _sorted_labels(*labels: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -13,31 +12,46 @@ from jax.scipy.special import entr
 from jax.tree_util import Partial
 
 from ccgjax._fast import forest as fast_forest
-from ccgjax._fast import trees as fast_trees
 from ccgjax._fast.hardware import memory_bytes
+from ccgjax._fast.packed import Packed, pack
 from ccgjax.base import Batch, Info, Key, Learner
 from ccgjax.bayes import dirichlet, forest
+from ccgjax.bayes.bagging import draw_repeats
 from ccgjax.bayes.forest import Forest, ForestShape
 from ccgjax.bayes.scaling import Scaler, Scaling, fresh, observe, standardise
-from ccgjax.bayes.trees import Example, Rule, predict_path
+from ccgjax.bayes.trees import Example, Rule
 from ccgjax.checks import InputError, require_at_least, require_one_of, require_share
 from ccgjax.common.arrays import log_softmax_among
-from ccgjax.common.rows import blank_padding
-from ccgjax.parts import prequential
-from ccgjax.parts.bagging import draw_repeats, learn_bagged, visits
+from ccgjax.common.rows import blank_padding, scan_pieces
+from ccgjax.parts import prequential, quiet_classes
+from ccgjax.parts import race as racing
+from ccgjax.parts.quiet_classes import Store, Visits
+from ccgjax.parts.race import Race
 
 LEAVES = {"closed-form": dirichlet.match_moments, "newton": dirichlet.match_log_moments}
-PREDICTIONS = {"posterior": fast_trees.predict, "path": predict_path}
+#: What runs and the estimator use by default, in place of the paper's forest.
+RECOMMENDED: dict[str, Any] = {
+    "trees": 24,
+    "depth": (7, 11),
+    "prior": 1e-4,
+    "scaling": "robust",
+    "cutoff": 0.04,
+    "race": True,
+    "memory": "auto",
+}
+_PER_CLASS = 100
 
 
 class BOFState(NamedTuple):
-    forests: tuple[Forest, ...]  # one a depth
+    forests: tuple[Forest | Packed, ...]  # one a depth
     mean_probability: Array  # given by each forest to the labels, before learning them
     power_losses: Array  # (forests, POWERS): recent log loss with predictions raised to each
     scaler: Scaler
     seen: Array
     examples: Array  # how many so far
-    key: Key  # for bagging
+    key: Key  # for bagging and rehearsal
+    race: Race | None = None
+    memory: Store | None = None
 
     @property
     def cumulative_loss(self) -> Array:
@@ -47,7 +61,7 @@ class BOFState(NamedTuple):
     @property
     def best(self) -> Array:
         """Which depth predicts."""
-        return self.mean_probability.argmax()
+        return self.race.leader if self.race else self.mean_probability.argmax()
 
 
 class Uncertainty(NamedTuple):
@@ -73,6 +87,9 @@ def bof(
     calibrate: bool = False,
     max_bytes: int | None = None,
     scaling: Scaling = "standard",
+    cutoff: float = 0.0,
+    race: bool = False,
+    memory: int | Literal["auto"] = 0,
 ) -> Learner[BOFState]:
     r"""The Bayesian online forest: oblique trees with a posterior over every split and leaf.
 
@@ -84,13 +101,14 @@ def bof(
     where $g = \Sigma \xi / s$, $z = \mu^T \xi / s$ and $s^2 = \xi^T \Sigma \xi$
     for the input $\xi$.
 
-    It takes raw columns, with NaN for a missing value, and stores no examples. How the rows are
+    It takes raw columns, with NaN for a missing value, and by default stores none. How the rows are
     cut into batches does not matter, but batches of a few hundred are fastest.
 
     Paper: Rota Bulò and Kontschieder, "Online Learning with Bayesian Classification Trees" (2016).
 
     Departures: the priors are ours, and by default the leaves match moments in closed form. Running
-    standardisation, forgetting and calibration are additions.
+    standardisation, forgetting, calibration, the cutoff, the race and the memory are additions.
+    Runs and the estimator turn the last three on, with 24 trees of depths 7 and 11.
 
     Args:
         num_classes: how many classes there is room for. Spare room changes nothing.
@@ -111,7 +129,11 @@ def bof(
             before it learnt them. This changes no label.
         max_bytes: refuses a larger state. By default, a quarter of the device's memory.
         scaling: "robust" keeps 1,024 rows, to scale by rank any column that has wild values.
-            Runs and the estimator choose it by default.
+        cutoff: a row skips each side of a split that it reaches with this probability or less,
+            which makes deep trees cheap on a CPU. 0 is the exact update.
+        race: the depth with most recent hits predicts, and a clear loser stops training.
+        memory: how many rows to store, and replay for classes that have gone quiet. "auto" is 100
+            a class.
 
     Examples:
         >>> learner, key = ccgjax.bof(num_classes=2, trees=2, depth=2), jax.random.key(0)
@@ -135,14 +157,18 @@ def bof(
         require_at_least(1, projection=projection)
     if not dirichlet.FLOOR <= prior < math.inf:
         raise InputError(f"prior must be at least {dirichlet.FLOOR}, not {prior!r}")
-    require_share("[)", forgetting=forgetting)
+    require_share("[)", forgetting=forgetting, cutoff=cutoff)
+    if memory != "auto":
+        require_at_least(0, memory=memory)
     require_one_of("covariance", covariance, ["full", "diagonal"])
     require_one_of("leaves", leaves, LEAVES)
-    require_one_of("prediction", prediction, PREDICTIONS)
-    rule, diagonal = Rule(LEAVES[leaves], forgetting), covariance == "diagonal"
+    require_one_of("prediction", prediction, ["posterior", "path"])
+    rule, diagonal = Rule(LEAVES[leaves], forgetting, cutoff), covariance == "diagonal"
 
     def subset(depth: int, width: int) -> int | None:
         usual = 512 if diagonal else max(int(2 ** (9 - depth / 2)), 16)
+        if cutoff and not diagonal:  # with the bias and the mean, whole vector registers
+            usual = 16 * round(usual / 16) - 2
         most = {"all": width, "auto": usual}[features] if isinstance(features, str) else features
         return most if most < width else None
 
@@ -157,52 +183,89 @@ def bof(
         ]
         _require_room(shapes, max_bytes)
         key, *keys = jax.random.split(key, 1 + len(shapes))
+        forests = [forest.prior(k, shape, prior) for k, shape in zip(keys, shapes, strict=True)]
+        room = (_PER_CLASS * num_classes, _PER_CLASS) if memory == "auto" else (memory, memory)
         return BOFState(
-            forests=tuple(
-                forest.prior(k, shape, prior) for k, shape in zip(keys, shapes, strict=True)
-            ),
+            forests=tuple(pack(f, cutoff) if cutoff else f for f in forests),
             mean_probability=jnp.ones(len(shapes)),
             power_losses=jnp.zeros((len(shapes), len(prequential.POWERS))),
             scaler=fresh(inputs, scaling),
             seen=jnp.zeros(num_classes, bool),
             examples=jnp.int32(0),
             key=jax.random.key_data(key),
+            race=racing.start(len(depths)) if race else None,
+            memory=quiet_classes.empty(*room, num_classes, inputs) if memory else None,
         )
 
-    def learn(trees_of_depth: Forest, rows: Example, repeats: Array | None) -> tuple[Forest, Array]:
-        count = (
-            jnp.sum(rows.active) if repeats is None else visits(repeats, rows.active).sum(1).max()
-        )
-        learn_tree = partial(fast_forest.learn_each, count=count, rule=rule)
-        if repeats is None:
-            return fast_forest.learn(trees_of_depth, rows, learn_tree)
-        return fast_forest.learn(trees_of_depth, rows, partial(learn_bagged, learn_tree), repeats)
+    def learn(
+        state: BOFState, batch: Batch, seen: Array, training: Array
+    ) -> tuple[BOFState, Array]:
+        """Each forest learns the rows that it is `training` on, after predicting them."""
+        key, numbers = jax.random.wrap_key_data(state.key), _numbers(state, batch)
+        stored, visits = None, Visits(batch.x, batch.y, jnp.arange(len(batch.y)), batch.mask.sum())
+        if state.memory:
+            revisit = jnp.zeros_like(batch.mask) if batch.revisit is None else batch.revisit
+            own_key = jax.random.split(key, 3)[2]
+            stored, visits = quiet_classes.rehearse(
+                own_key, state.memory, visits, numbers, revisit, forgetting
+            )
+        place = jnp.arange(len(visits.y))
+        real, new = place < visits.count, jnp.diff(visits.row, prepend=-1) > 0
+        scaler, x = observe(state.scaler, visits.x, real & new, forgetting, visits.count)
+        repeats = None
+        if bagging:  # a replayed row is learnt once
+            repeats = jnp.where(new, draw_repeats(key, numbers, trees)[:, visits.row], 1)
+
+        def one(member: Forest | Packed, training: Array) -> tuple[Forest | Packed, Array]:
+            active = real & training[visits.row]
+            rows = Example(x, visits.y + 1, _with_reserve(seen)[visits.row], active)
+            return fast_forest.learn_rows(member, rows, (active * (place + 1)).max(), repeats, rule)
+
+        forests, before = zip(*map(one, state.forests, training), strict=True)
+        (firsts,) = jnp.nonzero(new, size=len(batch.y))
+        state = state._replace(forests=forests, scaler=scaler, memory=stored)
+        return state, jnp.stack([each[firsts, 1:] for each in before])
+
+    def step(state: BOFState, batch: Batch) -> tuple[BOFState, tuple[Array, Array]]:
+        y, mask, numbers = batch.y, batch.mask, _numbers(state, batch)
+        seen = state.seen | (jnp.cumsum(mask[:, None] * jax.nn.one_hot(y, num_classes), 0) > 0)
+        earlier = jnp.vstack([state.seen, seen[:-1]])
+        novel, training = (seen != earlier).any(1), jnp.ones((len(depths), len(y)), bool)
+        if state.race:
+            training = racing.training(state.race, numbers, novel)
+        state, before = learn(state, batch, seen, training)
+
+        # losses[forest, power, row]. A forest that has stopped counts as guessing.
+        logits = jnp.log(jnp.where((training & mask)[..., None] & seen, before, 1))
+        losses = jax.vmap(lambda a: prequential.losses_by_power(a, seen, y, mask))(logits)
+        plain, so_far = losses[:, prequential.PLAIN], (mask, state.examples)
+        power_losses, powers_before = prequential.recent_sum(state.power_losses, losses, *so_far)
+        race, leaders = None, prequential.leaders(state.mean_probability, plain, *so_far)
+        if state.race:
+            hits = (jnp.where(seen, logits, -jnp.inf).argmax(-1) == y).T
+            race, leaders = racing.judge(state.race, depths, hits, numbers, novel, mask)
+        row = jnp.arange(len(y))
+        logits = logits[leaders, row]
+        if calibrate:
+            logits = prequential.calibrated(logits, powers_before[leaders, :, row])
+        return state._replace(
+            mean_probability=prequential.mean_probability(state.mean_probability, plain, *so_far),
+            power_losses=power_losses,
+            race=race,
+            seen=seen[-1],
+            examples=state.examples + mask.sum(),
+        ), (plain[leaders, row], log_softmax_among(logits, earlier, batch.allowed))
 
     def update(key: Key, state: BOFState, batch: Batch) -> tuple[BOFState, Info]:
         order = jnp.argsort(~batch.mask, stable=True)  # real rows first, so loops can stop early
-        x, y, mask = (a[order] for a in blank_padding((batch.x, batch.y, batch.mask), batch.mask))
-        scaler, x = observe(state.scaler, _flat(x), mask, forgetting)
-        seen = state.seen | (jnp.cumsum(mask[:, None] * jax.nn.one_hot(y, num_classes), 0) > 0)
-        rows = Example(x, y + 1, _with_reserve(seen), mask)
-        bag_key, numbers = jax.random.wrap_key_data(state.key), state.examples + jnp.arange(len(y))
-        repeats = draw_repeats(bag_key, numbers, trees) if bagging else None
-        forests, before = zip(*(learn(f, rows, repeats) for f in state.forests), strict=True)
-
-        # losses[forest, power, row], from what each forest predicted before learning the row.
-        logits = jnp.log(jnp.where(mask[:, None] & seen, jnp.stack(before)[..., 1:], 1))
-        losses = jax.vmap(lambda a: prequential.losses_by_power(a, seen, y, mask))(logits)
-        plain, so_far = (
-            losses[:, np.searchsorted(prequential.POWERS, 0.999)],
-            (mask, state.examples),
-        )
-        return state._replace(
-            forests=forests,
-            mean_probability=prequential.mean_probability(state.mean_probability, plain, *so_far),
-            power_losses=prequential.recent_sum(state.power_losses, losses, *so_far),
-            scaler=scaler,
-            seen=seen[-1],
-            examples=state.examples + mask.sum(),
-        ), Info(plain[state.best].sum() / jnp.maximum(mask.sum(), 1))
+        rows = jax.tree.map(lambda a: a[order], blank_padding(batch, batch.mask))
+        rows = rows._replace(x=_flat(rows.x))
+        if race and len(order) > racing.NOTICE:
+            state, (losses, predictions) = scan_pieces(step, state, rows, racing.NOTICE)
+        else:
+            state, (losses, predictions) = step(state, rows)
+        loss = losses.sum() / jnp.maximum(batch.mask.sum(), 1)
+        return state, Info(loss, predictions=predictions[jnp.argsort(order)])
 
     def predict(state: BOFState, x: Array, task: Any, allowed: Array | None) -> Array:
         logits = jnp.log(_tree_predictions(state, x, prediction).mean(0))
@@ -226,10 +289,13 @@ def _tree_predictions(state: BOFState, x: Array, how: str) -> Array:
     """Those of the best depth, (trees, rows, classes). They lack the reserve's share."""
     x, known = standardise(state.scaler, _flat(x)), _with_reserve(state.seen)
     branches = [
-        lambda f=f: forest.predict_each(f, x, known, PREDICTIONS[how])[..., 1:]
-        for f in state.forests
+        lambda f=f: fast_forest.predict_each(f, x, known, how)[..., 1:] for f in state.forests
     ]
     return jax.lax.switch(state.best, branches)
+
+
+def _numbers(state: BOFState, batch: Batch) -> Array:
+    return state.examples + jnp.arange(len(batch.y))
 
 
 def _with_reserve(seen: Array) -> Array:

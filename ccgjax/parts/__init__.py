@@ -6,7 +6,7 @@ from ccgjax.common.rows import task_of
 from ccgjax.parts.augmentation import views
 from ccgjax.parts.classifier import Classifier, Gradient, Outputs, Weights, cross_entropy
 from ccgjax.parts.distillation import Teacher, softened_kl
-from ccgjax.parts.nearest_mean import nearest_mean
+from ccgjax.parts.memory_means import nearest_mean
 from ccgjax.parts.optimisers import descend
 from ccgjax.parts.rehearsal import ReplayState, replay, reservoir_slots
 from ccgjax.parts.schedules import start_schedules

@@ -9,17 +9,25 @@ Stored = Mapping[str, Any]
 
 
 class Change(NamedTuple):
-    """`applies` reads a run's full settings. `where` and `now` are for the manual."""
+    """`applies` reads a run's full settings. `where` and `now` are for the manual.
+
+    If the option itself is an old one, `came_with` names a new one, which older runs lack.
+    """
 
     option: str
     old: Any
     applies: Callable[[Stored], bool]
     where: str
     now: str
+    came_with: str | None = None
 
 
 def _of(*methods: str) -> Callable[[Stored], bool]:
     return lambda settings: settings.get("method") in methods
+
+
+def _forest(option: str, old: Any, now: str, came_with: str | None = None) -> Change:
+    return Change(option, old, _of("bof"), "`--method bof` and its estimator", now, came_with)
 
 
 def is_own_data(settings: Stored) -> bool:
@@ -55,11 +63,23 @@ CHANGES = (
         "SGD on an MLP, with your own data",
         "the gradient is clipped to length 5",
     ),
+    _forest("memory", 0, "classes that have gone quiet are rehearsed"),
+    _forest("cutoff", 0.0, "a row skips the nodes that it is unlikely to reach"),
+    _forest("race", False, "a depth that has clearly lost stops training"),
+    _forest("trees", 16, "there are 24 trees", "cutoff"),
+    _forest("depth", (5, 8), "their depths are 7 and 11", "cutoff"),
+    _forest("prior", 0.001, "the leaves' prior is 0.0001", "cutoff"),
 )
 
 
 def old_values(settings: Stored) -> dict[str, Any]:
     return {change.option: change.old for change in CHANGES if change.applies(settings)}
+
+
+def lacked(settings: Stored) -> set[str]:
+    """The changed defaults that these stored settings are older than."""
+    older = (c for c in CHANGES if (c.came_with or c.option) not in settings)
+    return {change.option for change in older if change.applies(settings)}
 
 
 def completed(settings: Stored) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.importing import find_object
 from ccgjax.runs.options import flag, parameters_of
 from ccgjax.runs.preparation import InputOptions, Preparation
+from ccgjax.runs.prequential import in_stored_order
 from ccgjax.runs.settings import Settings
 from ccgjax.runs.stored import StoredRun
 from ccgjax.runs.unseen_classes import relabelled, without_unseen_classes
@@ -46,7 +47,9 @@ def run_data(settings: Settings, data: Dataset | None, earlier: Mapping[int, Sto
     data = _checked(experiment.stream or experiment.data, data, like)
     for note in (note for note in data.notes if note.startswith(WARNING)):
         warnings.warn(note.removeprefix(WARNING), stacklevel=1)
-    outliers = None
+    outliers, prequential = None, experiment.setting == "prequential"
+    if prequential:
+        data = in_stored_order(data, experiment.validation)
     if experiment.outlier_data:
         outliers = read(experiment.outlier_data, None, Reading(like=data.form))
 
@@ -87,7 +90,7 @@ def run_data(settings: Settings, data: Dataset | None, earlier: Mapping[int, Sto
                 )
             stream = stream.after(old.problem.classes, len(old.problem.tasks))
             # Tuning must not see the test set.
-            if experiment.validation is None and not changes_inputs:
+            if experiment.validation is None and not changes_inputs and not prequential:
                 earlier_tests[seed] = relabelled(data.test, data, old.problem.classes)._replace(
                     task=None
                 )

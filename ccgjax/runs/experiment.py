@@ -16,6 +16,7 @@ Setting = Literal[
     "class-incremental",
     "shuffled",
     "as-given",
+    "prequential",
     "permuted",
     "rotated",
     "by-task",
@@ -31,11 +32,14 @@ _SETTINGS: dict[str | None, tuple[Any, set[str]]] = {
     "window": (streams.window, {"window", "wrap", "class_order"}),
     "shuffled": (streams.shuffled, set()),
     "as-given": (streams.as_given, set()),
+    "prequential": (streams.as_given, set()),
     "permuted": (streams.permuted, {"tasks", "task_labels"}),
     "rotated": (streams.rotated, {"tasks", "task_labels"}),
     "by-task": (streams.by_task, {"task_labels"}),
     "own": (None, {"stream"}),
 }
+# A prequential run scores the very rows that it learns, once each.
+_NOT_PREQUENTIAL = {"test", "epochs", "eval_steps", "label_noise", "outliers", "outlier_data"}
 
 
 class Schedule(NamedTuple):
@@ -70,7 +74,8 @@ class Experiment(OptionClass):
         task_sizes: how many classes each task has, as in: 6 2 2.
         task_labels: tell the learner the task, on a permuted, rotated or by-task stream.
         epochs: passes over each task (default: 1).
-        window: classes in the window (default: 2, or 5 from 50 classes up).
+        window: classes in the window (default: 2, or 5 from 50 classes up), or rows in that of a
+            prequential plot.
         wrap: let the window wrap round, so that every example is used.
         blur: move each example in time by noise of this many tasks.
         class_order: all labels, in order (default: by seed).
@@ -137,12 +142,17 @@ class Experiment(OptionClass):
         if self.setting == "own" and not self.stream:
             raise InputError("--setting own needs a --stream, as module:function")
         require_at_least(1, **{"--epochs": 1 if self.epochs is None else self.epochs})
+        if self.setting == "prequential" and self.window is not None:
+            require_at_least(1, **{"--window": self.window})
         if self.outlier_data and self.outliers is None:
             raise InputError("--outlier-data needs --outliers, their share of the stream")
 
     def unused(self) -> set[str]:
         """The options of the other settings."""
-        return set().union(*(takes for _, takes in _SETTINGS.values())) - _SETTINGS[self.setting][1]
+        others = set().union(*(takes for _, takes in _SETTINGS.values()))
+        if self.setting == "prequential":
+            return others - {"window"} | _NOT_PREQUENTIAL
+        return others - _SETTINGS[self.setting][1]
 
     def usual_setting(self) -> str | None:
         """The one that the other options imply, if any."""
@@ -157,16 +167,17 @@ class Experiment(OptionClass):
         return reading.with_text(self.encoding, self.delimiter, self.decimal)
 
     def sample(self, data: Dataset, seed: int, outliers: Dataset | None = None) -> Dataset:
+        prequential = self.setting == "prequential"
         # Validation comes first, so that what is scored is neither thinned nor mislabelled.
         for change, amount in [
-            (Dataset.validation, self.validation),
+            (Dataset.validation, None if prequential else self.validation),
             (Dataset.limit, self.per_class),
             (streams.long_tailed, self.imbalance),
             (streams.with_label_noise, self.label_noise),
             (functools.partial(streams.with_outliers, source=outliers), self.outliers),
         ]:
             data = data if amount is None else change(data, amount, seed=seed)
-        return data
+        return dataclasses.replace(data, test=data.train) if prequential else data
 
     def stream_of(self, data: Dataset, seed: int) -> Stream:
         """One pass in the setting's order."""

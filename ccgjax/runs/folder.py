@@ -24,6 +24,7 @@ _OURS = (
     "checkpoint-*.npz",
     "steps-*.csv",
     "confusion-*.csv",
+    "prequential-*.csv",
     "tensorboard",
     "run.json",
 )
@@ -53,7 +54,8 @@ def claim(
         raise InputError(f"{folder} is a file, not a run folder")
     folder.mkdir(parents=True, exist_ok=True)
     if not record.exists():
-        for ours in ("results.json", "accuracy.png", "checkpoint-*.npz", "steps-*.csv"):
+        logs = "steps-*.csv", "prequential-*.csv"
+        for ours in ("results.json", "accuracy.png", "checkpoint-*.npz", *logs):
             if found := next(folder.glob(ours), None):
                 raise InputError(f"{found} exists but {record} does not; choose another --out")
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged, read_json, require_format
-from ccgjax.runs.changes import completed, old_values
+from ccgjax.runs.changes import completed, lacked
 
 FORMAT = 1
 
@@ -31,6 +31,5 @@ def lacked_options(folder: Path) -> set[str]:
     for path in (folder / "run.json", folder / "results.json"):
         if path.is_file():
             with contextlib.suppress(InputError), damaged(path):  # opening the run reports that
-                settings = read_json(path, "settings")["settings"]
-                return old_values(settings).keys() - settings.keys()
+                return lacked(read_json(path, "settings")["settings"])
     return set()

@@ -30,6 +30,13 @@ def shown(value: Any) -> str:
     return "unset" if value is None else str(value)
 
 
+def typed(name: str, value: Any) -> str:
+    """An option as it would be typed."""
+    if isinstance(value, bool):
+        return flag(name if value else f"no_{name}")
+    return f"{flag(name)} {shown(value)}"
+
+
 def as_stored(values: Any) -> Any:
     """As they would be read back from JSON, in which tuples become lists."""
     return json.loads(json.dumps(values))

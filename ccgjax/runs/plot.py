@@ -13,6 +13,9 @@ from ccgjax.runs.settings import title
 
 def plot_accuracy(results: Mapping[str, Any], path: Path) -> None:
     """Average accuracy over the stream for each seed, beside the seeds' mean accuracy matrix."""
+    if results["settings"]["setting"] == "prequential":
+        save_figure(_sliding_scores(results), path)
+        return
     figure = new_figure(f"{title(results['settings'])}: {results['accuracy']:.1%}", (10, 4))
     (curves, grid), runs = figure.subplots(1, 2), results["runs"]
     for run in runs:
@@ -22,6 +25,23 @@ def plot_accuracy(results: Mapping[str, Any], path: Path) -> None:
     curves.legend(loc="lower left", ncols=1 + len(runs) // 6)
     figure.colorbar(draw_matrix(grid, runs), label="accuracy (%)")
     save_figure(figure, path)
+
+
+def _sliding_scores(results: Mapping[str, Any]) -> Any:
+    runs = {f"seed {run['seed']}": run["prequential"] for run in results["runs"]}
+    first = next(iter(runs.values()))
+    heading = f"{title(results['settings'])}: {results['accuracy']:.1%}"
+    figure = new_figure(f"{heading}. Each point scores the last {first['window']:,} rows", (10, 6))
+    panels = figure.subplots(2, 2, sharex=True).ravel()
+    for axes, score in zip(panels, first["curves"], strict=True):
+        for name, run in runs.items():
+            axes.plot(run["rows"], np.array(run["curves"][score], float), label=name)
+        if naive := first["last_label"]["curves"].get(score):
+            axes.plot(first["rows"], np.array(naive, float), "k:", label="the last label")
+        axes.set(ylabel=score.replace("_", " "), xlabel="rows" * (axes in panels[2:]))
+        axes.grid(alpha=0.3)
+    panels[0].legend()
+    return figure
 
 
 def new_figure(heading: str, size: tuple[float, float]) -> Any:

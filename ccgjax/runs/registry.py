@@ -7,7 +7,7 @@ from typing import Any
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.data import Stream, multitask, with_boundaries
 from ccgjax.learners.agem import agem
-from ccgjax.learners.bof import bof
+from ccgjax.learners.bof import RECOMMENDED, bof
 from ccgjax.learners.class_means import class_means
 from ccgjax.learners.deepccg import deepccg
 from ccgjax.learners.deepccg_plus import deepccg_plus
@@ -82,7 +82,7 @@ METHODS = {
     "lda": Method(lda, (groups.covariance,), {"random_features": None}, LARGE_BATCHES),
     "random-lda": Method(lda, (groups.covariance,), {}, LARGE_BATCHES | {"random_features": 4000}),
     "bof": Method(
-        bof, defaults=LARGE_BATCHES | {"setting": "shuffled", "scaling": "robust"}, raw_inputs=True
+        bof, defaults=LARGE_BATCHES | RECOMMENDED | {"setting": "shuffled"}, raw_inputs=True
     ),
 }
 

@@ -33,6 +33,7 @@ class Record(NamedTuple):
     log_loss: float | None = None
     calibration_error: float | None = None
     balanced_accuracy: float | None = None
+    prequential: dict[str, Any] | None = None
 
     def after_chunk(self, progress: Progress[Any], seconds: float) -> Self:
         return self._replace(
@@ -97,20 +98,24 @@ def summarise(
     allowed = "those of the example's task" if stream.task_labels else "all seen so far"
     in_training = "all seen so far" if settings.method.trains_among_all else allowed
 
-    notes = list(stream.data.notes)
+    notes, prequential = list(stream.data.notes), settings.experiment.setting == "prequential"
     if earlier := settings.experiment.continue_from:
         total = len(stream.data.classes)
         notes.append(f"With those of {earlier} it has {total} classes.")
-        if settings.experiment.validation is not None:
+        if prequential:
+            notes.append("The earlier ones are scored only where they come in this stream.")
+        elif settings.experiment.validation is not None:
             notes.append("The earlier ones are not scored, as that needs the test set.")
         elif not runs[0]["earlier_accuracy"]:
             notes.append("To score the earlier ones too, give a test set that includes them.")
     if stream.data.test_kind == "held-out":
         notes.append("The data has no test set, so a seeded part of each class was held out.")
-    if not drops:
+    if prequential and stream.batch_size > 1 and settings.experiment.method != "bof":
+        notes.append(f"Each batch of {stream.batch_size} rows is predicted whole, and then learnt.")
+    if not drops and not prequential:
         why = "has one task" if len(stream.tasks) == 1 else "was scored only at its end"
         notes.append(f"Forgetting is not measured, as the stream {why}.")
-    if len(stream.tasks) == 1 and not settings.experiment.eval_steps:
+    if len(stream.tasks) == 1 and not (settings.experiment.eval_steps or prequential):
         notes.append("For a curve of accuracy along it, give --eval-steps.")
     return {
         "format": FORMAT,
@@ -156,6 +161,8 @@ def read_results(path: Path) -> dict[str, Any]:
 
 def as_text(results: Mapping[str, Any]) -> str:
     """The summary that a person reads."""
+    if results["settings"]["setting"] == "prequential":
+        return _prequential_text(results)
     lines = [
         title(results["settings"]),
         "",
@@ -177,6 +184,33 @@ def as_text(results: Mapping[str, Any]) -> str:
             f"{_percent(results['accuracy'])}{spread}",
             *_earlier_lines(results["runs"]),
             f"Classes allowed: {results['allowed_classes']['testing']}.",
+            *results["notes"],
+        ]
+    )
+
+
+def _prequential_text(results: Mapping[str, Any]) -> str:
+    def line(name: str, scores: Mapping[str, Any]) -> str:
+        both = scores["kappa"], scores.get("log_loss")
+        kappa, loss = (f"{s:.3f}" if s is not None else "-" for s in both)
+        shares = f"{scores['accuracy']:>10.2%}{scores['balanced_accuracy']:>10.2%}"
+        return f"  {name:<16}{shares}{kappa:>8}{loss:>10}"
+
+    runs = results["runs"]
+    which = "the first" if results["scored_on"] == "validation" else "all"
+    return "\n".join(
+        [
+            title(results["settings"]),
+            "",
+            f"{'':<18}  accuracy  balanced   kappa  log loss  training",
+            *(
+                line(f"seed {r['seed']}", r["prequential"]) + f"{r['seconds']:>8.1f} s"
+                for r in runs
+            ),
+            line("the last label", runs[0]["prequential"]["last_label"]),
+            "",
+            f"Accuracy on {which} {runs[0]['examples']:,} rows, each predicted before it was "
+            f"learnt: {results['accuracy']:.2%}",
             *results["notes"],
         ]
     )

@@ -15,7 +15,7 @@ from ccgjax.common.files import write_json
 from ccgjax.data import Dataset
 from ccgjax.parts.growing import grow
 from ccgjax.parts.schedules import start_schedules
-from ccgjax.runs import folder
+from ccgjax.runs import folder, prequential
 from ccgjax.runs.changes import is_own_data
 from ccgjax.runs.data import run_data
 from ccgjax.runs.logs import Callback
@@ -73,6 +73,8 @@ class Runner:
         alone, own = self.at_once == 1, is_own_data(settings.as_dict())
         options, self.learner = method.build(options, problem, split_cores=alone, own_data=own)
         self.settings = settings._replace(options=options)
+        if experiment.setting == "prequential":
+            self.learner = prequential.predicting_first(self.learner)
         require_room(self.learner, problem, options)
 
     def claim(self, out: Path, seeds: Sequence[int]) -> AbstractContextManager[None]:
@@ -116,7 +118,10 @@ class Runner:
         stream, (key, state) = self.streams[number], self._start(number)
         schedule = self.settings.experiment.schedule(stream)
         path, problem = checkpoint_path(out, number), self._problem(number)
-        return Seed(self.learner, stream, problem, number, key, state, schedule, path)
+        seed = Seed(self.learner, stream, problem, number, key, state, schedule, path)
+        if (experiment := self.settings.experiment).setting == "prequential":
+            seed.predictions = prequential.Predictions(out, number, stream, experiment.window)
+        return seed
 
     def _kept(self, seed: Seed) -> dict[str, float | None] | None:
         """The accuracy on the earlier run's tasks, before and after this one."""

@@ -18,6 +18,7 @@ from ccgjax.runs.confusion import write_confusion
 from ccgjax.runs.experiment import Schedule
 from ccgjax.runs.logs import Callback, Log, open_log
 from ccgjax.runs.machine import Execution, device_name
+from ccgjax.runs.prequential import Predictions
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import Record
 from ccgjax.training.evaluation import evaluate
@@ -37,6 +38,7 @@ class Seed:
     fresh: dataclasses.InitVar[Any]
     schedule: Schedule
     path: Path
+    predictions: Predictions | None = None  # in a prequential run
 
     def __post_init__(self, fresh: Any) -> None:
         # One name for the pair, so that an interrupt cannot fall between updating the two.
@@ -53,10 +55,17 @@ class Seed:
     def advance(self, progress: Progress[Any], seconds: float, log: Log) -> None:
         log.steps(progress)
         record, stream = self.record.after_chunk(progress, seconds), self.stream
+        if self.predictions:
+            self.predictions.add(progress.predictions)
         if progress.step in self.schedule.points:
             began, learnt = time.perf_counter(), stream.tasks_learnt(progress.step)
             begun = len(stream.tasks) if stream.mixes_tasks else math.ceil(learnt)
-            scores = evaluate(self.learner, progress.state, stream, tasks=stream.scorable(begun))
+            if self.predictions:
+                scores, summary = self.predictions.scored()
+                record = record._replace(prequential=summary)
+            else:
+                tasks = stream.scorable(begun)
+                scores = evaluate(self.learner, progress.state, stream, tasks=tasks)
             seconds, is_row = time.perf_counter() - began, progress.step in self.schedule.rows
             record = record.after_evaluation(scores, learnt, begun, is_row, seconds)
             each = {f"accuracy/task-{t}": a for t, a in enumerate(scores.accuracies, 1)}
@@ -67,6 +76,8 @@ class Seed:
 
     def save(self, log: Log) -> None:
         log.sync()
+        if self.predictions:
+            self.predictions.sync()
         state, record = self.latest
         notes = {"record": record._asdict(), "problem": self.problem.as_json()}
         checkpoint.save(self.path, state, notes | {"length": len(self.stream)})
@@ -86,6 +97,9 @@ def finish(seeds: Sequence[Seed], execution: Execution, callback: Callback | Non
             stack.enter_context(open_log(s.path.parent, s.number, s.record.steps, *listening))
             for s in seeds
         ]
+        for seed in seeds:
+            if seed.predictions:
+                stack.enter_context(seed.predictions.opened(seed.record.examples))
         name += f" on {device_name()}"
         bar = stack.enter_context(tqdm(desc=name, total=total, initial=done, unit="step"))
         try:

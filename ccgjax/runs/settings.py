@@ -17,12 +17,12 @@ from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.importing import source_checksum
 from ccgjax.runs.manifest import lacked_options, read_manifest
 from ccgjax.runs.method import Method
-from ccgjax.runs.options import Values, defaults, described, flag, parsed, shown
+from ccgjax.runs.options import Values, defaults, described, flag, parsed, shown, typed
 from ccgjax.runs.registry import METHODS, find_method
 
 # A continued run keeps its method's options, since its state depends on them, but for these.
 _MAY_CHANGE = {"precision", "learning_rate", "replay", "augment", "steps_per_batch", "max_bytes"}
-_MAY_CHANGE |= {"max_gradient_norm"}
+_MAY_CHANGE |= {"max_gradient_norm", "forgetting"}
 _BATCH_SIZE = 10
 
 
@@ -72,7 +72,7 @@ class Settings(NamedTuple):
         """The same, but only for the defaults that have changed since this folder's run began."""
         lacked, before = lacked_options(folder), self.as_before(given).options
         if old := {k: before[k] for k in sorted(lacked & before.keys()) if given.get(k) is None}:
-            kept = " ".join(f"{flag(name)} {shown(value)}" for name, value in old.items())
+            kept = " ".join(typed(name, value) for name, value in old.items())
             warnings.warn(f"{folder} began under older defaults, so it keeps {kept}", stacklevel=1)
         return self._replace(options=self.options | old)
 

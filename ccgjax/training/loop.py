@@ -39,6 +39,7 @@ class Progress(NamedTuple, Generic[State]):
         losses: the loss of each step in this chunk.
         examples: how many examples this chunk held.
         metrics: for each name in the learner's `Info.metrics`, its value at each of those steps.
+        predictions: if the learner gives `Info.predictions`, those of each example in this chunk.
     """
 
     step: int
@@ -46,6 +47,7 @@ class Progress(NamedTuple, Generic[State]):
     losses: np.ndarray
     examples: int
     metrics: Mapping[str, np.ndarray] = {}
+    predictions: np.ndarray | None = None
 
 
 def train(
@@ -158,13 +160,15 @@ def _stack(
 
 def checked(chunk: Chunk, state: State, infos: Info, finite: Any) -> Progress[State]:
     """What `run_chunk` returned, unless it diverged."""
-    losses, metrics = jax.tree.map(lambda a: np.asarray(a)[: chunk.steps], infos)
+    losses, metrics, predictions = jax.tree.map(lambda a: np.asarray(a)[: chunk.steps], infos)
     end = chunk.start + chunk.steps
     if len(diverged := np.flatnonzero(~np.isfinite(losses))):
         raise NonFiniteError("loss", chunk.start + int(diverged[0]) + 1)
     if not finite:
         raise NonFiniteError("state", end)
-    return Progress(end, state, losses, int(chunk.batches.mask.sum()), metrics)
+    real = chunk.batches.mask[: chunk.steps]
+    predictions = None if predictions is None else predictions[real]
+    return Progress(end, state, losses, int(real.sum()), metrics, predictions)
 
 
 def _capacity(batch: Batch) -> int:
@@ -184,7 +188,7 @@ def run_chunk(
         return state, jax.tree.map(lambda column, value: column.at[i].set(value), carry[1], info)
 
     _, like = one.eval_shape(key, state, chunk, jnp.int32(0))
-    infos = jax.tree.map(lambda _: jnp.zeros(len(chunk.batches.y)), like)
+    infos = jax.tree.map(lambda a: jnp.zeros((len(chunk.batches.y), *a.shape)), like)
     # The number of steps is data, not a shape, so short chunks need no program of their own.
     state, infos = jax.lax.fori_loop(0, chunk.steps, step, (state, infos))
     return state, infos, _is_finite(state)
@@ -198,7 +202,8 @@ def _step(update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk, i: 
     for name, value in metrics.items():
         if name in ("seed", "step", "loss") or jnp.ndim(value):
             raise InputError(f"the metric {name!r} must be a scalar, and not seed, step or loss")
-    return state, jax.tree.map(lambda a: jnp.asarray(a, float), Info(info.loss, metrics))
+    info = Info(info.loss, metrics, info.predictions if isinstance(info, Info) else None)
+    return state, jax.tree.map(lambda a: jnp.asarray(a, float), info)
 
 
 @jax.jit

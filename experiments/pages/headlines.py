@@ -3,7 +3,7 @@
 from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import record
 from ccgjax.runs.changes import CHANGES
-from ccgjax.runs.options import flag
+from ccgjax.runs.options import typed
 from ccgjax.runs.plot import draw_matrix, new_figure, save_figure
 from experiments.common import IMAGES
 from experiments.pages.cells import measured, stored
@@ -94,7 +94,7 @@ def draw_picture():
 
 
 def changes():
-    rows = [[c.where, c.now, f"`{flag(c.option)} {c.old}`"] for c in CHANGES]
+    rows = [[c.where, c.now, f"`{typed(c.option, c.old)}`"] for c in CHANGES]
     lines = [["In", "Now", "For the old behaviour"], ["---"] * 3, *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

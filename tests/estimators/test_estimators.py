@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import ccgjax
 from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
+from ccgjax.learners.bof import RECOMMENDED
 from ccgjax.runs.registry import METHODS
 
 IRIS = load_iris(as_frame=True)
@@ -117,7 +118,7 @@ def test_the_forest_has_the_same_defaults_in_python_as_an_estimator_and_as_flags
         k: v.default for k, v in METHODS["bof"].options.items() if k in METHODS["bof"].parameters
     }
     function = {name: p.default for name, p in inspect.signature(ccgjax.bof).parameters.items()}
-    for other in (function, BayesianForestClassifier().get_params()):
+    for other in (function | RECOMMENDED, BayesianForestClassifier().get_params()):
         assert {name: other[name] for name in flags} == flags
 
 
@@ -136,8 +137,8 @@ def test_deepccg_learns_five_digits_and_after_pickling_five_more():
     assert min(model.score(x[~train & s], names[~train & s]) for s in (early, ~early)) > 0.88
 
     before = model.predict_proba(x[:9])
-    with pytest.raises(ValueError, match="NaN"):
-        model.partial_fit(x[:2] * np.nan, ["a", "new"])
+    with pytest.raises(ValueError, match="infinity"):
+        model.partial_fit(x[:2] + np.inf, ["a", "new"])
     with pytest.raises(ValueError, match="memory_per_class cannot change"):
         model.set_params(memory_per_class=3).partial_fit(x[:2], ["a", "new"])
     np.testing.assert_array_equal(model.predict_proba(x[:9]), before)

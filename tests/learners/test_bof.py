@@ -10,9 +10,8 @@ from sklearn.datasets import load_digits
 import ccgjax
 from ccgjax import InputError, make_batch
 from ccgjax._fast import forest as fast_forest
-from ccgjax.bayes import forest, scaling, trees
+from ccgjax.bayes import bagging, forest, scaling, trees
 from ccgjax.common.rows import pad_rows
-from ccgjax.parts import bagging
 from ccgjax.testing import check_learner
 
 VARIANTS = {
@@ -73,7 +72,9 @@ def test_bagging_repeats_each_row_as_often_as_drawn(columns):
     repeats = bagging.draw_repeats(KEY, np.arange(40), 3)
     learn_tree = functools.partial(fast_forest.learn_each, count=64, rule=trees.Rule())
     learn = jax.jit(forest.learn, static_argnums=2)
-    bagged, _ = learn(start, rows, functools.partial(bagging.learn_bagged, learn_tree), repeats)
+    bagged, _ = learn(
+        start, rows, functools.partial(bagging.learn_bagged, learn_tree, count=37), repeats
+    )
     for tree in range(3):
         index = np.repeat(np.arange(37), repeats[tree, :37])
         repeated = pad_rows(jax.tree.map(lambda a, i=index: a[i], rows), 64)

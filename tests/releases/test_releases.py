@@ -54,7 +54,7 @@ def test_a_seeded_run_ends_as_it_did_whether_fresh_or_stopped_halfway(release, n
         notes = checkpoint.read_notes(stopped / "checkpoint-0.npz")
         assert 0 < notes["record"]["steps"] < notes["length"]
         np.testing.assert_allclose(record.run(options, stopped), want, atol=1e-3)
-    options |= old_values(Settings.parse(options).as_dict())
+    options = old_values(Settings.parse(options).as_dict()) | options
     np.testing.assert_allclose(record.run(options, "fresh"), want, atol=1e-3)
 
 

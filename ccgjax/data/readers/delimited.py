@@ -33,11 +33,9 @@ def open_delimited(path: Path, reading: Reading) -> Sheet:
     if ".arff" in map(str.lower, path.suffixes):
         return _open_arff(path, text)._replace(notes=notes)
     if excel:
-        with explained(f"cannot read {path}"), pd.ExcelFile(path) as book:
-            sheets: Any = [
-                book.parse(n, header=None, dtype=str, na_filter=False) for n in book.sheet_names
-            ]
-        if len(sheets := [sheet for sheet in sheets if sheet.size]) != 1:
+        with explained(f"cannot read {path}"):
+            book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False)
+        if len(sheets := [sheet for sheet in book.values() if sheet.size]) != 1:
             raise InputError(f"{path} must have one sheet with cells, but has {len(sheets)}")
         text = functools.partial(io.StringIO, sheets[0].to_csv(header=False, index=False))
         reading = reading._replace(delimiter=",", decimal=reading.decimal or ".")
@@ -125,7 +123,7 @@ def _with_rows(
                     names=columns,
                     index_col=False,
                     converters=dict.fromkeys(words, str),
-                    na_values=MISSING,
+                    na_values={c: MISSING for c in columns if c not in words},
                     keep_default_na=False,
                     decimal=sheet.decimal[0],
                     skipinitialspace=True,

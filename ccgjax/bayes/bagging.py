@@ -30,9 +30,11 @@ def learn_bagged(
     tree: Tree,
     rows: Example,
     repeats: Array,
+    count: Array,
 ) -> tuple[Tree, Array]:
-    """Gives `learn_each` each row as often as this tree drew it."""
-    size, each = len(rows.y), visits(repeats, rows.active)
+    """Gives `learn_each` each of the first `count` rows as often as this tree drew it."""
+    size = len(rows.y)
+    each = visits(repeats, jnp.arange(size) < count)
     ends = jnp.cumsum(each)
     row = jnp.searchsorted(ends, jnp.arange(size * len(_POISSON_CDF)), side="right")
     rows = rows._replace(active=rows.active & (repeats > 0))
