@@ -35,7 +35,7 @@ RECOMMENDED: dict[str, Any] = {
     "depth": (7, 11),
     "prior": 1e-4,
     "scaling": "robust",
-    "cutoff": 0.04,
+    "cutoff": 0.05,
     "race": True,
     "memory": "auto",
 }

@@ -15,7 +15,7 @@ from ccgjax.base import Key
 from ccgjax.bayes.scaling import as_bits, from_bits
 
 #: The most stored rows that follow one new row.
-REPLAYS = 4
+REPLAYS = 3
 # A class is quiet after ten of its usual gaps, which a shuffled stream shows once in 22,000.
 _GAPS, _LEAST_SILENCE = 10, 100
 

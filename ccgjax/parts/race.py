@@ -44,8 +44,8 @@ def judge(
 ) -> tuple[Race, Array]:
     """The race after these rows, and the leader before each. `hits` is (rows, forests)."""
     levels = np.array(depths)
-    # A deeper forest learns later, so it gets a row for each leaf before it can lose.
-    patience = np.where(levels[:, None] < levels, 2.0**levels, 0).clip(NOTICE)
+    # A deeper forest learns later, so it gets four rows a leaf before it can lose.
+    patience = np.where(levels[:, None] < levels, 4 * 2.0**levels, 0).clip(NOTICE)
 
     def step(before: Race, row: tuple[Array, ...]) -> tuple[Race, Array]:
         hit, number, novel, real = row
