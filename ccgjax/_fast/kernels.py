@@ -32,6 +32,8 @@ def kernel(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @jax.custom_batching.sequential_vmap
     def native(*arrays: Any) -> Any:
+        # XLA would fold a constant into the kernel, which then ignores that argument.
+        arrays = lax.optimization_barrier(arrays)
         with set_xla_metadata(inlineable="false", xla_cpu_small_call="true"):
             return body(*arrays)
 

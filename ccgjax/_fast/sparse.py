@@ -4,6 +4,7 @@ A row then costs in proportion to the depth, and not to 2^depth. These are kerne
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -16,8 +17,8 @@ from ccgjax.bayes import dirichlet, splits
 from ccgjax.bayes.trees import Example, Rule
 from ccgjax.common.arrays import matmul
 
-# Fused, a node would be read in short loops, which XLA does not vectorise.
-_copy_out, _outer = unfused(read), unfused(jnp.outer)
+# From about four times this many numbers, XLA would give a call to threads, which a kernel lacks.
+_LARGEST_CALL = 2**15
 
 
 class Stack(NamedTuple):
@@ -133,7 +134,7 @@ def _descend(trees: Stack, tree: Array, xi: Array, walk: _Walk, rule: Rule) -> _
             seen = xi.at[read(trees.features, tree, node)].get(
                 mode="promise_in_bounds", wrap_negative_indices=False
             )
-        belief, d = _copy_out(trees.nodes, tree, node), len(seen)
+        belief, d = _stored(read, trees)(trees.nodes, tree, node), len(seen)
         if len(belief) == 2 * d:
             v, projected = belief[:d] * seen, matmul(belief[d:], seen)
         else:
@@ -196,14 +197,15 @@ def _update_splits(
         forks = read(walk.reach, child) < reach if rule.forgetting else True
         kappa = forks * reach * jnp.exp(-z * z / 2) / (2 * jnp.pi) ** 0.5 * contrast / p
         c = splits.shrinkage(kappa, z, rule.forgetting * reach)
-        belief, d, scale = _copy_out(nodes, tree, node), len(e), read(walk.scale, change)
+        belief, d = _stored(read, trees)(nodes, tree, node), len(e)
         if len(belief) == 2 * d:
             root, mean = belief[:d], belief[d:]
             belief = jnp.append(root * jnp.sqrt(1 - c * e * e), mean + kappa * root * e)
         else:
             g = matmul(belief.reshape(d, d + 1), jnp.append(e, 0))
-            belief -= _outer(g, jnp.append(splits.root_step(c) * e, -kappa)).ravel()
-        return write(nodes, belief * scale, tree, node)
+            step = jnp.append(splits.root_step(c) * e, -kappa)
+            belief -= _stored(jnp.outer, trees)(g, step).ravel()
+        return write(nodes, belief * read(walk.scale, change), tree, node)
 
     return trees._replace(nodes=lax.fori_loop(0, walk.changes * active, split, trees.nodes))
 
@@ -228,6 +230,11 @@ def _update_leaves(
         return write(stack, alpha, tree, index)
 
     return trees._replace(alpha=lax.fori_loop(walk.splits, walk.size * active, leaf, trees.alpha))
+
+
+def _stored(f: Callable[..., Array], trees: Stack) -> Callable[..., Array]:
+    """Fused, a node would be read in short loops, which XLA does not vectorise."""
+    return unfused(f) if trees.nodes.shape[-1] <= _LARGEST_CALL else f
 
 
 def _leaf(trees: Stack, walk: _Walk, at: Array) -> Array:

@@ -304,7 +304,7 @@ def _with_reserve(seen: Array) -> Array:
 
 
 def _flat(x: Array) -> Array:
-    return x.reshape(len(x), -1).astype(jnp.float32)
+    return jnp.asarray(x, jnp.float32).reshape(len(x), -1)
 
 
 def _require_room(shapes: list[ForestShape], limit: int | None) -> None:

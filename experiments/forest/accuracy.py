@@ -5,24 +5,28 @@ python -m experiments.forest.accuracy FOLDER
 
 from functools import partial
 
+import numpy as np
+from river.forest import AMFClassifier
 from sklearn.ensemble import RandomForestClassifier
 
 from experiments.common import resumable
 from experiments.forest import common
 
-# For each table, the best form found on validation rows, with 64 trees and calibration.
-LARGE = {
-    "dna": {"depth": 6, "features": 32},
-    "satimage": {"depth": 6, "features": 24},
-    "usps": {"depth": 5},
-    "letter": {"depth": 10, "prior": 1e-4},
-}
-
 
 def over_seeds(name, fit, validation=False):
     seeds = range(100, 103) if validation else range(3)
-    mean = common.mean_of([fit(common.load(name, seed, validation), seed) for seed in seeds])
-    return {key: mean[key] for key in ("accuracy", "log_loss")}
+    return common.mean_of([fit(common.load(name, seed, validation), seed) for seed in seeds])
+
+
+def in_turn(fit, table, seed):
+    """Two classes a task, in the seed's order."""
+    task = np.random.default_rng(seed).permutation(table.y.max() + 1)[table.y] // 2
+    order = np.argsort(task, stable=True)
+    return fit(table._replace(x=table.x[order], y=table.y[order]), seed)
+
+
+def mondrian_forest(table, seed):
+    return common.rivers(AMFClassifier(100, seed=seed), table)
 
 
 def offline_forest(table, seed):
@@ -30,18 +34,30 @@ def offline_forest(table, seed):
     return common.score(forest.predict_proba(table.x_test), table.y_test)
 
 
+SHUFFLED = {
+    "default": common.ours,
+    "calibrated": partial(common.ours, calibrate=True),
+    "exact": partial(common.ours, **common.EXACT),
+    "AMF": mondrian_forest,
+    "offline forest": offline_forest,
+}
+IN_TURN = {
+    "default": common.ours,
+    "no memory": partial(common.ours, memory=0),
+    "AMF": mondrian_forest,
+}
+
+
 def main():
     jobs = {}
     for name in common.TABLES:
-        jobs[f"{name}, default"] = partial(over_seeds, name, common.ours)
-        jobs[f"{name}, offline forest"] = partial(over_seeds, name, offline_forest)
+        jobs |= {f"{name}, {k}": partial(over_seeds, name, fit) for k, fit in SHUFFLED.items()}
+        for label, fit in IN_TURN.items() if name != "dna" else ():
+            jobs[f"{name}, in turn, {label}"] = partial(over_seeds, name, partial(in_turn, fit))
     for name in ("dna", "satimage"):
         for leaves in ("closed-form", "newton"):
-            fit = partial(common.ours, trees=8, depth=5, leaves=leaves)
+            fit = partial(common.ours, **common.EXACT | {"trees": 8, "depth": 5, "leaves": leaves})
             jobs[f"{name}, validation, {leaves}"] = partial(over_seeds, name, fit, validation=True)
-    for name, options in LARGE.items():
-        fit = partial(common.ours, trees=64, calibrate=True, **options)
-        jobs[f"{name}, large"] = partial(over_seeds, name, fit)
     resumable("forest-accuracy", jobs)
 
 

@@ -13,6 +13,8 @@ import ccgjax
 from ccgjax.estimators import BayesianForestClassifier
 
 TABLES = ("dna", "satimage", "letter", "usps")
+# The exact update, with nothing stored: the bare `ccgjax.bof`, and the estimator of 0.1.0.
+EXACT = dict(ccgjax.bof.__kwdefaults__)
 
 
 class Table(NamedTuple):
@@ -77,6 +79,4 @@ def rivers(model, table):
 
 
 def mean_of(runs):
-    """The mean of each figure, but the largest compile time: later runs reuse the programs."""
-    pick = {key: max if key == "compile_seconds" else np.mean for key in runs[0]}
-    return {key: round(float(f([run[key] for run in runs])), 3) for key, f in pick.items()}
+    return {k: round(float(np.mean([run[k] for run in runs])), 3) for k in ("accuracy", "log_loss")}

@@ -7,7 +7,6 @@ from functools import partial
 
 import jax
 import numpy as np
-import psutil
 from river import forest as river_forest
 
 from ccgjax._fast import forest as fast_forest
@@ -68,18 +67,24 @@ def latency_and_throughput():
     }
 
 
-def growth():
-    """Time and resident memory after one pass over satimage, and after ten."""
-    table, model, total, marks = common.load("satimage"), BayesianForestClassifier(), 0, {}
-    model.partial_fit(table.x, table.y)  # compiles for every size of chunk that a pass uses
-    model.fit(table.x[:256], table.y[:256])
-    for passes in range(1, 11):
-        total += timed(lambda: model.partial_fit(table.x, table.y))[1]
-        marks[passes] = np.array([total, psutil.Process().memory_info().rss])
-    time, memory = (marks[10] / marks[1]).round(2).tolist()
-    return {"time_ratio": time, "memory_ratio": memory}
+def least_seconds(table, forms, rounds):
+    """Each form's quickest pass, as they take turns."""
+    runs = [
+        {k: common.ours(table, **options) for k, options in forms.items()} for _ in range(rounds)
+    ]
+    return {form: min(run[form]["seconds"] for run in runs) for form in forms}
+
+
+def against_exact():
+    forms = {"default": {}, "exact": common.EXACT}
+    return {name: least_seconds(common.load(name), forms, 1) for name in common.TABLES}
+
+
+def cost_of_rehearsal():
+    forms = {"default": {}, "no memory": {"memory": 0}}
+    return {name: least_seconds(common.load(name), forms, 3) for name in ("letter", "satimage")}
 
 
 if __name__ == "__main__":
-    jobs = (growth, latency_and_throughput, blocks_against_plain)
+    jobs = (latency_and_throughput, against_exact, cost_of_rehearsal, blocks_against_plain)
     resumable("forest-speed", {job.__name__: job for job in jobs})

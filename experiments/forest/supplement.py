@@ -16,7 +16,7 @@ from ccgjax.estimators import BayesianForestClassifier
 from experiments.common import IMAGES, resumable
 from experiments.forest import common
 
-FULL = {"trees": 8, "depth": 7, "features": "all", "covariance": "full"}
+FULL = common.EXACT | {"trees": 8, "depth": 7, "features": "all", "covariance": "full"}
 SUBSET = FULL | {"features": 16}
 VARIANTS = {
     "BOF": FULL,

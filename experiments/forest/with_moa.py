@@ -1,4 +1,4 @@
-"""MOA's side, in an environment with capymoa. Arguments: ARF or SRP, threads, and an ARFF file."""
+"""MOA's side, in an environment with capymoa. Arguments: ARF or SRP, and an ARFF file."""
 
 import json
 import sys
@@ -11,10 +11,10 @@ from capymoa.stream import ARFFStream
 LEARNERS = {"ARF": AdaptiveRandomForestClassifier, "SRP": StreamingRandomPatches}
 
 
-def run(name, threads, path, rows=None):
-    """The whole loop runs in Java."""
+def run(name, path, rows=None):
+    """The whole loop runs in Java, on one thread, as ours does."""
     stream = ARFFStream(path)
-    learner = LEARNERS[name](stream.get_schema(), ensemble_size=30, number_of_jobs=int(threads))
+    learner = LEARNERS[name](stream.get_schema(), ensemble_size=30)
     began = time.perf_counter()
     results = prequential_evaluation(stream, learner, max_instances=rows, optimise=True)
     seconds = time.perf_counter() - began

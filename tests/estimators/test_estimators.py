@@ -30,7 +30,9 @@ def small(**options):
 
 @pytest.mark.parametrize("estimator", [small(), DeepCCGClassifier()], ids=["forest", "deepccg"])
 def test_scikit_learns_own_checks(estimator):
-    results = check_estimator(estimator, on_skip=None)
+    why = "it reorders the rows, which matters to an online learner"
+    differ = {f"check_sample_weight_equivalence_on_{k}_data": why for k in ("dense", "sparse")}
+    results = check_estimator(estimator, on_skip=None, expected_failed_checks=differ)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
@@ -117,6 +119,7 @@ def test_the_forest_has_the_same_defaults_in_python_as_an_estimator_and_as_flags
     flags = {
         k: v.default for k, v in METHODS["bof"].options.items() if k in METHODS["bof"].parameters
     }
+    flags["scaling"] = METHODS["bof"].defaults["scaling"]  # which it shares with other methods
     function = {name: p.default for name, p in inspect.signature(ccgjax.bof).parameters.items()}
     for other in (function | RECOMMENDED, BayesianForestClassifier().get_params()):
         assert {name: other[name] for name in flags} == flags

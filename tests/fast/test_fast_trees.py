@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from helpers import KEY, prior_tree, stack_of_examples
 
-from ccgjax._fast import backend, blocks
+import ccgjax
+from ccgjax._fast import backend, blocks, packed
 from ccgjax._fast import forest as fast_forest
 from ccgjax._fast import trees as fused
-from ccgjax.bayes import forest, splits, trees
+from ccgjax.bayes import dirichlet, forest, splits, trees
 from ccgjax.bayes.trees import Rule
+from ccgjax.learners.bof import RECOMMENDED
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=2e-3, atol=1e-4)
 fused_learn_each = functools.partial(trees.learn_each, learn=fused.learn)
@@ -59,6 +61,60 @@ def test_trees_in_groups(tuning):
             for learn in (fast_forest.learn, forest.learn)
         )
     jax.tree.map(assert_close, (got[0].trees.alpha, got[1]), (want[0].trees.alpha, want[1]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "rule", "bagged"),
+    [
+        ((None, None, False), Rule(cutoff=1e-9), False),
+        ((None, None, False), Rule(cutoff=0.05), False),
+        ((4, None, True), Rule(dirichlet.match_log_moments, 0.05, 0.05), False),
+        ((3, 5, False), Rule(forgetting=0.05, cutoff=0.1), True),
+    ],
+)
+def test_visiting_only_the_open_nodes(shape, rule, bagged):
+    start = forest.prior(KEY, forest.ForestShape(3, 4, 9, 3, *shape), 0.1)
+    rows = stack_of_examples(40, 8)
+    repeats = np.random.default_rng(0).integers(0, 3, (3, 40)) if bagged else None
+
+    def outcome(tuning, start, rule):
+        def run(start):
+            after, before = fast_forest.learn_rows(start, rows, jax.numpy.int32(37), repeats, rule)
+            later = fast_forest.predict_each(after, rows.xi, rows.known[0], "posterior")
+            return packed.unpack(after).trees.alpha, before[:37], later
+
+        with backend.tuned(tuning):
+            return jax.jit(run)(start)
+
+    got = outcome(backend.CPU, packed.pack(start, rule.cutoff), rule)
+    jax.tree.map(assert_close, got, outcome(backend.GPU, packed.pack(start, rule.cutoff), rule))
+    exact = outcome(backend.GPU, start, rule._replace(cutoff=0))
+    assert np.allclose(got[2], exact[2], atol=1e-3) == (rule.cutoff < 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("columns", "classes", "options"),
+    [(600, 600, {}), (400, 3, {"features": "all", "depth": 2})],
+    ids=["wide, with many classes", "large nodes"],
+)
+def test_kernels_compile_at_sizes_that_xla_would_spread_over_threads(columns, classes, options):
+    learner = ccgjax.bof(num_classes=classes, **RECOMMENDED | {"trees": 2, "depth": 6} | options)
+    y = np.arange(64) % 3
+    batch = ccgjax.make_batch(np.random.default_rng(0).normal(3 * y[:, None], 1, (64, columns)), y)
+    state, _ = jax.jit(learner.update)(KEY, jax.jit(learner.init)(KEY, batch), batch)
+    assert np.mean(ccgjax.predict_log_proba(learner, state, batch.x).argmax(1) == y) > 0.9
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_kernels_take_constants(rows):
+    learner = ccgjax.bof(num_classes=2, **RECOMMENDED | {"trees": 1, "depth": (1, 2)})
+    batch = ccgjax.make_batch(np.ones((rows, 1)), [1] * rows)
+
+    def all_constant():
+        state, _ = learner.update(KEY, learner.init(KEY, batch), batch)
+        return learner.predictor(state)(batch.x, None, None)
+
+    np.testing.assert_array_equal(np.exp(jax.jit(all_constant)()), [[0, 1]] * rows)
 
 
 def test_the_rescaling():

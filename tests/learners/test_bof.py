@@ -12,6 +12,7 @@ from ccgjax import InputError, make_batch
 from ccgjax._fast import forest as fast_forest
 from ccgjax.bayes import bagging, forest, scaling, trees
 from ccgjax.common.rows import pad_rows
+from ccgjax.learners.bof import RECOMMENDED
 from ccgjax.testing import check_learner
 
 VARIANTS = {
@@ -19,6 +20,7 @@ VARIANTS = {
     "everything": {"features": 3, "projection": 6, "bagging": True, "covariance": "diagonal"},
     "newton": {"leaves": "newton", "prediction": "path", "forgetting": 0.01},
     "depths": {"depth": (2, 4), "calibrate": True},
+    "recommended": RECOMMENDED | {"trees": 4, "depth": (2, 5)},
 }
 each_variant = pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
 

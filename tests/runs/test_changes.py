@@ -14,10 +14,10 @@ OLD_FLAGS = ["--logits", "linear", "--unseen-classes", "masked"]
 pytestmark = pytest.mark.filterwarnings("default:.*under older defaults")
 
 
-def as_the_release_stored_it(folder):
+def as_the_release_stored_it(folder, lacked=OLD):
     for path in [*Path(folder).rglob("run.json"), *Path(folder).rglob("results.json")]:
         stored = json.loads(path.read_text("utf-8"))
-        stored["settings"] = {k: v for k, v in stored["settings"].items() if k not in OLD}
+        stored["settings"] = {k: v for k, v in stored["settings"].items() if k not in lacked}
         path.write_text(json.dumps(stored), "utf-8")
 
 
@@ -46,3 +46,12 @@ def test_more_seeds_of_an_old_sweep_keep_its_defaults(workplace):
     assert cli.main(["sweep", "grid.toml"]) == 0
     (row,) = Path("runs/grid/cells").iterdir()
     assert OLD.items() <= json.loads((row / "seed-1/run.json").read_text())["settings"].items()
+
+
+def test_an_old_forest_keeps_the_sizes_that_were_its_defaults(workplace, capsys):
+    command = ["run", "--method", "bof", "--per-class", "10", "--trees", "2"]
+    old = "--cutoff 0.0 --depth 5 8 --memory 0 --prior 0.001 --no-race --scaling standard"
+    assert cli.main([*command, *old.split()]) == 0
+    as_the_release_stored_it("runs", ["cutoff", "memory", "race", "scaling"])
+    assert cli.main(command) == 0 and f"keeps {old}" in capsys.readouterr().err
+    assert len(list(Path("runs").iterdir())) == 1

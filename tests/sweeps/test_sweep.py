@@ -59,7 +59,9 @@ TOP = 'data = "blobs.npz"\nmethod = "toy:means"\neval-every = 0\n'
 
 
 @pytest.fixture(autouse=True)
-def toy_files(workplace):
+def toy_files(workplace, monkeypatch):
+    sys.modules.pop("toy", None)  # an earlier test's, from its own folder
+    monkeypatch.syspath_prepend(Path.cwd())
     save_blobs()
     Path("toy.py").write_text(TOY)
 
