@@ -195,8 +195,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         return functools.partial(self._current().predict, self._state)
 
     def _learner_options(self) -> dict[str, Any]:
-        given = self.get_params(deep=False)
-        return {k: v for k, v in given.items() if k not in ("shuffle", "passes", "random_state")}
+        names = {field.name for field in dataclasses.fields(self)}
+        return {k: getattr(self, k) for k in sorted(names - {"shuffle", "passes", "random_state"})}
 
     def _inputs(self, x: Source) -> Source:
         return x
@@ -240,6 +240,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     def _validated(self, X: Any, y: Any, *, learning: bool) -> tuple[Source, Any]:
         """Rows of numbers, and their labels. Sparse ones are made dense a piece at a time."""
+        if self._is_plainly_valid(X, y, learning):
+            return X.astype(np.float32, copy=False), y
         checks: Any = self._checks | {"accept_sparse": "csr"}
         reset, labels = not self.__sklearn_is_fitted__(), {"y": y} if learning else {}
         if self._categories:
@@ -255,6 +257,17 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         if sparse.issparse(x):
             return Lazy(x.shape[0], lambda rows: x[rows].toarray()), y
         return np.asarray(x), y
+
+    def _is_plainly_valid(self, X: Any, y: Any, learning: bool) -> bool:
+        """The usual call in a stream, for which scikit-learn's checks take longer than learning."""
+        if not (type(X) is np.ndarray and X.dtype.kind == "f" and self.__sklearn_is_fitted__()):
+            return False
+        if learning and not (type(y) is np.ndarray and y.shape == X.shape[:1]):
+            return False
+        known = not learning or (y.dtype.kind in "biuU" and self._slots.keys() >= {*y.tolist()})
+        named = self._categories or hasattr(self, "feature_names_in_")
+        fits = X.shape[1:] == (self.n_features_in_,) and X.size > 0
+        return known and not named and fits and bool(np.abs(X).max() < 1e38)
 
 
 def _are_repeats(order: np.ndarray) -> np.ndarray:

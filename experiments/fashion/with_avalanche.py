@@ -7,7 +7,7 @@ import time
 import numpy as np
 import torch
 from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline
-from avalanche.benchmarks.utils import as_taskaware_classification_dataset
+from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
 from avalanche.training import ER_ACE, Naive, ReservoirSamplingBuffer
 from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 from torch import nn
@@ -44,19 +44,22 @@ def strategy(model, options):
 def run(options, seed, arrays):
     def task(name, number):
         x, y = (torch.tensor(arrays[f"{side}_{name}_{number}"]) for side in "xy")
-        data = torch.utils.data.TensorDataset(x / 127.5 - 1, y.long())
-        data.targets = y.tolist()
-        return data
+        return x / 127.5 - 1, y.long()
+
+    def dataset(x, y):
+        no_tasks = DataAttribute([0] * len(y), "targets_task_labels", use_in_getitem=True)
+        attributes = [DataAttribute(y.tolist(), "targets"), no_tasks]
+        return AvalancheDataset([torch.utils.data.TensorDataset(x, y)], data_attributes=attributes)
 
     torch.manual_seed(seed)
     numbers, model = range(len(arrays.files) // 4), network()
-    tasks = [as_taskaware_classification_dataset(task("train", n)) for n in numbers]
+    tasks = [dataset(*task("train", n)) for n in numbers]
     stream = with_classes_timeline(benchmark_from_datasets(train=tasks)).train_stream
     learner, began = strategy(model, options), time.perf_counter()
     for experience in stream:
         learner.train(experience, pin_memory=False)
     seconds = time.perf_counter() - began
-    tests = (task("test", n).tensors for n in numbers)
+    tests = (task("test", n) for n in numbers)
     return float(np.mean([(model(x).argmax(1) == y).float().mean() for x, y in tests])), seconds
 
 
