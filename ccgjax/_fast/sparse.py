@@ -14,7 +14,7 @@ from ccgjax._fast.backend import unfused
 from ccgjax._fast.kernels import kernel, read, write
 from ccgjax._fast.trees import exponent_scale
 from ccgjax.bayes import dirichlet, splits
-from ccgjax.bayes.trees import Example, Rule
+from ccgjax.bayes.trees import FINER, Example, Rule, learning_cutoff
 from ccgjax.common.arrays import matmul
 
 # From about four times this many numbers, XLA would give a call to threads, which a kernel lacks.
@@ -53,6 +53,16 @@ class _Walk(NamedTuple):
     scale: Array  # likewise, a power of two near 1 / s
 
 
+class _Look(NamedTuple):
+    """A walk, the predictions with this tree's added, and whether a finer one is to follow."""
+
+    walk: _Walk
+    total: Array
+    p: Array
+    cutoff: Array
+    again: Array
+
+
 def learn(
     trees: Stack, rows: Example, count: Array, repeats: Array | None, rule: Rule
 ) -> tuple[Stack, Array]:
@@ -81,10 +91,18 @@ def _learn(
 
         def once(n: Array | int, carry: tuple[Stack, Array, _Walk]) -> tuple[Stack, Array, _Walk]:
             stack, total, walk = carry
-            walk = _descend(stack, tree, xi, walk, rule)
-            walk, prediction = _read_leaves(stack, tree, walk, known, y)
-            total = write(total, read(total, row) + (n == 0) * prediction, row)
-            walk, p = _ascend(walk), read(prediction, y)
+
+            def look(last: _Look) -> _Look:
+                walk = _descend(stack, tree, xi, last.walk, last.cutoff, rule)
+                walk, prediction = _read_leaves(stack, tree, walk, known, y)
+                p, first = read(prediction, y), last.cutoff == rule.cutoff
+                added = read(last.total, row) + (first & (n == 0)) * prediction
+                total, cutoff = write(last.total, added, row), learning_cutoff(rule.cutoff, p)
+                return _Look(walk, total, p, cutoff, first & (times > 0) & (cutoff < rule.cutoff))
+
+            start = _Look(walk, total, jnp.float32(1), jnp.float32(rule.cutoff), jnp.bool_(True))
+            walk, total, p, *_ = lax.while_loop(lambda last: last.again, look, start)
+            walk = _ascend(walk)
             stack = _update_splits(stack, tree, walk, p, times > 0, rule)
             return _update_leaves(stack, tree, walk, p, times > 0, known, y, rule), total, walk
 
@@ -101,7 +119,7 @@ def _predict_each(trees: Stack, xi: Array, known: Array, rule: Rule) -> Array:
 
     def visit(i: Array, carry: tuple[Array, _Walk]) -> tuple[Array, _Walk]:
         tree, row = lax.div(i, rows), lax.rem(i, rows)
-        walk = _descend(trees, tree, read(xi, tree, row), carry[1], rule)
+        walk = _descend(trees, tree, read(xi, tree, row), carry[1], rule.cutoff, rule)
         walk, prediction = _read_leaves(trees, tree, walk, known, jnp.int32(0))
         return write(carry[0], prediction, tree, row), walk
 
@@ -111,7 +129,7 @@ def _predict_each(trees: Stack, xi: Array, known: Array, rule: Rule) -> Array:
 
 def _empty_walk(trees: Stack, xi: Array, rule: Rule) -> _Walk:
     nodes, d = trees.nodes.shape[1], (xi if trees.features is None else trees.features).shape[-1]
-    leaves = min(int(1 / rule.cutoff) + 1, nodes + 1)
+    leaves = min(int(FINER / rule.cutoff) + 1, nodes + 1)
     # One spare, as entries are written before it is known whether they count.
     room = min(leaves * (nodes.bit_length() + 1), 2 * nodes + 1) + 1
     changes = room if rule.forgetting else leaves
@@ -122,7 +140,9 @@ def _empty_walk(trees: Stack, xi: Array, rule: Rule) -> _Walk:
     )
 
 
-def _descend(trees: Stack, tree: Array, xi: Array, walk: _Walk, rule: Rule) -> _Walk:
+def _descend(
+    trees: Stack, tree: Array, xi: Array, walk: _Walk, cutoff: Array | float, rule: Rule
+) -> _Walk:
     """Entry 0 is never written, so it stays the root, with reach 1."""
     nodes = trees.nodes.shape[1]
 
@@ -143,7 +163,7 @@ def _descend(trees: Stack, tree: Array, xi: Array, walk: _Walk, rule: Rule) -> _
         inverse = lax.rsqrt(jnp.maximum(matmul(v, v), 1e-30))
         z = projected * inverse
         other = reach * 0.5 * lax.erfc(jnp.abs(z) * 0.5**0.5)
-        forks, width = other > rule.cutoff, 1 << (31 - lax.clz(node + 1))
+        forks, width = other > cutoff, 1 << (31 - lax.clz(node + 1))
         first, other = jnp.arange(2) == 0, jnp.where(forks, other, 0)
         children = node + width * jnp.where(first == (z >= 0), 1, 2)
         walk = walk._replace(

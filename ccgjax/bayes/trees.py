@@ -20,6 +20,10 @@ from ccgjax.common.arrays import HIGHEST, matmul
 Chances = list[tuple[Array, Array]]
 
 
+#: A label this improbable surprises a pruned tree, which then lowers its cutoff by this factor.
+SURPRISE, FINER = 1e-3, 10
+
+
 class Tree(NamedTuple):
     """The posterior over one tree.
 
@@ -79,7 +83,7 @@ def sides(z: Array) -> Chances:
     return [(left[level], right[level]) for level in levels]
 
 
-def prune(chances: Chances, cutoff: float) -> Chances:
+def prune(chances: Chances, cutoff: Array | float) -> Chances:
     """Closes each side that is reached with probability `cutoff` or less, unless it is likelier.
 
     The other side takes its share. So an example reaches fewer than 1 / cutoff leaves.
@@ -91,6 +95,15 @@ def prune(chances: Chances, cutoff: float) -> Chances:
         pruned.append((left, right))
         reach = jnp.concatenate([reach * left, reach * right])
     return pruned
+
+
+def learning_cutoff(cutoff: float, p: Array) -> Array:
+    """The cutoff to learn with, for a tree that gave the label the probability p.
+
+    A side's posterior weight is up to its probability over p, so after a surprise unlikely ones
+    matter. Without them a sure split would never move, and the tree could not follow a drift.
+    """
+    return jnp.where(p < SURPRISE, cutoff / FINER, cutoff)
 
 
 def descend(chances: Chances) -> tuple[Array, Array]:
@@ -116,12 +129,14 @@ def traverse(
 ) -> tuple[Array, Array, Array, Array]:
     """Both traversals, given the margins z. Returns κ, c, the new leaves and the prediction."""
     known, hit = example.known[:, None], jnp.arange(len(alpha))[:, None] == example.y
-    chances = prune(chances, rule.cutoff) if rule.cutoff else chances
-    reach, leaf_reach = descend(chances)
+    reach, leaf_reach = descend(prune(chances, rule.cutoff) if rule.cutoff else chances)
     total = jnp.where(known, alpha, 0).sum(0)
+    prediction = matmul(alpha, leaf_reach / total) * example.known
+    if rule.cutoff:
+        chances = prune(chances, learning_cutoff(rule.cutoff, prediction[example.y]))
+        reach, leaf_reach = descend(chances)
     u = alpha[example.y] / total
     p, contrast = ascend(chances, u)
-    prediction = matmul(alpha, leaf_reach / total) * example.known
 
     reach, leaf_reach = reach * example.active, leaf_reach * example.active
     kappa = reach * jax.scipy.stats.norm.pdf(z) * contrast / p

@@ -31,7 +31,7 @@ from ccgjax.parts.race import Race
 LEAVES = {"closed-form": dirichlet.match_moments, "newton": dirichlet.match_log_moments}
 #: What runs and the estimator use by default, in place of the paper's forest.
 RECOMMENDED: dict[str, Any] = {
-    "trees": 24,
+    "trees": 20,
     "depth": (7, 11),
     "prior": 1e-4,
     "scaling": "robust",
@@ -108,7 +108,7 @@ def bof(
 
     Departures: the priors are ours, and by default the leaves match moments in closed form. Running
     standardisation, forgetting, calibration, the cutoff, the race and the memory are additions.
-    Runs and the estimator turn the last three on, with 24 trees of depths 7 and 11.
+    Runs and the estimator turn the last three on, with 20 trees of depths 7 and 11.
 
     Args:
         num_classes: how many classes there is room for. Spare room changes nothing.

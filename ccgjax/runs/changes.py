@@ -66,7 +66,7 @@ CHANGES = (
     _forest("memory", 0, "classes that have gone quiet are rehearsed"),
     _forest("cutoff", 0.0, "a row skips the nodes that it is unlikely to reach"),
     _forest("race", False, "a depth that has clearly lost stops training"),
-    _forest("trees", 16, "there are 24 trees", "cutoff"),
+    _forest("trees", 16, "there are 20 trees", "cutoff"),
     _forest("depth", (5, 8), "their depths are 7 and 11", "cutoff"),
     _forest("prior", 0.001, "the leaves' prior is 0.0001", "cutoff"),
 )

@@ -234,3 +234,11 @@ def test_every_product_asks_for_full_precision():
 def test_bad_options(options):
     with pytest.raises(InputError, match=next(iter(options))):
         small(**options)
+
+
+def test_a_pruned_forest_follows_a_boundary_that_moves_after_it_was_sure():
+    x = np.random.default_rng(0).normal(size=(4096, 2))
+    y = x[:, 0] > np.where(np.arange(4096) < 3584, 0, 1)
+    model = small(2, cutoff=0.05, prior=1e-4)
+    state, between = fit(model, cut(x, y)), x[(x[:, 0] > 0.2) & (x[:, 0] < 0.8)]
+    assert accuracy(model, state, between, 0) > 0.95
