@@ -36,15 +36,12 @@ def offline_forest(table, seed):
 
 SHUFFLED = {
     "default": common.ours,
-    "calibrated": partial(common.ours, calibrate=True),
     "exact": partial(common.ours, **common.EXACT),
-    "AMF": mondrian_forest,
     "offline forest": offline_forest,
 }
 IN_TURN = {
     "default": common.ours,
     "no memory": partial(common.ours, memory=0),
-    "AMF": mondrian_forest,
 }
 
 
@@ -54,6 +51,8 @@ def main():
         jobs |= {f"{name}, {k}": partial(over_seeds, name, fit) for k, fit in SHUFFLED.items()}
         for label, fit in IN_TURN.items() if name != "dna" else ():
             jobs[f"{name}, in turn, {label}"] = partial(over_seeds, name, partial(in_turn, fit))
+    for name in common.TABLES[1:]:
+        jobs[f"{name}, in turn, AMF"] = lambda n=name: in_turn(mondrian_forest, common.load(n), 0)
     for name in ("dna", "satimage"):
         for leaves in ("closed-form", "newton"):
             fit = partial(common.ours, **common.EXACT | {"trees": 8, "depth": 5, "leaves": leaves})

@@ -73,9 +73,9 @@ def test_trees_in_groups(tuning):
     ],
 )
 def test_visiting_only_the_open_nodes(shape, rule, bagged):
-    start = forest.prior(KEY, forest.ForestShape(3, 4, 9, 3, *shape), 0.1)
+    start = forest.prior(KEY, forest.ForestShape(3, 4, 9, 3, *shape), 0.01)
     # Leaves that are sure of one class, so that some labels are a surprise.
-    start = start._replace(trees=start.trees._replace(alpha=start.trees.alpha.at[:, 0].set(300)))
+    start = start._replace(trees=start.trees._replace(alpha=start.trees.alpha.at[:, 0].set(20)))
     rows = stack_of_examples(40, 8)
     repeats = np.random.default_rng(0).integers(0, 3, (3, 40)) if bagged else None
 
