@@ -1,6 +1,7 @@
 """A pruned forest, stored as `sparse` wants it. An accelerator visits all nodes at once instead."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -60,7 +61,8 @@ def predict_each(forest: Packed, x: Array, known: Array) -> Array:
     """As `forest.predict_each` with `trees.predict`."""
     if backend.tuning().cpu_kernels:
         return sparse.predict_each(forest.trees, _inputs(forest, x), known, forest.cutoff)
-    return plain.predict_each(unpack(forest), x, known, lambda *a: trees.predict(*a, forest.cutoff))
+    predict_tree = functools.partial(trees.predict, cutoff=forest.cutoff)
+    return plain.predict_each(unpack(forest), x, known, predict_tree)
 
 
 def _inputs(forest: Packed, x: Array) -> Array:

@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     """A reservoir of rows as bits, and its quantiles when they were last taken."""
 
     rows: Array
-    count: Array
+    offered: Array
     quantiles: Quantiles
 
 
@@ -125,7 +125,7 @@ def observe(
 
 
 def _sampled(sample: Sample, x: Array, real: Array, forgetting: float) -> Sample:
-    count = sample.count + real
+    count = sample.offered + real
     horizon = jnp.minimum(count, max(1 / forgetting, _SAMPLE_ROWS)) if forgetting else count
     draw = (count * 0x61C88647).astype("uint32") / 2.0**32  # evenly spread, by the golden ratio
     slot = jnp.where(count <= _SAMPLE_ROWS, count - 1, (draw * horizon).astype(int))

@@ -42,8 +42,9 @@ def compiled(build: Callable[..., Learner[Any]], **options: Any) -> Programs:
     def predict(state: Any, x: Any) -> Any:
         return learner.predictor(state)(x, None, None)
 
+    init, update, predictor = map(jax.jit, learner)
     in_place = jax.jit(learner.update, donate_argnums=1)
-    return Programs(*map(jax.jit, learner), in_place, jax.jit(predict))
+    return Programs(init, update, predictor, in_place, jax.jit(predict))
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -168,7 +169,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
                 vars(self).update(before)
             raise
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Any:
         if self.__sklearn_is_fitted__():
             self._shared = True  # as a shallow copy will have the same arrays
         return super().__getstate__()
@@ -266,7 +267,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             return False
         known = not learning or (y.dtype.kind in "biuU" and self._slots.keys() >= {*y.tolist()})
         named = self._categories or hasattr(self, "feature_names_in_")
-        fits = X.shape[1:] == (self.n_features_in_,) and X.size > 0
+        fits = X.shape[1:] == (vars(self)["n_features_in_"],) and X.size > 0
         return known and not named and fits and bool(np.abs(X).max() < 1e38)
 
 

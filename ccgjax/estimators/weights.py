@@ -13,7 +13,7 @@ _LARGEST_MEAN = 1000
 def checked_weights(given: Any, rows: int, *, relative: bool) -> np.ndarray:
     """If they are `relative`, weights that are not all whole are scaled to a mean of 1."""
     given = np.full(rows, given) if np.isscalar(given) else given
-    weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    weights = check_array(given, ensure_2d=False, dtype="float64", input_name="sample_weight")
     if weights.shape != (rows,) or weights.min() < 0:
         raise InputError(f"sample_weight needs a weight of 0 or more for each of {rows} rows")
     if relative and not weights.any():

@@ -210,8 +210,8 @@ def bof(
                 own_key, state.memory, visits, numbers, revisit, forgetting
             )
         place = jnp.arange(len(visits.y))
-        real, new = place < visits.count, jnp.diff(visits.row, prepend=-1) > 0
-        scaler, x = observe(state.scaler, visits.x, real & new, forgetting, visits.count)
+        real, new = place < visits.length, jnp.diff(visits.row, prepend=-1) > 0
+        scaler, x = observe(state.scaler, visits.x, real & new, forgetting, visits.length)
         repeats = None
         if bagging:  # a replayed row is learnt once
             repeats = jnp.where(new, draw_repeats(key, numbers, trees)[:, visits.row], 1)

@@ -108,7 +108,8 @@ def deepccg_plus(
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             student, stats = outputs(params)
-            value = asymmetric_loss(*student.split(len(replayed.y), len(batch.y)))
+            old, new = student.split(len(replayed.y), len(batch.y))
+            value = asymmetric_loss(old, new)
             if distillation:
                 target = outputs(state.average)[0].logits
                 gaps = parts.softened_kl(target, student.logits, seen, _TEMPERATURE)

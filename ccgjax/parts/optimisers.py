@@ -57,8 +57,8 @@ def orthogonalise(step: Array) -> Array:
 def clipped(optimiser: optax.GradientTransformation, norm: float) -> optax.GradientTransformation:
     """Clips the gradient first. Unlike a chain, it leaves the state's form as it is."""
 
-    def update(grads: Any, state: Any, params: Any = None) -> Any:
-        shorter, _ = optax.clip_by_global_norm(norm).update(grads, optax.EmptyState())
+    def update(updates: Any, state: Any, params: Any = None) -> Any:
+        shorter, _ = optax.clip_by_global_norm(norm).update(updates, optax.EmptyState())
         return optimiser.update(shorter, state, params)
 
     return optax.GradientTransformation(optimiser.init, update)

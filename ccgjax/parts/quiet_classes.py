@@ -27,25 +27,25 @@ class Store(NamedTuple):
         rows: raw inputs, as bits.
         slots: where each class's rows are, (classes, the most that one may hold).
         held: how many rows each class holds, of the `offered` that could have been stored.
-        count, first, last: how many rows each class has had, and the numbers of the outer two.
+        arrivals, first, last: how many rows each class has had, and the numbers of the outer two.
     """
 
     rows: Array
     slots: Array
     held: Array
     offered: Array
-    count: Array
+    arrivals: Array
     first: Array
     last: Array
 
 
 class Visits(NamedTuple):
-    """New and replayed rows in the order to learn them, in the first `count` entries."""
+    """New and replayed rows in the order to learn them, in the first `length` entries."""
 
     x: Array
     y: Array
     row: Array  # the new row that each is, or follows
-    count: Array
+    length: Array
 
 
 def empty(size: int, per_class: int, classes: int, inputs: int) -> Store:
@@ -83,22 +83,22 @@ def _rehearse(
         return store, lax.fori_loop(0, replays, replay, _appended(carry[1], x, y, row))
 
     room = (jnp.zeros((len(a) * (1 + REPLAYS), *a.shape[1:]), a.dtype) for a in new[:3])
-    return lax.fori_loop(0, new.count, step, (store, Visits(*room, count=jnp.int32(0))))
+    return lax.fori_loop(0, new.length, step, (store, Visits(*room, length=jnp.int32(0))))
 
 
 def _noted(store: Store, y: Array, number: Array, revisit: Array) -> Store:
     own = jnp.arange(len(store.held)) == y
     return store._replace(
         offered=store.offered + (own & ~revisit),
-        count=store.count + own,
-        first=jnp.where(own & (store.count == 0), number, store.first),
+        arrivals=store.arrivals + own,
+        first=jnp.where(own & (store.arrivals == 0), number, store.first),
         last=jnp.where(own, number, store.last),
     )
 
 
 def _is_quiet(store: Store, number: Array) -> Array:
     # One more gap, as in an even mix of all classes so far, stands in until it has its own.
-    gap = (store.last - store.first + (store.count > 0).sum()) / jnp.maximum(store.count, 1)
+    gap = (store.last - store.first + (store.arrivals > 0).sum()) / jnp.maximum(store.arrivals, 1)
     return number - store.last > jnp.maximum(_GAPS * gap, _LEAST_SILENCE)
 
 
@@ -134,5 +134,5 @@ def _below(limit: Array, draw: Array) -> Array:
 
 
 def _appended(visits: Visits, *entry: Array) -> Visits:
-    columns = (write(a, value, visits.count) for a, value in zip(visits, entry, strict=False))
-    return Visits(*columns, count=visits.count + 1)
+    columns = (write(a, value, visits.length) for a, value in zip(visits, entry, strict=False))
+    return Visits(*columns, length=visits.length + 1)

@@ -17,7 +17,7 @@ def rehearsed(y, size=12, per_class=12, revisit=False):
     store, visits = jax.jit(quiet_classes.rehearse, static_argnums=5)(
         KEY, quiet_classes.empty(size, per_class, 4, 1), new, numbers, np.full(len(y), revisit), 0
     )
-    return store, np.int32(visits.x[: visits.count, 0]), np.asarray(visits.y[: visits.count])
+    return store, np.int32(visits.x[: visits.length, 0]), np.asarray(visits.y[: visits.length])
 
 
 def test_a_shuffled_stream_replays_nothing():

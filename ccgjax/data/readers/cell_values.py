@@ -62,9 +62,9 @@ class Sheet(NamedTuple):
             folded[name] = None if name in folded else i
         return [exact.get(name, folded.get(name.casefold())) for name in names]
 
-    def numbers(self, block: Any, columns: Sequence[int]) -> np.ndarray:
+    def numbers(self, block: Any, wanted: Sequence[int]) -> np.ndarray:
         """Their values: NaN where a cell has none, and infinity where it holds something else."""
-        columns = np.array(columns, int)  # type: ignore[assignment]
+        columns = np.array(wanted, int)
         parsed = np.array([dtype.kind in "iuf" for dtype in block.dtypes])[columns]
         if parsed.all():
             return block.iloc[:, columns].to_numpy(float)

@@ -119,7 +119,8 @@ def _from_tables(root: Path, reading: Reading, notes: list[str]) -> dict[str, Li
                 raise
             notes += [f"{WARNING}a table was not used, as {error}."] * (table.suffix != ".txt")
             continue
-        if listing and (split := split_named(Path(table.name)) or "train") in found:
+        split = split_named(Path(table.name)) or "train"
+        if listing and split in found:
             raise InputError(f"several tables in {root} label its {split} images; keep one")
         if listing:
             found[split] = listing

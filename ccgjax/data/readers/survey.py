@@ -51,8 +51,9 @@ def survey(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, in
             )
             row = odd[:, i].argmax()
             first_odd.setdefault(i, (block.index[row], cells[codes[row]]))
-    for i in (i for i in first_odd if lead[i] >= 0):
-        raise not_a_number(sheet, others[i], *first_odd[i], ", or name it in --categorical")
+    for i, (row, cell) in first_odd.items():
+        if lead[i] >= 0:
+            raise not_a_number(sheet, others[i], row, cell, ", or name it in --categorical")
     text |= {others[i] for i in first_odd}
 
     kinds = _categories(sheet, [i for i in inputs if i in text], label, asked, notes)
