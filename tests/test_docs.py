@@ -64,6 +64,8 @@ def test_the_site_builds_with_its_maths_and_every_public_name(tmp_path):
     pages = {page: page.read_text("utf-8") for page in tmp_path.rglob("*.html")}
     assert not [page for page, text in pages.items() if 'class="arithmatex"' in text]
     assert pages[tmp_path / "methods/deepccg.html"].count("<math") > 5
+    example = re.sub("<[^>]+>", "", pages[tmp_path / "how-to/own-experiment.html"])
+    assert "class GatedNet(nn.Module):" in example
     for page in tmp_path.glob("reference/api/*.html"):
         module = importlib.import_module(f"ccgjax.{page.stem}".removesuffix(".ccgjax"))
         names = [n for n in module.__all__ if not inspect.ismodule(getattr(module, n))]
