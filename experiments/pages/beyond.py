@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import accuracy_text
 from experiments.pages.cells import cell, difference, measured, stored
@@ -57,7 +59,22 @@ def ablation():
     return markdown_table(["", "task-incremental", "class-incremental"], rows)
 
 
+def fashion():
+    def side(result):
+        each, seconds = 100 * np.array(result["accuracy"]), np.median(result["seconds"])
+        error = each.std(ddof=1) / np.sqrt(len(each))
+        return f"{each.mean():.1f} ± {error:.1f} in {seconds:.1f} s"
+
+    results = measured("fashion")["results"]
+    rows = [
+        [*cell.split(), *(side(results[f"{cell} {name}"]) for name in ("ccgjax", "avalanche"))]
+        for cell in dict.fromkeys(label.rpartition(" ")[0] for label in results)
+    ]
+    return markdown_table(["setting", "method", "ccgjax", "Avalanche 0.6.0"], rows)
+
+
 TABLES = {
+    "fashion": fashion,
     "disjoint": partial(methods, "plus", "disjoint", "er"),
     "class_incremental": partial(methods, "plus", "class-incremental", "er"),
     "frozen": partial(methods, "frozen", "class-incremental"),

@@ -6,6 +6,7 @@ from ccgjax.runs.changes import CHANGES
 from ccgjax.runs.options import typed
 from ccgjax.runs.plot import draw_matrix, new_figure, save_figure
 from experiments.common import IMAGES
+from experiments.pages import forest
 from experiments.pages.cells import measured, stored
 from experiments.pages.paper import PAPER
 
@@ -44,6 +45,7 @@ def headlines():
         ],
         deepccg("cifar100", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
         deepccg("cifar10", "Task-incremental CIFAR-10, 5 tasks, 100 stored, `--per-class 500`"),
+        forest.headline(),
         *(
             [
                 f"A step of `{method}` on task-incremental CIFAR-100, two CPU cores",
