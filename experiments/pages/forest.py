@@ -29,7 +29,7 @@ def shuffled():
 def in_turn():
     rows = {
         "in turn, default": "the defaults",
-        "in turn, no memory": "with `memory=0`",
+        "in turn, no memory": "with no memory",
         "in turn, AMF": "River's AMF, 100 trees, one seed",
     }
     return table("forest-accuracy", list(NAMES)[1:], rows, "{accuracy:.2f}".format_map)
