@@ -58,13 +58,15 @@ def open_log(
             from tensorboardX import SummaryWriter
 
             place = str(folder / "tensorboard" / f"seed-{seed}")
-            writer = stack.enter_context(
+            writer: Any = stack.enter_context(
                 SummaryWriter(place, purge_step=steps + 1, flush_secs=5, max_queue=10_000)
             )
 
             def to_tensorboard(values: dict[str, Any]) -> None:
-                for name in values.keys() - {"seed", "step"}:
-                    writer.add_scalar(name, values[name], values["step"])
+                # One event for the whole step, as `add_scalar` pays for one a value.
+                names = values.keys() - {"seed", "step"}
+                scalars = [{"tag": name, "simple_value": values[name]} for name in names]
+                writer.file_writer.add_summary({"value": scalars}, values["step"])
 
             listeners.append(to_tensorboard)
         yield Log(
