@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from ccgjax.metrics import standard_error
 from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import accuracy_text
 from experiments.pages.cells import cell, difference, measured, stored
@@ -62,13 +63,12 @@ def ablation():
 def fashion():
     def side(result):
         each, seconds = 100 * np.array(result["accuracy"]), np.median(result["seconds"])
-        error = each.std(ddof=1) / np.sqrt(len(each))
-        return f"{each.mean():.1f} ± {error:.1f} in {seconds:.1f} s"
+        return f"{each.mean():.1f} ± {standard_error(each.tolist()):.1f} in {seconds:.1f} s"
 
     results = measured("fashion")["results"]
     rows = [
-        [*cell.split(), *(side(results[f"{cell} {name}"]) for name in ("ccgjax", "avalanche"))]
-        for cell in dict.fromkeys(label.rpartition(" ")[0] for label in results)
+        [*pair.split(), *(side(results[f"{pair} {name}"]) for name in ("ccgjax", "avalanche"))]
+        for pair in dict.fromkeys(label.rpartition(" ")[0] for label in results)
     ]
     return markdown_table(["setting", "method", "ccgjax", "Avalanche 0.6.0"], rows)
 
