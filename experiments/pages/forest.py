@@ -56,7 +56,8 @@ def headline():
     ours, theirs = results["letter, ccgjax"], results["letter, SRP"]
     return [
         "The table letter, each row predicted before it is learnt: `BayesianForestClassifier`",
-        f"{ours['accuracy']:.1f}% in {ours['seconds']:.0f} s",
+        f"{ours['accuracy']:.1f}% in {ours['seconds']:.0f} s, "
+        f"after {ours['compile_seconds']:.0f} s of compiling",
         f"{theirs['accuracy']:.1f}% in {theirs['seconds']:.0f} s for MOA's random patches",
     ]
 
