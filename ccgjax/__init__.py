@@ -25,8 +25,10 @@ from ccgjax.learners.lwf import lwf
 from ccgjax.learners.mir import mir
 from ccgjax.learners.mkd import mkd
 from ccgjax.learners.packnet import packnet
+from ccgjax.learners.ranpac import ranpac
 from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
+from ccgjax.parts.calibration import calibrated
 from ccgjax.parts.growing import grow
 from ccgjax.parts.optimisers import muon
 from ccgjax.parts.wrappers import averaged, repeated
@@ -53,6 +55,7 @@ __all__ = [
     "bayes",
     "bof",
     "bof_uncertainty",
+    "calibrated",
     "checkpoint",
     "checks",
     "class_means",
@@ -85,6 +88,7 @@ __all__ = [
     "packnet",
     "parts",
     "predict_log_proba",
+    "ranpac",
     "repeated",
     "report",
     "run",

@@ -8,9 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ccgjax._fast import backend
+from ccgjax._fast.devices import over_devices
 from ccgjax.common.kinds import require_dataset
-from ccgjax.common.rows import in_pieces
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import Dataset, Split
 from ccgjax.embedding import as_embedding
@@ -22,7 +21,8 @@ _PART = 2048
 def embedded(data: Dataset, net: Any) -> Dataset:
     """Replaces each input by its embedding under a fixed network, such as `nets.pretrained`.
 
-    The features are computed once, and cached under a checksum of the inputs and the network.
+    The features are computed once, on all local devices, and cached under a checksum of the inputs
+    and the network.
     """
     require_dataset(data=data)
     embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
@@ -33,10 +33,9 @@ def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], 
     """A function that embeds any number of rows, and a checksum of its program and weights."""
     embedding = as_embedding(net)
     variables, infer = embedding.init(jax.random.key(0), example), jax.jit(embedding.infer)
-    size = backend.tuning().images_to_embed
-    embed = functools.partial(in_pieces, functools.partial(infer, *variables), size=size)
+    embed = over_devices(infer, variables)
     program = infer.lower(*variables, example).as_text().encode()
-    arrays = [np.ascontiguousarray(leaf).data for leaf in jax.tree.leaves(variables)]
+    arrays = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(variables)]
     return embed, functools.reduce(lambda crc, b: zlib.crc32(b, crc), [program, *arrays], 0)
 
 

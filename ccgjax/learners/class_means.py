@@ -11,7 +11,7 @@ from ccgjax.bayes import gaussian
 from ccgjax.parts.statistics import StreamingState, lifted, streaming_gaussians
 
 
-def class_means(*, num_classes: int) -> Learner[StreamingState]:
+def class_means(*, num_classes: int, calibrate: bool = False) -> Learner[Any]:
     r"""Predicts the class with the nearest mean. It stores no example, and forgets nothing.
 
     $$p(y \mid x) \propto \exp(-\lVert x - \bar x_y \rVert^2 / 2v)$$
@@ -22,6 +22,7 @@ def class_means(*, num_classes: int) -> Learner[StreamingState]:
 
     Args:
         num_classes: how many classes there is room for.
+        calibrate: fit the probabilities' temperature on the stream, as `calibrated` does.
 
     Examples:
         >>> learner, key = ccgjax.class_means(num_classes=2), jax.random.key(0)
@@ -36,7 +37,7 @@ def class_means(*, num_classes: int) -> Learner[StreamingState]:
         variance = jnp.where(state.scatter > 0, state.scatter / jnp.maximum(free, 1), 1)
         return Partial(_predict, gaussian.Posterior(state.means, state.counts), variance)
 
-    return streaming_gaussians(num_classes, None, False, predictor)
+    return streaming_gaussians(num_classes, None, False, predictor, calibrate)
 
 
 def _predict(p: Any, variance: Any, x: Array, task: Any, allowed: Array | None) -> Array:

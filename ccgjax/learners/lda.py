@@ -12,8 +12,12 @@ from ccgjax.parts.statistics import StreamingState, lifted, streaming_gaussians
 
 
 def lda(
-    *, num_classes: int, shrinkage: float = 0.01, random_features: int | None = None
-) -> Learner[StreamingState]:
+    *,
+    num_classes: int,
+    shrinkage: float = 0.01,
+    random_features: int | None = None,
+    calibrate: bool = False,
+) -> Learner[Any]:
     r"""Streaming LDA: Gaussian classes with one covariance. It stores no example.
 
     $$\Sigma = (1 - s)\, S + s\, \frac{\operatorname{tr} S}{d}\, I$$
@@ -30,6 +34,7 @@ def lda(
         shrinkage: the weight of an isotropic covariance against the estimate.
         random_features: first lifts each input to this many values of relu(xW), for a fixed
             random W. Time and space grow with their square.
+        calibrate: fit the probabilities' temperature on the stream, as `calibrated` does.
 
     Examples:
         >>> learner, key = ccgjax.lda(num_classes=2), jax.random.key(0)
@@ -47,7 +52,7 @@ def lda(
         layer = shared.discriminant(shared.SharedPosterior(state.means, state.counts, factor))
         return Partial(_predict, state.projection, (*layer, state.counts > 0))
 
-    return streaming_gaussians(num_classes, random_features, True, predictor)
+    return streaming_gaussians(num_classes, random_features, True, predictor, calibrate)
 
 
 def _predict(projection: Any, layer: Any, x: Array, task: Any, allowed: Array | None) -> Array:

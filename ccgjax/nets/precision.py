@@ -28,5 +28,16 @@ def mixed_precision(net: Any) -> Embedding:
     return Embedding(embedding.init, jax.jit(apply, static_argnums=5))
 
 
+def frozen_in_bfloat16(net: Any) -> Embedding:
+    """`mixed_precision` for a network that will not train, so its weights are rounded only once."""
+    mixed = mixed_precision(net)
+
+    def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
+        params, stats = mixed.init(key, x)
+        return jax.tree.map(_halved, params), stats
+
+    return Embedding(init, mixed.apply)
+
+
 def _halved(array: Array) -> Array:
     return array.astype(jnp.bfloat16) if array.dtype == jnp.float32 else array

@@ -17,6 +17,7 @@ from ccgjax.checks import require_at_least
 from ccgjax.common.arrays import matmul
 from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import as_floats
+from ccgjax.parts.calibration import calibrated
 
 
 class StreamingState(NamedTuple):
@@ -27,8 +28,8 @@ class StreamingState(NamedTuple):
 
 
 def streaming_gaussians(
-    num_classes: int, random_features: int | None, full: bool, predictor: Any
-) -> Learner[StreamingState]:
+    num_classes: int, random_features: int | None, full: bool, predictor: Any, calibrate: bool
+) -> Learner[Any]:
     require_at_least(1, num_classes=num_classes)
 
     def init(key: Key, batch: Batch) -> StreamingState:
@@ -52,7 +53,16 @@ def streaming_gaussians(
         spread = jnp.square(rows).mean(1).sum() / jnp.maximum(mask.sum(), 1)
         return StreamingState(means, counts, state.scatter + more, state.projection), Info(spread)
 
-    return Learner(init, update, predictor)
+    learner = Learner(init, update, predictor)
+    if not calibrate:
+        return learner
+
+    def calibrated_update(key: Key, state: Any, batch: Batch) -> tuple[Any, Info]:
+        # Factorising a covariance costs about as much as learning a fifth of its size in rows.
+        interval = state.latest.means.shape[1] // 5 if full else 0
+        return calibrated(learner, interval).update(key, state, batch)
+
+    return calibrated(learner)._replace(update=calibrated_update)
 
 
 def lifted(projection: Array | None, x: Array) -> Array:

@@ -50,6 +50,13 @@ CHANGES = (
     ),
     Change("admission", "example", _of("gss"), "`gss`", "one test admits the whole batch"),
     Change(
+        "calibrate",
+        False,
+        _of("class-means", "lda", "random-lda"),
+        "`--method class-means`, `lda`, `random-lda`",
+        "the probabilities are calibrated",
+    ),
+    Change(
         "scaling",
         "standard",
         _is_scaled,

@@ -53,7 +53,8 @@ def inputs(
     """For every method. `Preparation` applies these.
 
     Args:
-        backbone: learn from frozen features: resnet18, dinov2-small, or a folder of their weights.
+        backbone: learn from frozen features: resnet18, dinov2-small, vit-base, or a folder of
+            their weights.
         backbone_size: its input's pixels a side (default: 224).
         standardise: scale inputs by the training set (default: if they are your own floats).
         scaling: robust scales a column by rank if it has wild values (default: robust).

@@ -15,6 +15,7 @@ from ccgjax.data.features import frozen
 from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import mapped
 from ccgjax.nets.backbones import REPOSITORIES, USUAL_SIZE, weights_file
+from ccgjax.nets.precision import frozen_in_bfloat16
 from ccgjax.runs.changes import is_own_data
 from ccgjax.runs.column_scales import moments, wild_knots, wild_note
 from ccgjax.runs.settings import Settings
@@ -123,7 +124,7 @@ class Preparation(NamedTuple):
         if _checksum(inputs) != self.weights:
             raise InputError(f"the weights of {inputs.backbone} are not those that the run used")
         net = nets.pretrained(str(inputs.backbone), size=inputs.backbone_size or USUAL_SIZE)
-        return nets.mixed_precision(net) if inputs.precision == "bfloat16" else net
+        return frozen_in_bfloat16(net) if inputs.precision == "bfloat16" else net
 
 
 def located(settings: Settings) -> Settings:

@@ -25,6 +25,7 @@ from ccgjax.learners.lwf import lwf
 from ccgjax.learners.mir import mir
 from ccgjax.learners.mkd import mkd
 from ccgjax.learners.packnet import packnet
+from ccgjax.learners.ranpac import ranpac
 from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
 from ccgjax.runs import groups
@@ -45,6 +46,7 @@ GAUSSIAN = (
     groups.gaussians,
 )
 LARGE_BATCHES = {"batch_size": 256}
+HEAD = LARGE_BATCHES | {"calibrate": True}
 # Eq. 3 is a sum, and the MLP has no normalisation to damp it.
 MLP_RATE = {"mlp_sgd_rate": 0.01}
 # One mean over twice the rows then takes the same step as replay's two means at 0.1.
@@ -78,9 +80,10 @@ METHODS = {
     "packnet": Method(packnet, GRADIENT),
     "sgd": Method(sgd, LINEAR),
     "multitask": Method(sgd, LINEAR, DOUBLE_RATE, arrange=multitask),
-    "class-means": Method(class_means, defaults=LARGE_BATCHES),
-    "lda": Method(lda, (groups.covariance,), {"random_features": None}, LARGE_BATCHES),
-    "random-lda": Method(lda, (groups.covariance,), {}, LARGE_BATCHES | {"random_features": 4000}),
+    "class-means": Method(class_means, defaults=HEAD),
+    "lda": Method(lda, (groups.covariance,), {"random_features": None}, HEAD),
+    "random-lda": Method(lda, (groups.covariance,), {}, HEAD | {"random_features": 4000}),
+    "ranpac": Method(ranpac, (groups.covariance,), {}, HEAD),
     "bof": Method(
         bof, defaults=LARGE_BATCHES | RECOMMENDED | {"setting": "shuffled"}, raw_inputs=True
     ),

@@ -78,6 +78,18 @@ def test_random_features_separate_what_a_plane_cannot():
     assert ccgjax.evaluate(lifted, fit(lifted, stream), stream).accuracy > 0.9
 
 
+def test_ranpacs_scores_are_those_of_offline_ridge_regression():
+    model = ccgjax.ranpac(num_classes=4, random_features=30, shrinkage=0.2, calibrate=False)
+    data = ccgjax.data.from_arrays(Z, Y, Z, Y)
+    state = fit(model, ccgjax.data.class_incremental(data, tasks=3, batch_size=7))
+    h = np.maximum(np.float64(Z) @ np.float64(state.projection), 0)
+    ridge = 0.2 / 0.8 * sum(h[c == Y].var(0).mean() * (c == Y).sum() for c in range(3))
+    scores = h @ np.linalg.solve(h.T @ h + ridge * np.eye(30), h.T @ np.eye(3)[Y])
+    got = ccgjax.predict_log_proba(model, state, Z)
+    np.testing.assert_allclose(got[:, :3], log_softmax(3 * np.arcsinh(10 * scores), 1), atol=5e-3)
+    assert np.isneginf(got[:, 3]).all()
+
+
 def test_every_product_asks_for_full_precision():
     model, batch = ccgjax.lda(num_classes=3, random_features=5), ccgjax.make_batch(Z, Y)
     head = shared_covariance_head()

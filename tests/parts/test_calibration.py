@@ -1,0 +1,68 @@
+"""Calibration on the stream, on data whose true probabilities are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import KEY, fit
+from jax.tree_util import Partial
+from scipy.special import softmax
+
+import ccgjax
+
+RNG = np.random.default_rng(0)
+
+
+def overconfident(by):
+    """Its inputs are the true logits, which it multiplies."""
+
+    def predict(x, task, allowed):
+        return jax.nn.log_softmax(by * x)
+
+    return ccgjax.Learner(
+        lambda key, batch: (),
+        lambda key, state, batch: (state, ccgjax.Info(jnp.float32(0))),
+        lambda state: Partial(predict),
+    )
+
+
+@pytest.mark.parametrize("by", [0.2, 1, 30])
+@pytest.mark.parametrize("rarity", [0, 4], ids=["balanced", "one rare class"])
+def test_it_finds_the_true_probabilities(by, rarity):
+    x = np.float32(2 * RNG.normal(size=(20_000, 2)) - [0, rarity])
+    y = (RNG.uniform(size=len(x)) < softmax(x, 1)[:, 1]).astype(int)
+    model = ccgjax.calibrated(overconfident(by))
+    state = fit(model, ccgjax.data.shuffled(ccgjax.data.from_arrays(x, y), batch_size=200))
+    got = np.exp(ccgjax.predict_log_proba(model, state, x))
+    np.testing.assert_allclose(got, softmax(x, 1), atol=0.04)
+
+
+def test_it_skips_the_interval_and_a_class_that_is_still_arriving():
+    def scored(labels, interval):
+        batches = [ccgjax.make_batch(np.ones((10, 2)), [label] * 10) for label in labels]
+        return fit(ccgjax.calibrated(overconfident(1), interval), batches).scored
+
+    assert scored([0] * 10, 0) == 90 and scored([0] * 10, 30) == 30
+    assert scored([0] * 10 + [1] * 6, 0) == 90 and scored([0] * 10 + [1] * 8, 0) == 110
+
+
+@pytest.mark.parametrize("method", ["class-means", "lda", "ranpac"])
+def test_a_runs_head_is_calibrated_and_keeps_its_labels(method, workplace):
+    y = np.arange(12_000) % 6
+    # Far from a Gaussian head's model: the noise is shared by ten copies of each column.
+    x = np.repeat(1.5 * np.eye(6)[y] + RNG.normal(size=(len(y), 6)), 10, 1)
+    data = ccgjax.data.from_arrays(x * RNG.uniform(0.5, 1.5, (len(y), 1)), y)
+    options = {"method": method, "setting": "class-incremental", "batch_size": 50}
+    options |= {"random_features": 100} if method == "ranpac" else {}
+    (now,) = ccgjax.run(data, "now", **options)["runs"]
+    (plain,) = ccgjax.run(data, "plain", calibrate=False, **options)["runs"]
+    assert now["accuracy"] == plain["accuracy"] and now["calibration_error"] < 0.05
+    assert now["log_loss"] < plain["log_loss"] - (1 if method == "class-means" else -0.01)
+
+
+def test_it_grows():
+    small, large = (ccgjax.lda(num_classes=n, calibrate=True) for n in (2, 3))
+    batch = ccgjax.make_batch(RNG.normal(size=(20, 2)), np.arange(20) % 2)
+    grown = ccgjax.grow(state := fit(small, [batch] * 3), large.init(KEY, batch))
+    want = ccgjax.predict_log_proba(small, state, batch.x)
+    np.testing.assert_allclose(ccgjax.predict_log_proba(large, grown, batch.x)[:, :2], want, 1e-5)
