@@ -1,7 +1,7 @@
 """DeepCCG with a learnt prior, so that training need not embed the memory. This project's own."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.bayes import gaussian
-from ccgjax.checks import require_at_least, require_not_negative, require_share
+from ccgjax.checks import require_at_least, require_not_negative, require_one_of, require_share
 from ccgjax.common.arrays import unit_length
 from ccgjax.common.kinds import require_optimiser
 from ccgjax.embedding import as_embedding
@@ -33,6 +33,7 @@ class PlusState(NamedTuple):
     seen: Array
     steps: Array
     examples: Array  # how many so far
+    queue: Batch | None = None  # the latest examples
 
 
 def deepccg_plus(
@@ -45,6 +46,8 @@ def deepccg_plus(
     prior_weight: float = 10.0,
     distillation: float = 1.0,
     decay: float = 0.995,
+    recent: float = 0.0,
+    loss: Literal["asymmetric", "adjusted"] = "asymmetric",
 ) -> Learner[PlusState]:
     r"""DeepCCG with a learnt prior on each class's mean, so that a step need not embed the memory.
 
@@ -56,7 +59,7 @@ def deepccg_plus(
     conditions that prior on the whole memory, embedded afresh, and applies DeepCCG's Eq. 2.
 
     Paper: none; it is this project's own. It departs from `deepccg` in that prior, a reservoir,
-    the loss of `er_ace`, and distillation from averaged weights.
+    a loss that allows for the stream's imbalance, and distillation from averaged weights.
 
     Args:
         net: the embedding, a Linen module or an Embedding.
@@ -67,6 +70,10 @@ def deepccg_plus(
         prior_weight: κ, how many stored examples a prior mean counts as.
         distillation: the weight of matching the predictions of the averaged weights.
         decay: of that average, which also makes the predictions.
+        recent: the share of the memory that is a queue of the latest examples. Half of the replay
+            comes from it, so that each example is learnt from several times before it is dropped.
+        loss: asymmetric is that of `er_ace`. Adjusted adds to each class's logit the log of its
+            frequency in training, so that all classes can compete.
 
     Examples:
         >>> net, optimiser = ccgjax.nets.MLP(), ccgjax.muon()
@@ -79,9 +86,11 @@ def deepccg_plus(
     """
     require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
     require_not_negative(prior_weight=prior_weight, distillation=distillation)
-    require_share("[)", decay=decay)
+    require_share("[)", decay=decay, recent=recent)
+    require_one_of("loss", loss, ["asymmetric", "adjusted"])
     require_optimiser(optimiser=optimiser)
-    embedding = as_embedding(net)
+    embedding, queue_size = as_embedding(net), int(recent * memory_size)
+    from_queue = min(replay_size // 2, queue_size)
 
     def init(key: Key, batch: Batch) -> PlusState:
         net_key, prior_key = jax.random.split(key)
@@ -90,14 +99,17 @@ def deepccg_plus(
         keys = jax.vmap(jax.random.fold_in, (None, 0))(prior_key, jnp.arange(num_classes))
         # Small, so that a new class's first gradients set its direction.
         params = {"net": net, "prior": 0.01 * jax.vmap(lambda k: jax.random.normal(k, size))(keys)}
-        stored, seen = memory.empty(batch, memory_size), jnp.zeros(num_classes, bool)
-        zero = jnp.int32(0)
-        return PlusState(params, stats, optimiser.init(params), params, stored, seen, zero, zero)
+        stored, seen = memory.empty(batch, memory_size - queue_size), jnp.zeros(num_classes, bool)
+        queue, zero = memory.empty(batch, queue_size) if queue_size else None, jnp.int32(0)
+        opt_state = optimiser.init(params)
+        return PlusState(params, stats, opt_state, params, stored, seen, zero, zero, queue)
 
     def update(key: Key, state: PlusState, batch: Batch) -> tuple[PlusState, Info]:
         replay_key, net_key, store_key = jax.random.split(key, 3)
-        replayed = memory.draw(replay_key, state.memory, replay_size)
-        rows = memory.join(replayed, batch)._replace(allowed=None)  # task labels play no part
+        replayed = memory.draw(replay_key, state.memory, replay_size - from_queue)
+        queue = state.queue
+        again = queue and memory.draw(jax.random.fold_in(replay_key, 1), queue, from_queue)
+        rows = memory.join(replayed, again, batch)._replace(allowed=None)  # no task labels
         seen = state.seen.at[rows.y].max(rows.mask)
 
         def outputs(params: PyTree) -> tuple[parts.Outputs, PyTree]:
@@ -106,25 +118,29 @@ def deepccg_plus(
             logits = z @ unit_length(params["prior"]).T / _VARIANCE  # Eq. 2, as all have length 1
             return parts.Outputs(rows, z, logits, seen), stats
 
-        def loss(params: PyTree) -> tuple[Array, PyTree]:
+        def objective(params: PyTree) -> tuple[Array, PyTree]:
             student, stats = outputs(params)
-            old, new = student.split(len(replayed.y), len(batch.y))
-            value = asymmetric_loss(old, new)
+            old, new = student.split(len(replayed.y), len(rows.y) - len(replayed.y))
+            if loss == "adjusted":
+                value = adjusted_loss(old, new, state.memory, memory.join(batch, queue))
+            else:
+                value = asymmetric_loss(old, new)
             if distillation:
                 target = outputs(state.average)[0].logits
                 gaps = parts.softened_kl(target, student.logits, seen, _TEMPERATURE)
                 value += distillation * student.mean(gaps)
             return value, stats
 
-        (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
+        (value, stats), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
         state = parts.descend(optimiser, state._replace(stats=stats, seen=seen), grads)
-        batch = memory.first_visits(batch)
+        queue, batch = queue and memory.enqueue(queue, batch), memory.first_visits(batch)
         slots = parts.reservoir_slots(store_key, state, batch)
         return state._replace(
             average=moving_average(state.average, state.params, decay, state.steps),
             memory=memory.write(state.memory, batch, slots),
             steps=state.steps + 1,
             examples=state.examples + batch.mask.sum(),
+            queue=queue,
         ), Info(value)
 
     def settled_stats(state: PlusState) -> PyTree:
@@ -152,6 +168,17 @@ def deepccg_plus(
         return Partial(predict, (net, stats, moments, gaussian.condition(prior, evidence)))
 
     return Learner(init, update, predictor)
+
+
+def adjusted_loss(old: parts.Outputs, new: parts.Outputs, *sources: Batch) -> Array:
+    """Logit adjustment (Menon et al., 2021), for outputs of rows drawn from those sources.
+
+    By Bayes' rule a class's frequency adds its log to the logit. Adding that in training leaves
+    the network to learn the rest, which is what a balanced test asks for.
+    """
+    counts = [jnp.zeros(len(new.classes)).at[rows.y].add(rows.mask) for rows in sources]
+    shift = jnp.log(sum(each / jnp.maximum(each.sum(), 1) for each in counts) + 1e-5)
+    return parts.cross_entropy(*(each._replace(logits=each.logits + shift) for each in (old, new)))
 
 
 def _moments(h: Array, mask: Array) -> tuple[Array, Array]:

@@ -67,6 +67,12 @@ def write(memory: Batch, batch: Batch, slots: Array) -> Batch:
     return jax.tree.map(lambda old, new: put(old, new, slots), memory, _storable(batch))
 
 
+def enqueue(queue: Batch, batch: Batch) -> Batch:
+    """A memory of the latest rows, newest first, after the batch has pushed out the oldest."""
+    rows = join(jax.tree.map(lambda a: a[::-1], batch), queue)
+    return top(rows, -jnp.arange(len(rows.y), dtype=float), len(queue.y))
+
+
 def put(column: Array, values: Array, slots: Array) -> Array:
     """`write` for one more column that is kept beside a memory."""
     return jnp.asarray(column).at[jnp.where(slots < 0, len(column), slots)].set(values, mode="drop")

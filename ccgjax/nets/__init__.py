@@ -1,7 +1,7 @@
 """Networks. This is the only package that imports Flax."""
 
 from ccgjax._fast.cores import split_over_cores
-from ccgjax.nets.augment import augmented
+from ccgjax.nets.augment import augmented, mirrored
 from ccgjax.nets.backbones import pretrained
 from ccgjax.nets.convnet import ConvNet
 from ccgjax.nets.mlp import MLP
@@ -15,6 +15,7 @@ __all__ = [
     "ResNet18",
     "augmented",
     "from_nnx",
+    "mirrored",
     "mixed_precision",
     "pretrained",
     "split_over_cores",

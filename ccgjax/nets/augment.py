@@ -1,4 +1,4 @@
-"""A network that augments its training images."""
+"""Networks that augment their images, in training or in inference."""
 
 from typing import Any
 
@@ -36,3 +36,21 @@ def augmented(net: Any, change: Recipe | Change = "crop-flip") -> Embedding:
         return embedding.apply(params, stats, x, mask, key, train)
 
     return Embedding(init, jax.jit(apply, static_argnums=5))
+
+
+def mirrored(net: Any) -> Embedding:
+    """A network that in inference gives the mean embedding of each image and its mirror image.
+
+    That doubles the cost of predicting. It suits a network that was trained with flips.
+    """
+    embedding = as_embedding(net)
+
+    def apply(
+        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Array, PyTree]:
+        if x.ndim not in (3, 4):
+            raise InputError(f"mirroring needs images, not inputs of shape {x.shape[1:]}")
+        z, new = embedding.apply(params, stats, x, mask, key, train)
+        return z if train else (z + embedding.infer(params, stats, x[:, :, ::-1])) / 2, new
+
+    return Embedding(embedding.init, jax.jit(apply, static_argnums=5))

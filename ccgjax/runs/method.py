@@ -21,7 +21,7 @@ GIVE_WAY = {
     *("callback", "help_all", "rerun_stale", "tensorboard"),
     *("epochs", "stream", "task_column", "task_folders", "task_labels", "task_sizes"),
     *("decimal", "delimiter", "encoding", "max_gradient_norm", "scaling"),
-    *("momentum", "precision", "schedule", "warmup"),
+    *("mirror", "momentum", "precision", "schedule", "warmup"),
 }
 
 
@@ -32,6 +32,7 @@ class Method:
     Attributes:
         fixed: arguments for the builder or the groups that are no options.
         defaults: in place of those of the builder, and of `setting` and `batch_size`.
+        presets: for each value of its option `preset`, further defaults.
         arrange: changes the stream that it sees.
         raw_inputs: it does its own scaling, and takes missing values.
         trains_among_all: classes, even where it has task labels.
@@ -42,6 +43,7 @@ class Method:
     groups: tuple[Group, ...] = ()
     fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    presets: Mapping[str, Values] = dataclasses.field(default_factory=dict)
     arrange: Callable[..., Stream] | None = None
     raw_inputs: bool = False
     trains_among_all: bool = False

@@ -51,6 +51,15 @@ HEAD = LARGE_BATCHES | {"calibrate": True}
 MLP_RATE = {"mlp_sgd_rate": 0.01}
 # One mean over twice the rows then takes the same step as replay's two means at 0.1.
 DOUBLE_RATE = {"sgd_rate": 0.2}
+LARGE_PRESET = {
+    "width": 64,
+    "mirror": True,
+    "learning_rate": 0.015,
+    "weight_decay": 0.02,
+    "replay": 64,
+    "recent": 0.05,
+    "loss": "adjusted",
+}
 
 
 def _marked(stream: Stream, seed: int = 0) -> Stream:
@@ -60,7 +69,10 @@ def _marked(stream: Stream, seed: int = 0) -> Stream:
 METHODS = {
     "deepccg": Method(deepccg, GAUSSIAN, MLP_RATE),
     "deepccg-plus": Method(
-        deepccg_plus, (groups.plus_recipe, *GRADIENT, groups.one_memory), trains_among_all=True
+        deepccg_plus,
+        (groups.plus_recipe, *GRADIENT, groups.one_memory),
+        presets={"large": LARGE_PRESET},
+        trains_among_all=True,
     ),
     "deepccg-reservoir": Method(deepccg, GAUSSIAN, MLP_RATE | {"selection": "reservoir"}),
     "deepccg-standard-head": Method(deepccg_standard_head, (*REPLAY, groups.divided_by_class)),

@@ -2,10 +2,13 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import IDENTITY, KEY, blobs, fit, learner
+from helpers import IDENTITY, KEY, NormalisedNet, blobs, fit, learner, save_photos
 from scipy.special import log_softmax, softmax
 
 import ccgjax
+from ccgjax.runs.registry import LARGE_PRESET
+from ccgjax.runs.settings import Settings
+from ccgjax.testing import check_learner
 
 STREAM = ccgjax.data.class_incremental(blobs(), class_order=range(6))
 
@@ -47,6 +50,48 @@ def test_the_loss():
     gap = 16 * (np.exp(p) * (p - q)).sum(1).mean()
     loss = jax.jit(model.update)(KEY, state, batch)[1].loss
     assert gap > 1e-3 and loss == pytest.approx(replayed + new + 2 * gap, rel=1e-3)
+
+
+def test_the_adjusted_loss_with_a_queue():
+    options = {"replay_size": 36, "recent": 0.25, "loss": "adjusted", "distillation": 0}
+    model = learner("deepccg_plus", IDENTITY, optimiser=optax.sgd(1), **options)
+    state, batch = fit(model, STREAM[:6]), STREAM[6]
+    assert len(state.memory.y) == 18 and np.array_equal(state.queue.x, STREAM[5].x[::-1][:6])
+    x, y = (np.r_[state.memory[i], state.queue[i], batch[i]] for i in (0, 1))
+    frequency = np.bincount(y[:18], minlength=4) / 18 + np.bincount(y[18:], minlength=4) / 16
+    logits = on_sphere(x, x) @ unit(np.float64(state.params["prior"][:4])).T / 0.1
+    losses = -log_softmax(logits + np.log(frequency), 1)[range(34), y]
+    loss = jax.jit(model.update)(KEY, state, batch)[1].loss
+    assert loss == pytest.approx(losses[:18].mean() + losses[18:].mean(), rel=1e-3)
+
+
+def test_the_queue_keeps_the_contract():
+    model = learner("deepccg_plus", NormalisedNet(), recent=0.5, loss="adjusted")
+    check_learner(model, ccgjax.data.class_incremental(blobs((13,) * 6)))
+
+
+def test_the_large_preset_sets_defaults_that_flags_override(workplace):
+    save_photos("photos", ["red", "blue"])
+    options = {"method": "deepccg-plus", "preset": "large", "width": 4, "replay": 20}
+    results = ccgjax.run("photos", "out", **options)
+    assert (LARGE_PRESET | options).items() <= results["settings"].items()
+    assert (
+        results["runs"][0]["steps"] > 0 and len(ccgjax.load_run("out").predict("photos/red")) == 10
+    )
+    assert Settings.parse(options).describe().endswith("(preset large, width 4, replay 20)")
+    assert Settings.parse(options).name() != Settings.parse(options | {"replay": 64}).name()
+    with pytest.raises(ccgjax.InputError, match="--preset large is for learning from images"):
+        ccgjax.run(blobs(), "table", **options)
+
+
+def test_a_mirrored_network_cannot_tell_left_from_right_in_inference():
+    plain = ccgjax.as_embedding(ccgjax.nets.MLP())
+    net, x = ccgjax.nets.mirrored(plain), np.random.default_rng(0).normal(size=(2, 4, 5, 3))
+    weights, mask = net.init(KEY, x), np.ones(2, bool)
+    want = (plain.infer(*weights, x) + plain.infer(*weights, np.flip(x, 2))) / 2
+    np.testing.assert_allclose(net.infer(*weights, x), want, atol=1e-6)
+    training = [each.apply(*weights, x, mask, KEY, True)[0] for each in (net, plain)]
+    np.testing.assert_array_equal(*training)
 
 
 def test_a_class_that_left_the_memory_keeps_its_prior():
