@@ -4,6 +4,7 @@ from ccgjax._fast.cores import split_over_cores
 from ccgjax.nets.augment import augmented, mirrored
 from ccgjax.nets.backbones import pretrained
 from ccgjax.nets.convnet import ConvNet
+from ccgjax.nets.fine_tuning import slowed
 from ccgjax.nets.mlp import MLP
 from ccgjax.nets.nnx import from_nnx
 from ccgjax.nets.precision import mixed_precision
@@ -18,5 +19,6 @@ __all__ = [
     "mirrored",
     "mixed_precision",
     "pretrained",
+    "slowed",
     "split_over_cores",
 ]

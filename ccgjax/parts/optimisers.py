@@ -24,6 +24,9 @@ def muon(
 
     Parameters that are not called `kernel`, such as biases and output layers, take Adam at a fifth
     of the rate, and no weight decay.
+
+    It departs from the authors' and Optax's in three Newton–Schulz rounds for five, a momentum of
+    0.9 for 0.95, and no scaling by the kernel's shape. So their rates do not carry over.
     """
 
     def groups(params: PyTree) -> PyTree:

@@ -57,6 +57,13 @@ CHANGES = (
         "the probabilities are calibrated",
     ),
     Change(
+        "backbone_pace",
+        "same",
+        lambda settings: bool(settings.get("fine_tune")),
+        "`--fine-tune`",
+        "Adam trains the backbone more slowly than the output layer",
+    ),
+    Change(
         "scaling",
         "standard",
         _is_scaled,

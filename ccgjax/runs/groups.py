@@ -72,11 +72,13 @@ def network(
     precision: str | None,
     split_cores: bool,
     augment: str | None,
+    learning_rate: float | None,
     *,
     net: Literal["resnet18", "convnet", "mlp"] | str | None = None,
     width: int | None = None,
     norm: Literal["instance", "batch", "layer"] | None = None,
     fine_tune: bool = False,
+    backbone_pace: Literal["slow", "same"] | None = None,
     mirror: bool | None = None,
 ) -> Supplied:
     """The embedding of a gradient method.
@@ -87,10 +89,14 @@ def network(
         width: the first layer's width (default: 11 for resnet18, 32 for convnet, 128 for mlp).
         norm: the normalisation (default: instance for resnet18, batch for convnet).
         fine_tune: train the backbone as the embedding.
+        backbone_pace: in fine-tuning, beside the output layer's (default: slow, but same if a
+            --learning-rate is given).
         mirror: predict from the mean embedding of each image and its mirror image.
     """
     if fine_tune and not backbone:
         raise InputError("--fine-tune needs a --backbone")
+    if backbone_pace and not fine_tune:
+        raise InputError("--backbone-pace needs --fine-tune")
     kind = None if fine_tune else net or ("resnet18" if are_images(problem.form.shape) else "mlp")
     if ":" not in (kind or ":"):
         require_one_of("--net", kind, filter(None, _NETS))
@@ -102,6 +108,7 @@ def network(
     require_at_least(1, width=given.get("width", 1))
     if kind is None:
         built: Any = nets.pretrained(str(backbone), size=backbone_size or USUAL_SIZE)
+        chosen["backbone_pace"] = backbone_pace or ("slow" if learning_rate is None else "same")
     elif ":" in kind:
         built = own_network(kind, find_object(kind), problem.form.shape, width)
     elif kind == "mlp":
@@ -111,6 +118,7 @@ def network(
             chosen["width"], chosen["norm"]
         )
     built = nets.mixed_precision(built) if precision == "bfloat16" else built
+    built = nets.slowed(built) if chosen.get("backbone_pace") == "slow" else built
     built = nets.split_over_cores(built) if split_cores and "norm" in chosen else built
     built = nets.mirrored(built) if mirror else built
     return chosen, {"net": built if augment in (None, "none") else nets.augmented(built, augment)}  # type: ignore[arg-type]
@@ -118,7 +126,7 @@ def network(
 
 def training(
     net: str | None,
-    fine_tune: bool,
+    backbone_pace: str | None,
     own_data: bool,
     sgd_rate: float = 0.1,
     mlp_sgd_rate: float | None = None,
@@ -137,10 +145,11 @@ def training(
     """The steps of a gradient method.
 
     Args:
-        optimiser: what takes the steps (default: sgd; muon in deepccg-plus; adam in mkd).
+        optimiser: what takes the steps (default: sgd; muon in deepccg-plus; adam in mkd, and
+            with --fine-tune).
         learning_rate: its step size (default: 0.1 for sgd, but 0.2 in multitask and 0.01 for
             deepccg's mlp; 0.002 for adam, but 0.0005 in mkd; 0.01 for muon; a hundredth of these
-            with --fine-tune).
+            with --backbone-pace same).
         momentum: of sgd or muon, or adam's β₁ (default: 0 for sgd, and otherwise 0.9).
         schedule: of the rate over the whole stream (default: constant).
         warmup: the share of the steps over which the rate rises (default: 0, or 0.05 with cosine).
@@ -152,8 +161,11 @@ def training(
         steps_per_batch: optimiser steps on each batch.
     """
     sgd_rate = mlp_sgd_rate if mlp_sgd_rate and net == "mlp" else sgd_rate
+    optimiser = optimiser or ("adam" if backbone_pace == "slow" else None)
     usual = {"adam": 0.002, "muon": 0.01}.get(optimiser or "sgd", sgd_rate)
-    rate = usual / (100 if fine_tune else 1) if learning_rate is None else learning_rate
+    rate = (
+        usual / (100 if backbone_pace == "same" else 1) if learning_rate is None else learning_rate
+    )
     if rate <= 0:
         raise InputError(f"--learning-rate must be positive, not {rate}")
     require_share("[)", **{"--average": average or 0})
@@ -174,7 +186,7 @@ def training(
         max_gradient_norm = 5.0  # nothing in an MLP damps the step that an unusual row gives
     require_not_negative(**{"--max-gradient-norm": max_gradient_norm or 0})
     built = clipped(built, max_gradient_norm) if max_gradient_norm else built
-    chosen = {"learning_rate": rate, "max_gradient_norm": max_gradient_norm}
+    chosen = {"optimiser": optimiser, "learning_rate": rate, "max_gradient_norm": max_gradient_norm}
     return chosen, {"optimiser": built, "optimizer": built}
 
 

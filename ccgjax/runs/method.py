@@ -21,7 +21,7 @@ GIVE_WAY = {
     *("callback", "help_all", "rerun_stale", "tensorboard"),
     *("epochs", "stream", "task_column", "task_folders", "task_labels", "task_sizes"),
     *("decimal", "delimiter", "encoding", "max_gradient_norm", "scaling"),
-    *("mirror", "momentum", "precision", "schedule", "warmup"),
+    *("backbone_pace", "mirror", "momentum", "precision", "schedule", "warmup"),
 }
 
 

@@ -57,6 +57,23 @@ def test_the_resnet_trains_as_deepccgs_embedding():
     assert_equal(after.stats, before.stats)
 
 
+def test_fine_tuning_moves_the_backbone_slowly_unless_a_rate_is_given():
+    save_backbone("weights")
+    save_photos("photos", ["red", "blue"])
+    options = {"method": "sgd", "backbone": "weights", "backbone_size": 16, "fine_tune": True}
+    options |= {"setting": "shuffled", "batch_size": 20}
+    before = ccgjax.nets.pretrained("weights").init(KEY, None)[0]["stem"]
+
+    def step(out, scale, **more):
+        ccgjax.run("photos", out, **options, **more)
+        with np.load(f"{out}/checkpoint-0.npz") as state:
+            return np.abs(scale * state["state/params/net/stem"] - before).max()
+
+    # Adam's first step is as long as its rate.
+    assert step("slow", 0.003) == pytest.approx(0.003 * 0.002, rel=0.05)
+    assert step("same", 1, optimiser="adam", learning_rate=1e-4) == pytest.approx(1e-4, rel=0.05)
+
+
 def test_bad_backbones():
     with pytest.raises(InputError, match="did you mean 'resnet18'"):
         ccgjax.nets.pretrained("resnet-18")
