@@ -13,7 +13,7 @@ from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.bayes import gaussian
 from ccgjax.checks import require_at_least, require_not_negative, require_one_of, require_share
-from ccgjax.common.arrays import unit_length
+from ccgjax.common.arrays import log_softmax_among, matmul, unit_length
 from ccgjax.common.kinds import require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.learners.er_ace import asymmetric_loss
@@ -48,6 +48,7 @@ def deepccg_plus(
     decay: float = 0.995,
     recent: float = 0.0,
     loss: Literal["asymmetric", "adjusted"] = "asymmetric",
+    similarity: Literal["distance", "product"] = "distance",
 ) -> Learner[PlusState]:
     r"""DeepCCG with a learnt prior on each class's mean, so that a step need not embed the memory.
 
@@ -74,6 +75,8 @@ def deepccg_plus(
             comes from it, so that each example is learnt from several times before it is dropped.
         loss: asymmetric is that of `er_ace`. Adjusted adds to each class's logit the log of its
             frequency in training, so that all classes can compete.
+        similarity: of z and a posterior mean, in prediction. Distance is Eq. 2, and product is the
+            logit that training uses. It marks down classes whose stored examples are spread out.
 
     Examples:
         >>> net, optimiser = ccgjax.nets.MLP(), ccgjax.muon()
@@ -88,6 +91,7 @@ def deepccg_plus(
     require_not_negative(prior_weight=prior_weight, distillation=distillation)
     require_share("[)", decay=decay, recent=recent)
     require_one_of("loss", loss, ["asymmetric", "adjusted"])
+    require_one_of("similarity", similarity, ["distance", "product"])
     require_optimiser(optimiser=optimiser)
     embedding, queue_size = as_embedding(net), int(recent * memory_size)
     from_queue = min(replay_size // 2, queue_size)
@@ -157,6 +161,9 @@ def deepccg_plus(
     def predict(fitted: PyTree, x: Array, task: Any, allowed: Array | None) -> Array:
         net, stats, moments, posterior = fitted
         z = _on_sphere(embedding.infer(net, stats, x), *moments)
+        if similarity == "product":
+            logits = matmul(z, posterior.means.T) / _VARIANCE
+            return log_softmax_among(logits, posterior.counts > 0, allowed)
         return gaussian.log_predictive(posterior, z, allowed, _VARIANCE)
 
     def predictor(state: PlusState) -> Predictor:

@@ -59,6 +59,7 @@ LARGE_PRESET = {
     "replay": 64,
     "recent": 0.05,
     "loss": "adjusted",
+    "similarity": "product",
 }
 
 

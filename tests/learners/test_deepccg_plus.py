@@ -22,13 +22,16 @@ def on_sphere(x, among):
     return unit((x - among.mean(0)) / among.std(0))
 
 
-def test_it_predicts_from_the_prior_conditioned_on_its_memory():
-    model = learner("deepccg_plus", IDENTITY, prior_weight=3)
+@pytest.mark.parametrize("similarity", ["distance", "product"])
+def test_it_predicts_from_the_prior_conditioned_on_its_memory(similarity):
+    model = learner("deepccg_plus", IDENTITY, prior_weight=3, similarity=similarity)
     state, x = fit(model, STREAM[:12]), STREAM.data.test.inputs()
     stored, prior = jax.tree.map(np.asarray, state.memory), unit(np.float64(state.average["prior"]))
     own = [on_sphere(stored.x, stored.x)[stored.y == c] for c in range(4)]
     means = np.array([(3 * prior[c] + z.sum(0)) / (3 + len(z)) for c, z in enumerate(own)])
-    want = softmax(-np.square(on_sphere(x, stored.x)[:, None] - means).sum(2) / 0.2, 1)
+    z = on_sphere(x, stored.x)
+    logits = {"distance": -np.square(z[:, None] - means).sum(2) / 0.2, "product": z @ means.T / 0.1}
+    want = softmax(logits[similarity], 1)
     got = np.exp(ccgjax.predict_log_proba(model, state, x))
     np.testing.assert_allclose(got, np.pad(want, [(0, 0), (0, 2)]), atol=1e-4)
 
