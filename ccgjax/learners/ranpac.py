@@ -17,7 +17,7 @@ from ccgjax.parts.statistics import StreamingState, lifted, streaming_gaussians
 def ranpac(
     *,
     num_classes: int,
-    shrinkage: float = 0.1,
+    shrinkage: float = 0.03,
     random_features: int = 10_000,
     calibrate: bool = True,
 ) -> Learner[Any]:

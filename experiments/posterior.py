@@ -1,0 +1,35 @@
+"""What conditioning on the memory adds to the large preset: one run, read out in several ways.
+
+python -m experiments.posterior RUN_FOLDER
+"""
+
+import functools
+import sys
+from pathlib import Path
+
+import ccgjax
+from ccgjax.runs.manifest import read_manifest
+from ccgjax.runs.settings import Settings
+from ccgjax.runs.stored import read_run
+from experiments.common import resumable
+
+READINGS = {
+    "the posterior": {},
+    "the prior alone": {"prior_weight": 1e9},
+    "the memory alone": {"prior_weight": 0.0},
+    "the posterior, by distance": {"similarity": "distance"},
+    "the posterior, without the mirror image": {"mirror": False},
+}
+
+
+def measure(folder, changes):
+    run, settings = read_run(folder, None), Settings.parse(read_manifest(folder)["settings"])
+    _, learner = settings.method.build(settings.options | changes, run.problem)
+    test = ccgjax.data.load("cifar100").test
+    predicted = ccgjax.predict_log_proba(learner, run.state, test.inputs()).argmax(1)
+    return float((predicted == test.y).mean())
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    resumable("posterior", {k: functools.partial(measure, folder, v) for k, v in READINGS.items()})
