@@ -7,6 +7,7 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from ccgjax._fast.patches import with_patch_gradient
 from ccgjax.nets import operations
 
 
@@ -21,9 +22,11 @@ class ImageNetResNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
+        conv = with_patch_gradient(operations.conv)
+
         def layer(name: str, x: Array, size: int, new: int, stride: int = 1) -> Array:
             shape = (size, size, x.shape[-1], new)
-            x = operations.conv(x, self.param(name, nn.initializers.he_normal(), shape), stride)
+            x = conv(x, self.param(name, nn.initializers.he_normal(), shape), stride)
             return nn.BatchNorm(use_running_average=True, name=f"{name}_norm")(x)
 
         x = nn.relu(layer("stem", x, 7, self.width, 2))

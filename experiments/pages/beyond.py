@@ -60,6 +60,44 @@ def ablation():
     return markdown_table(["", "task-incremental", "class-incremental"], rows)
 
 
+def large():
+    layout, operations = stored("large"), measured("operations")["results"]
+    columns = {
+        "accuracy": accuracy_text,
+        "calibration error": number("calibration_error", "{:.1%}"),
+        "training": number("seconds", "{:.0f} s"),
+        "tuned": lambda record: record["tuned"],
+    }
+    rows = [
+        [
+            row.partition(" (")[0],
+            f"{operations[layout.label(row, column).settings['method']] / 1e9:.0f}",
+            *(cell(layout, row, column, text, None) for text in columns.values()),
+        ]
+        for row in layout.rows
+        for column in layout.columns
+    ]
+    published = ["mkd as published", f"{operations['mkd as published'] / 1e9:.0f}", "45.2"]
+    return markdown_table(["method", "GFLOP a step", *columns], [*rows, published + [""] * 3])
+
+
+def posterior():
+    rows = [[name, f"{100 * a:.1f}"] for name, a in measured("posterior")["results"].items()]
+    return markdown_table(["predicting from", "accuracy"], rows)
+
+
+def fine_tuning():
+    layout, (column,) = stored("fine-tuning"), stored("fine-tuning").columns
+    settings = {row: layout.label(row, column).settings for row in layout.rows}
+    found = {(s["backbone"], s.get("backbone_pace")): row for row, s in settings.items()}
+    paces = {"slow": "`er`, by default", "same": "`er --backbone-pace same`", None: "frozen, `lda`"}
+    rows = [
+        [backbone, *(cell(layout, found[backbone, pace], column, baseline=None) for pace in paces)]
+        for backbone in dict.fromkeys(backbone for backbone, _ in found)
+    ]
+    return markdown_table(["backbone", *paces.values()], rows)
+
+
 def fashion():
     def side(result):
         each, seconds = 100 * np.array(result["accuracy"]), np.median(result["seconds"])
@@ -80,4 +118,7 @@ TABLES = {
     "frozen": partial(methods, "frozen", "class-incremental"),
     "harder_streams": harder_streams,
     "ablation": ablation,
+    "large": large,
+    "posterior": posterior,
+    "fine_tuning": fine_tuning,
 }

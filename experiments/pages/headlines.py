@@ -35,12 +35,16 @@ def deepccg(data, words):
 def headlines():
     speed, offline = measured("speed"), measured("offline")["results"]["logistic regression"]
     rows = [
-        plus("disjoint", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
-        plus("class-incremental", "Class-incremental CIFAR-100, 20 tasks, `--memory 2000`"),
         [
-            "Class-incremental CIFAR-100, 20 tasks, none stored: `random-lda "
-            "--random-features 10000 --backbone dinov2-small --backbone-size 126`",
-            accuracy("frozen", "random-lda, wider", "cifar100, class-incremental"),
+            "Class-incremental CIFAR-100, 10 tasks, 2,000 stored: `deepccg-plus --preset large`",
+            accuracy("large", "deepccg-plus --preset large", *stored("large").columns),
+            "48.2% for the best published that we know of",
+        ],
+        plus("disjoint", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
+        [
+            "Class-incremental CIFAR-100, 20 tasks, none stored: `ranpac "
+            "--backbone dinov2-small --backbone-size 126`",
+            accuracy("frozen", "ranpac", "cifar100, class-incremental"),
             f"{offline['accuracy']:.1%} for offline logistic regression",
         ],
         deepccg("cifar100", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
