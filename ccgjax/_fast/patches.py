@@ -19,7 +19,7 @@ def with_patch_gradient(conv: Convolution) -> Convolution:
     """For `nets.operations.conv`. On an accelerator it is returned as it is."""
 
     def tangent(stride: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
-        return jax.jvp(lambda *both: _by_patches(*both, stride), primals, tangents)
+        return jax.jvp(lambda x, kernel: _by_patches(x, kernel, stride), primals, tangents)
 
     def forward(x: Array, kernel: Array, stride: int) -> Array:
         # XLA falls back to a naive loop for an image that is smaller than the kernel.

@@ -90,7 +90,7 @@ def fine_tuning():
     layout, (column,) = stored("fine-tuning"), stored("fine-tuning").columns
     settings = {row: layout.label(row, column).settings for row in layout.rows}
     found = {(s["backbone"], s.get("backbone_pace")): row for row, s in settings.items()}
-    paces = {"slow": "`er`, by default", "same": "`er --backbone-pace same`", None: "frozen, `lda`"}
+    paces = {"slow": "er, slow pace", "same": "er, same pace", None: "frozen, with lda"}
     rows = [
         [backbone, *(cell(layout, found[backbone, pace], column, baseline=None) for pace in paces)]
         for backbone in dict.fromkeys(backbone for backbone, _ in found)
