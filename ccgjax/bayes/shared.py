@@ -32,13 +32,18 @@ def within_scatter(z: Array, y: Array, mask: Array, means: Array) -> Array:
     return matmul(residuals.T, residuals)
 
 
+def degrees_of_freedom(counts: Array) -> Array:
+    """Of the scatter within classes, but at least 1."""
+    return jnp.maximum(counts.sum() - (counts > 0).sum(), 1)
+
+
 def shrunk_factor(scatter: Array, counts: Array, shrinkage: float, target: float | None) -> Array:
     """The Cholesky factor of (1 − shrinkage) S + shrinkage · target · I.
 
     S is the unbiased estimate from the scatter. A target of None is the mean variance in S, which
     makes predictions independent of the inputs' scale.
     """
-    estimate = scatter / jnp.maximum(counts.sum() - (counts > 0).sum(), 1)
+    estimate = scatter / degrees_of_freedom(counts)
     usual = jnp.trace(estimate) / len(estimate)
     scale = jnp.where(usual > 0, usual, 1) if target is None else target
     ridge = shrinkage * scale + 1e-5 * usual  # rounding can leave S a little short of positive

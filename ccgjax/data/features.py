@@ -35,7 +35,7 @@ def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], 
     variables, infer = embedding.init(jax.random.key(0), example), jax.jit(embedding.infer)
     embed = over_devices(infer, variables)
     program = infer.lower(*variables, example).as_text().encode()
-    arrays = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(variables)]
+    arrays = [np.ascontiguousarray(leaf).view(np.uint8).data for leaf in jax.tree.leaves(variables)]
     return embed, functools.reduce(lambda crc, b: zlib.crc32(b, crc), [program, *arrays], 0)
 
 

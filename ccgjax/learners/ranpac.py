@@ -64,7 +64,7 @@ def ridge_weights(state: StreamingState, shrinkage: float) -> Array:
     """
     counts = state.counts
     factor = shared.shrunk_factor(state.scatter, counts, shrinkage, None)
-    degrees = jnp.maximum(counts.sum() - (counts > 0).sum(), 1)
+    degrees = shared.degrees_of_freedom(counts)
     solved = cho_solve((factor, True), state.means.T) * (1 - shrinkage) / degrees
     between = matmul(state.means, solved) + jnp.diag(1 / jnp.maximum(counts, 1))
     return jnp.linalg.solve(between, solved.T).T

@@ -80,6 +80,10 @@ class Method:
         """A user's own parameters that have the names of options of a run."""
         return GIVE_WAY & parameters_of(self.builder).keys() if self.users_name else set()
 
+    def preset(self, values: Mapping[str, Any]) -> Values:
+        """The further defaults that these values ask for."""
+        return self.presets.get(str(values.get("preset")), {})
+
     def given(self, values: Values) -> Values:
         """The values that name a folder. A user may edit a default, so theirs always count."""
         if self.users_name:

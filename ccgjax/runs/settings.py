@@ -42,7 +42,7 @@ class Settings(NamedTuple):
         for name in values.keys() - method.options.keys():
             if any(name in other.options for other in METHODS.values()):
                 raise InputError(f"{flag(name)} does not apply to {experiment.method}")
-        preset = method.presets.get(str(values.get("preset")), {})
+        preset = method.preset(values)
         values |= {name: value for name, value in preset.items() if values.get(name) is None}
         options = parsed(method.options, values)
 
@@ -108,7 +108,7 @@ class Settings(NamedTuple):
         hidden = {"data", "method", "setting", "eval_every", "eval_steps", "stream"}
         if self.experiment.batch_size == self.method.defaults.get("batch_size", _BATCH_SIZE):
             hidden.add("batch_size")
-        preset = self.method.presets.get(str(self.options.get("preset")), {})
+        preset = self.method.preset(self.options)
         hidden |= {name for name, value in preset.items() if self.options[name] == value}
         given = self.given() | {name: self.options[name] for name in preset}
         details = described({k: v for k, v in given.items() if k not in hidden})
