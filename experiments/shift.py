@@ -70,14 +70,17 @@ def by_reader(results):
 def draw(results):
     figure = new_figure("Task-incremental CIFAR-10: earlier tasks, as a new one begins", (7, 3.4))
     axes = figure.subplots()
-    for name, curves in by_reader(results).items():
-        change = curves - curves[:, :1]
-        mean, error = change.mean(0), change.std(0, ddof=1) / len(SEEDS) ** 0.5
-        axes.plot(STEPS, mean, "o-", ms=4, label=f"{name}, from {curves[:, 0].mean():.1f}%")
+    readers = by_reader(results)
+    # A seed's order of classes moves all three curves together, by much more than they differ.
+    levels = np.mean(list(readers.values()), (0, 2))[:, None]
+    for name, curves in readers.items():
+        mean, error = curves.mean(0), (curves - levels).std(0, ddof=1) / len(SEEDS) ** 0.5
+        axes.plot(STEPS, mean, "o-", ms=4, label=name)
         axes.fill_between(STEPS, mean - error, mean + error, alpha=0.2, lw=0)
     axes.set_xscale("symlog", linthresh=3)
     axes.set_xticks(STEPS, list(map(str, STEPS)))
-    axes.set(xlabel="steps since the task changed", ylabel="change in accuracy (points)")
+    axes.minorticks_off()
+    axes.set(xlabel="steps since the task changed", ylabel="accuracy (%)")
     axes.legend()
     save_figure(figure, IMAGES / "shift.png")
 
