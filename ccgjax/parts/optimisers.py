@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from ccgjax._fast import backend
+from ccgjax._fast.newton_schulz import in_gram_space
 from ccgjax.base import PyTree, State
 
 
@@ -51,10 +53,17 @@ def orthogonalise(step: Array) -> Array:
     matrix = step.reshape(-1, step.shape[-1])
     tall = len(matrix) > matrix.shape[1]
     x = (matrix.T if tall else matrix) / (jnp.linalg.norm(matrix) + 1e-7)
-    for _ in range(3):
-        gram = x @ x.T
-        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+    fast = backend.tuning().cpu_kernels and x.dtype == jnp.float32 and x.shape[1] >= 2 * len(x)
+    x = (in_gram_space if fast else _newton_schulz)(x, (3.4445, -4.775, 2.0315), 3)
     return (x.T if tall else x).reshape(step.shape)
+
+
+def _newton_schulz(x: Array, coefficients: tuple[float, float, float], rounds: int) -> Array:
+    a, b, c = coefficients
+    for _ in range(rounds):
+        gram = x @ x.T
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x
 
 
 def clipped(optimiser: optax.GradientTransformation, norm: float) -> optax.GradientTransformation:
