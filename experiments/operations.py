@@ -1,4 +1,4 @@
-"""The arithmetic in a step of each method of the large sweep, as XLA counts it.
+"""The arithmetic in a step of each finished row of the sweeps large and replay, as XLA counts it.
 
 The count is of plain convolutions, and so does not depend on the device.
 
@@ -15,18 +15,14 @@ from ccgjax._fast import backend
 from ccgjax.runs.problem import Problem
 from ccgjax.runs.settings import Settings
 from experiments.common import resumable
+from experiments.pages.cells import stored
 
-COMMON = {"memory": 2000, "replay": 64, "net": "convnet", "width": 64, "optimiser": "muon"}
-ROWS = {
-    "deepccg-plus": {"method": "deepccg-plus", "preset": "large"},
-    "mkd": {"method": "mkd"},
-    "er-ace": {"method": "er-ace", "augment": "crop-flip", "average": 0.995},
-    "mkd as published": {"method": "mkd", "net": "resnet18", "norm": "batch", "optimiser": "adam"},
-}
+PUBLISHED_MKD = {"method": "mkd", "memory": 2000, "net": "resnet18", "width": 64, "norm": "batch"}
+LOOPED = ("gss", "gdumb")  # XLA counts a loop's body once
 
 
 def operations(options):
-    images, settings = np.zeros((100, 32, 32, 3), np.uint8), Settings.parse(COMMON | options)
+    images, settings = np.zeros((100, 32, 32, 3), np.uint8), Settings.parse(options)
     data = ccgjax.data.from_arrays(images, np.arange(100), images, np.arange(100))
     stream, key = ccgjax.data.class_incremental(data, tasks=10), jax.random.key(0)
     with backend.tuned(backend.TPU):
@@ -35,7 +31,15 @@ def operations(options):
         return jax.jit(learner.update).lower(key, state, stream[0]).cost_analysis()["flops"]
 
 
+def rows():
+    for name in ("large", "replay"):
+        layout = stored(name)
+        for row, column in layout.cells:
+            settings = layout.label(row, column).settings
+            if layout.runs(row, column) and settings["method"] not in LOOPED:
+                yield f"{name}: {row}", settings
+    yield "mkd as published", PUBLISHED_MKD
+
+
 if __name__ == "__main__":
-    resumable(
-        "operations", {name: functools.partial(operations, row) for name, row in ROWS.items()}
-    )
+    resumable("operations", {name: functools.partial(operations, row) for name, row in rows()})

@@ -15,8 +15,10 @@ from experiments.common import resumable
 
 READINGS = {
     "the posterior": {},
-    "the prior alone": {"prior_weight": 1e9},
-    "the memory alone": {"prior_weight": 0.0},
+    "the prior means": {"prior_weight": 1e9},
+    "the memory's means": {"prior_weight": 0.0},
+    "the posterior, not normalised": {"similarity": "product"},
+    "the prior means, not normalised": {"prior_weight": 1e9, "similarity": "product"},
     "the posterior, by distance": {"similarity": "distance"},
     "the posterior, without the mirror image": {"mirror": False},
 }

@@ -48,7 +48,7 @@ def deepccg_plus(
     decay: float = 0.995,
     recent: float = 0.0,
     loss: Literal["asymmetric", "adjusted"] = "asymmetric",
-    similarity: Literal["distance", "product"] = "distance",
+    similarity: Literal["distance", "product", "normalised"] = "distance",
 ) -> Learner[PlusState]:
     r"""DeepCCG with a learnt prior on each class's mean, so that a step need not embed the memory.
 
@@ -77,6 +77,7 @@ def deepccg_plus(
             frequency in training, so that all classes can compete.
         similarity: of z and a posterior mean, in prediction. Distance is Eq. 2, and product is the
             logit that training uses. It marks down classes whose stored examples are spread out.
+            Normalised also marks down a class that stored examples of other classes resemble.
 
     Examples:
         >>> net, optimiser = ccgjax.nets.MLP(), ccgjax.muon()
@@ -91,7 +92,7 @@ def deepccg_plus(
     require_not_negative(prior_weight=prior_weight, distillation=distillation)
     require_share("[)", decay=decay, recent=recent)
     require_one_of("loss", loss, ["asymmetric", "adjusted"])
-    require_one_of("similarity", similarity, ["distance", "product"])
+    require_one_of("similarity", similarity, ["distance", "product", "normalised"])
     require_optimiser(optimiser=optimiser)
     embedding, queue_size = as_embedding(net), int(recent * memory_size)
     from_queue = min(replay_size // 2, queue_size)
@@ -159,20 +160,23 @@ def deepccg_plus(
         return jax.lax.fori_loop(0, steps, step, state.stats)
 
     def predict(fitted: PyTree, x: Array, task: Any, allowed: Array | None) -> Array:
-        net, stats, moments, posterior = fitted
+        net, stats, moments, posterior, offsets = fitted
         z = _on_sphere(embedding.infer(net, stats, x), *moments)
-        if similarity == "product":
-            logits = matmul(z, posterior.means.T) / _VARIANCE
-            return log_softmax_among(logits, posterior.counts > 0, allowed)
-        return gaussian.log_predictive(posterior, z, allowed, _VARIANCE)
+        if similarity == "distance":
+            return gaussian.log_predictive(posterior, z, allowed, _VARIANCE)
+        return log_softmax_among(_products(z, posterior) - offsets, posterior.counts > 0, allowed)
 
     def predictor(state: PlusState) -> Predictor:
         stored, net, stats = state.memory, state.average["net"], settled_stats(state)
         h = parts.embed_memory(partial(embedding.infer, net, stats), stored.x, stored.mask, _CHUNK)
         moments = _moments(h, stored.mask)
-        evidence = gaussian.posterior(_on_sphere(h, *moments), stored.y, stored.mask, num_classes)
+        z = _on_sphere(h, *moments)
+        evidence = gaussian.posterior(z, stored.y, stored.mask, num_classes)
         prior = gaussian.Posterior(unit_length(state.average["prior"]), prior_weight * state.seen)
-        return Partial(predict, (net, stats, moments, gaussian.condition(prior, evidence)))
+        posterior, offsets = gaussian.condition(prior, evidence), 0.0
+        if similarity == "normalised":
+            offsets = log_normalisers(_products(z, posterior), stored)
+        return Partial(predict, (net, stats, moments, posterior, offsets))
 
     return Learner(init, update, predictor)
 
@@ -186,6 +190,21 @@ def adjusted_loss(old: parts.Outputs, new: parts.Outputs, *sources: Batch) -> Ar
     counts = [jnp.zeros(len(new.classes)).at[rows.y].add(rows.mask) for rows in sources]
     shift = jnp.log(sum(each / jnp.maximum(each.sum(), 1) for each in counts) + 1e-5)
     return parts.cross_entropy(*(each._replace(logits=each.logits + shift) for each in (old, new)))
+
+
+def log_normalisers(logits: Array, stored: Batch) -> Array:
+    """The log of each class's mean exp(logit), over the stored examples of the other classes.
+
+    Taking it off is an inverted softmax (Smith et al., 2017). A class's own examples are left
+    out, as the network knows them by heart. It is zero until two classes are stored.
+    """
+    others = stored.mask[:, None] & (stored.y[:, None] != jnp.arange(logits.shape[1]))
+    log_means = jax.nn.logsumexp(logits, 0, where=others) - jnp.log(others.sum(0))
+    return jnp.where(others.any(0).all(), log_means, 0)
+
+
+def _products(z: Array, posterior: gaussian.Posterior) -> Array:
+    return matmul(z, posterior.means.T) / _VARIANCE
 
 
 def _moments(h: Array, mask: Array) -> tuple[Array, Array]:

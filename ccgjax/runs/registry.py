@@ -52,14 +52,15 @@ MLP_RATE = {"mlp_sgd_rate": 0.01}
 # One mean over twice the rows then takes the same step as replay's two means at 0.1.
 DOUBLE_RATE = {"sgd_rate": 0.2}
 LARGE_PRESET = {
-    "width": 64,
+    "width": 80,
     "mirror": True,
     "learning_rate": 0.015,
     "weight_decay": 0.02,
     "replay": 64,
     "recent": 0.05,
     "loss": "adjusted",
-    "similarity": "product",
+    "prior_weight": 30.0,
+    "similarity": "normalised",
 }
 
 

@@ -60,8 +60,13 @@ def ablation():
     return markdown_table(["", "task-incremental", "class-incremental"], rows)
 
 
-def large():
-    layout, operations = stored("large"), measured("operations")["results"]
+def gigaflops(row):
+    count = measured("operations")["results"].get(row)
+    return f"{count / 1e9:.1f}" if count else ""
+
+
+def with_costs(name, *more_rows):
+    layout = stored(name)
     columns = {
         "accuracy": accuracy_text,
         "calibration error": number("calibration_error", "{:.1%}"),
@@ -71,14 +76,17 @@ def large():
     rows = [
         [
             row.partition(" (")[0],
-            f"{operations[layout.label(row, column).settings['method']] / 1e9:.0f}",
+            gigaflops(f"{name}: {row}"),
             *(cell(layout, row, column, text, None) for text in columns.values()),
         ]
-        for row in layout.rows
-        for column in layout.columns
+        for row, column in layout.cells
     ]
-    published = ["mkd as published", f"{operations['mkd as published'] / 1e9:.0f}", "45.2"]
-    return markdown_table(["method", "GFLOP a step", *columns], [*rows, published + [""] * 3])
+    return markdown_table(["method", "GFLOP a step", *columns], [*rows, *more_rows])
+
+
+def large():
+    published = "mkd as published"
+    return with_costs("large", [published, gigaflops(published), "45.2", "", "", ""])
 
 
 def posterior():
@@ -119,6 +127,7 @@ TABLES = {
     "harder_streams": harder_streams,
     "ablation": ablation,
     "large": large,
+    "replay": partial(with_costs, "replay"),
     "posterior": posterior,
     "fine_tuning": fine_tuning,
 }

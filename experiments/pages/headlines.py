@@ -38,7 +38,7 @@ def headlines():
         [
             "Class-incremental CIFAR-100, 10 tasks, 2,000 stored: `deepccg-plus --preset large`",
             accuracy("large", "deepccg-plus --preset large", *stored("large").columns),
-            "48.2% for the best published that we know of. Ours is one seed, with mirror images",
+            "48.2% for the best published that we know of. Ours uses mirror images",
         ],
         plus("disjoint", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
         [

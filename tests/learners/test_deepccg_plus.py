@@ -6,6 +6,7 @@ from helpers import IDENTITY, KEY, NormalisedNet, blobs, fit, learner, save_phot
 from scipy.special import log_softmax, softmax
 
 import ccgjax
+from ccgjax.learners.deepccg_plus import log_normalisers
 from ccgjax.runs.registry import LARGE_PRESET
 from ccgjax.runs.settings import Settings
 from ccgjax.testing import check_learner
@@ -22,7 +23,7 @@ def on_sphere(x, among):
     return unit((x - among.mean(0)) / among.std(0))
 
 
-@pytest.mark.parametrize("similarity", ["distance", "product"])
+@pytest.mark.parametrize("similarity", ["distance", "product", "normalised"])
 def test_it_predicts_from_the_prior_conditioned_on_its_memory(similarity):
     model = learner("deepccg_plus", IDENTITY, prior_weight=3, similarity=similarity)
     state, x = fit(model, STREAM[:12]), STREAM.data.test.inputs()
@@ -31,9 +32,24 @@ def test_it_predicts_from_the_prior_conditioned_on_its_memory(similarity):
     means = np.array([(3 * prior[c] + z.sum(0)) / (3 + len(z)) for c, z in enumerate(own)])
     z = on_sphere(x, stored.x)
     logits = {"distance": -np.square(z[:, None] - means).sum(2) / 0.2, "product": z @ means.T / 0.1}
+    others = [on_sphere(stored.x, stored.x)[stored.y != c] for c in range(4)]
+    normalisers = [
+        np.exp(rest @ mean / 0.1).mean() for rest, mean in zip(others, means, strict=True)
+    ]
+    logits["normalised"] = logits["product"] - np.log(normalisers)
     want = softmax(logits[similarity], 1)
     got = np.exp(ccgjax.predict_log_proba(model, state, x))
     np.testing.assert_allclose(got, np.pad(want, [(0, 0), (0, 2)]), atol=1e-4)
+
+
+def test_normalisers_leave_out_empty_slots_and_wait_for_a_second_class():
+    stored, logits = (
+        ccgjax.make_batch(np.zeros((3, 1)), [0, 0, 1]),
+        np.log([[1, 2], [1, 4], [5, 1]]),
+    )
+    np.testing.assert_allclose(log_normalisers(logits, stored), np.log([5, 3]), rtol=1e-6)
+    for mask in ([True, True, False], [False] * 3):
+        assert log_normalisers(logits, stored._replace(mask=np.array(mask))).tolist() == [0, 0]
 
 
 def test_the_loss():
