@@ -9,6 +9,8 @@ import json
 import sys
 from pathlib import Path
 
+from filelock import FileLock
+
 from ccgjax import cli
 from ccgjax.common.files import write_json, write_text
 from ccgjax.sweeps.cells import final_cells, tuning_cells
@@ -20,24 +22,36 @@ FILES, STORED = Path(__file__).parent / "sweeps", RESULTS / "sweeps"
 
 def restore(out, stored=STORED):
     """Writes out every stored outcome, which is enough for a sweep to skip its cell."""
-    for file in stored.glob("*.jsonl"):
-        for line in map(json.loads, file.read_text("utf-8").splitlines()):
-            if not (path := out / line["path"]).exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_json(path, line["content"])
+    with _turn(out):
+        for file in stored.glob("*.jsonl"):
+            for line in map(json.loads, file.read_text("utf-8").splitlines()):
+                if not (path := out / line["path"]).exists():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    write_json(path, line["content"])
 
 
 def store(out, stored=STORED):
     """A file for each sweep, with a line for each cell that has finished or diverged."""
     stored.mkdir(parents=True, exist_ok=True)
-    for file in FILES.glob("*.toml"):
-        rows, lines = read_sweep(file).rows, {}
-        for cell in (c for row in rows for c in tuning_cells(row, out) + final_cells(row, out)):
-            if name := {"finished": "results.json", "diverged": "failure.json"}.get(cell.status()):
-                content = json.loads((cell.folder / name).read_text("utf-8"))
-                path = (cell.folder / name).relative_to(out).as_posix()
-                lines[path] = json.dumps({"path": path, "content": content}) + "\n"
-        write_text(stored / f"{file.stem}.jsonl", "".join(lines[path] for path in sorted(lines)))
+    with _turn(out):
+        for file in FILES.glob("*.toml"):
+            write_text(stored / f"{file.stem}.jsonl", _outcomes(read_sweep(file).rows, out))
+
+
+def _outcomes(rows, out):
+    lines = {}
+    for cell in (c for row in rows for c in tuning_cells(row, out) + final_cells(row, out)):
+        if name := {"finished": "results.json", "diverged": "failure.json"}.get(cell.status()):
+            content = json.loads((cell.folder / name).read_text("utf-8"))
+            path = (cell.folder / name).relative_to(out).as_posix()
+            lines[path] = json.dumps({"path": path, "content": content}) + "\n"
+    return "".join(lines[path] for path in sorted(lines))
+
+
+def _turn(out):
+    """Sweeps that run side by side write the same files."""
+    out.mkdir(parents=True, exist_ok=True)
+    return FileLock(out / ".stored.lock")
 
 
 def main(name, *flags, out=Path("runs/experiments"), stored=STORED):

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,8 @@ def test_it_stops_in_time_and_goes_on_from_there(accelerator):
 
 
 def test_the_stored_results_are_just_those_of_the_sweeps(tmp_path):
-    sweep.restore(tmp_path / "cells")
+    with ThreadPoolExecutor(2) as pool:  # as two sweeps do that start together
+        list(pool.map(sweep.restore, [tmp_path / "cells"] * 2))
     sweep.store(tmp_path / "cells", tmp_path / "again")
     stored, again = (
         {f.name: f.read_text("utf-8") for f in d.iterdir()}
