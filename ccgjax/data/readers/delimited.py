@@ -35,9 +35,10 @@ def open_delimited(path: Path, reading: Reading) -> Sheet:
     if excel:
         with explained(f"cannot read {path}"):
             book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False)
-        if len(sheets := [sheet for sheet in book.values() if sheet.size]) != 1:
-            raise InputError(f"{path} must have one sheet with cells, but has {len(sheets)}")
-        text = functools.partial(io.StringIO, sheets[0].to_csv(header=False, index=False))
+        if len(filled := [name for name, cells in book.items() if cells.size]) > 1:
+            raise InputError(f"{path} has the sheets {filled}; save the one to read by itself")
+        only = book[(filled or list(book))[0]]
+        text = functools.partial(io.StringIO, only.to_csv(header=False, index=False))
         reading = reading._replace(delimiter=",", decimal=reading.decimal or ".")
 
     # In order of preference, as decimal commas can make a file look evenly split by commas too.

@@ -267,3 +267,18 @@ def test_inspect(capsys):
     assert "24 training and 6 held-out examples" in shown and "émeu 8 2" in shown
     assert "colour 3 categories" in shown and "'Red' and 'red'" in shown
     assert "scaled by rank: 'length'" in shown
+
+
+def test_a_workbook_is_read_only_if_one_sheet_has_cells():
+    def workbook(**sheets):
+        with pd.ExcelWriter("t.xlsx") as book:
+            for name, frame in sheets.items():
+                frame.to_excel(book, sheet_name=name, index=False)
+        return "t.xlsx"
+
+    blank, filled = pd.DataFrame(), pd.DataFrame(ROWS, columns=HEADER)
+    assert_holds(load(workbook(notes=blank, rows=filled)))
+    with pytest.raises(InputError, match=r"the sheets \['monday', 'tuesday'\]; save the one"):
+        load(workbook(monday=filled, tuesday=filled))
+    with pytest.raises(InputError, match="is empty"):
+        load(workbook(notes=blank))
