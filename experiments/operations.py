@@ -24,7 +24,8 @@ LOOPED = ("gss", "gdumb")  # XLA counts a loop's body once
 def operations(options):
     images, settings = np.zeros((100, 32, 32, 3), np.uint8), Settings.parse(options)
     data = ccgjax.data.from_arrays(images, np.arange(100), images, np.arange(100))
-    stream, key = ccgjax.data.class_incremental(data, tasks=10), jax.random.key(0)
+    stream = ccgjax.data.with_boundaries(ccgjax.data.class_incremental(data, tasks=10))  # for icarl
+    key = jax.random.key(0)
     with backend.tuned(backend.TPU):
         _, learner = settings.method.build(settings.options, Problem.of(stream))
         state = jax.eval_shape(learner.init, key, stream[0])
