@@ -124,6 +124,7 @@ TABLES = {
     "disjoint": partial(methods, "plus", "disjoint", "er"),
     "class_incremental": partial(methods, "plus", "class-incremental", "er"),
     "frozen": partial(methods, "frozen", "class-incremental"),
+    "vit": partial(methods, "vit", "class-incremental"),
     "harder_streams": harder_streams,
     "ablation": ablation,
     "large": large,
