@@ -123,8 +123,9 @@ def _with_rows(
                     sep=r"\s+" if delimiter == " " else delimiter,
                     names=columns,
                     index_col=False,
-                    converters=dict.fromkeys(words, str),
-                    na_values={c: MISSING for c in columns if c not in words},
+                    # The space keeps a word like NA from counting as missing, and is trimmed later.
+                    converters=dict.fromkeys(words, " ".__add__),
+                    na_values=MISSING,
                     keep_default_na=False,
                     decimal=sheet.decimal[0],
                     skipinitialspace=True,
@@ -139,7 +140,7 @@ def _with_rows(
                     outside = block.iloc[:, [*columns[: kept.start], *columns[kept.stop :]]]
                     doubtful = outside.notna().any(axis=1) | (np.array(cells) == "")[codes]
                     if quoting:
-                        doubtful |= block[0].astype(str).str.startswith("%")
+                        doubtful |= block[0].astype(str).str.match(" ?%")
                     wanted = block.index[doubtful]
                     blank = [i for i in wanted if is_blank(*next(r for n, r in exact if n == i))]
                     block = (block.drop(blank) if blank else block).iloc[:, kept.start : kept.stop]
@@ -178,6 +179,8 @@ def _sample(text: Any, delimiter: str) -> dict[int, list[str]]:
     with contextlib.suppress(csv.Error):  # as a wrong delimiter can give
         for line, cells in _records(text, delimiter):
             sample |= {line: cells} if any(cells) else {}
-            if (size := size + max(len(cells), 100)) > 100_000 and len(sample) > 20:
+            # A wrong delimiter leaves a wide row in one long cell, which is as slow to read.
+            size += max(len(cells), len("".join(cells[:1])) // 10, 100)
+            if size > 100_000 and len(sample) > 20:
                 break
     return sample

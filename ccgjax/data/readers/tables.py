@@ -93,7 +93,7 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
         if (odd := np.abs(values) > np.finfo(np.float32).max).any():
             row, i = np.argwhere(odd)[0]
             place = places[plain[i]]
-            raise not_a_number(sheet, place, block.index[row], str(block.iat[row, place]))
+            raise not_a_number(sheet, place, block.index[row], str(block.iat[row, place]).strip())
         x = np.zeros((len(block), starts[-1]), np.float32, order="F")
         x[:, starts[plain]] = values
         for i, index in coded.items():

@@ -100,6 +100,12 @@ def test_mostly_missing_numbers_and_identifiers():
     assert data.form.shape == (1,) and any("identifier" in note for note in data.notes)
 
 
+def test_words_for_a_missing_number_are_categories_among_other_words():
+    data = load(column(["NA", "EU", "None", "", "null"] * 10))
+    assert data.form.schema.inputs["c"] == ["EU", "NA", "None", "null"]
+    assert examples(data)[0][:, 1:].sum(0).tolist() == [10] * 4
+
+
 def test_suspicious_spellings_are_named_when_a_run_starts():
     assert "'Wood' and 'wood'" in warnings_of(load(column(["Wood", "wood", "town"] * 9)))
     assert "'NA' counts as a class" in warnings_of(load(saved(changed(5, 3, "NA"))))
