@@ -18,7 +18,7 @@ Scaling = Literal["robust", "standard"]
 CLIP = 5
 _KNOTS, _LAST_SCORE, _SAMPLE_ROWS = 17, 2.4, 1024
 _LEVELS = ndtr(np.linspace(-_LAST_SCORE, _LAST_SCORE, _KNOTS, dtype=np.float32))
-_NINES = 10 ** np.arange(2, 8) - 1
+NINES = 10 ** np.arange(2, 8) - 1
 
 
 class Quantiles(NamedTuple):
@@ -71,6 +71,11 @@ def is_wild(deviation: Any, quantiles: Quantiles) -> Any:
     return (quantiles.spread > 0) & (deviation > 2 * quantiles.spread)
 
 
+def is_code(x: Any, knots: Any) -> Any:
+    middle, bulk = knots[:, _KNOTS // 2], knots[:, -5] - knots[:, 4]
+    return (abs(x[..., None]) == NINES).any(-1) & (abs(x - middle) > 20 * bulk) & (bulk > 0)
+
+
 def rank_scores(x: Any, knots: Any) -> Any:
     """Piecewise linear through the knots. Tied knots give their middle score."""
     xp, above, width = (
@@ -81,9 +86,7 @@ def rank_scores(x: Any, knots: Any) -> Any:
     passed = xp.where(
         width > 0, above.clip(0, width) / xp.where(width > 0, width, 1), (xp.sign(above) + 1) / 2
     )
-    middle, bulk = knots[:, _KNOTS // 2], knots[:, -5] - knots[:, 4]
-    code = (abs(x[..., None]) == _NINES).any(-1) & (abs(x - middle) > 20 * bulk) & (bulk > 0)
-    return xp.where(code, 0, _LAST_SCORE * (2 * passed.mean(-1) - 1))
+    return xp.where(is_code(x, knots), 0, _LAST_SCORE * (2 * passed.mean(-1) - 1))
 
 
 def fresh(columns: int, scaling: Scaling = "standard") -> Scaler:

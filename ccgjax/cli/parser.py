@@ -46,6 +46,10 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
 
     parsed, unknown = parser.parse_known_args(argv)
     if unknown:
+        if parsed.command == "run" and not unknown[0].startswith("-"):
+            raise InputError(f"unknown argument {unknown[0]!r}; data is given as --data PATH")
+        if parsed.command == "inspect" and unknown[0] == "--data":
+            raise InputError(f"inspect takes no --data; write: ccgjax inspect {parsed.data}")
         actions = commands.choices[parsed.command]._actions
         flags = [name for action in actions for name in action.option_strings]
         require_one_of("argument", unknown[0].partition("=")[0], flags)

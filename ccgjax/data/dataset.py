@@ -215,7 +215,10 @@ def rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def checked_inputs(name: str, x: Any) -> Source:
     """Rows of uint8 or float32. An array on disk stays there."""
-    with explained(f"the inputs of {name} are not an array of numbers", TypeError, ValueError):
+    problem = f"the inputs of {name} are not an array of numbers"
+    if hasattr(x, "columns"):
+        problem += " (to learn from text columns, save the table as CSV or Parquet, and load that)"
+    with explained(problem, TypeError, ValueError):
         x = x if isinstance(x, Lazy | np.memmap) else np.asarray(x)
         if x.dtype == object:  # as a DataFrame of mixed columns gives
             x = np.asarray(x, np.float32)

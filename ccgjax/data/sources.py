@@ -65,7 +65,8 @@ def load(
     ignore, categorical = ((c,) if isinstance(c, str | int) else c for c in (ignore, categorical))
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"load takes a name or a path, not {type(source).__name__}; see from_arrays"
+            f"load takes a name or a path, not {type(source).__name__}. Give numbers to "
+            "from_arrays, or save a table with text columns as CSV or Parquet"
         )
     reading = Reading(label, ignore, categorical, header, image_size).with_text(
         encoding, delimiter, decimal

@@ -8,11 +8,12 @@ import numpy as np
 from ccgjax.bayes import scaling
 from ccgjax.data import Dataset
 from ccgjax.data.dataset import listed
+from ccgjax.data.forms import InputForm
 
 
 def moments(data: Dataset) -> tuple[list[float], list[float]]:
     """The means and deviations of each column, or of all pixels. One-hot columns get 0 and 1."""
-    columns = _columns(data)
+    columns = _columns(data.form)
 
     def mean_of(f: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         total, count = np.zeros(columns), np.zeros(columns)
@@ -31,32 +32,40 @@ def moments(data: Dataset) -> tuple[list[float], list[float]]:
     return np.where(one_hot, 0, mean).tolist(), np.where(one_hot | constant, 1, deviation).tolist()
 
 
-def wild_knots(data: Dataset, deviation: list[float]) -> list[list[float] | None]:
-    """The quantiles of each column that is to be scaled by rank, and None for the others."""
+def sample_rows(data: Dataset) -> np.ndarray:
+    """A few thousand training rows, in their order."""
     most = min(max(2**22 // math.prod(data.form.shape), 64), 4096)
     chosen = np.sort(np.random.default_rng(0).permutation(len(data.train.y))[:most])
-    rows = data.train.select(chosen).inputs().reshape(-1, _columns(data)).astype(float)
-    quantiles = scaling.quantiles_of(rows)
+    return data.train.select(chosen).inputs().reshape(-1, _columns(data.form)).astype(float)
+
+
+def wild_knots(data: Dataset, deviation: list[float]) -> list[list[float] | None]:
+    """The quantiles of each column that is to be scaled by rank, and None for the others."""
+    quantiles = scaling.quantiles_of(sample_rows(data))
     wild = scaling.is_wild(np.array(deviation), quantiles)
     return [k.tolist() if w else None for k, w in zip(quantiles.knots, wild, strict=True)]
 
 
-def input_names(data: Dataset) -> list[str]:
+def input_names(form: InputForm) -> list[str]:
     """The column that each input comes from."""
-    if data.schema is None:
-        return list(map(str, range(_columns(data))))
+    if form.schema is None:
+        return list(map(str, range(_columns(form))))
     return [
         name
-        for name, kinds in data.schema.inputs.items()
+        for name, kinds in form.schema.inputs.items()
         for _ in ([0] if kinds is None else kinds)
     ]
 
 
 def wild_note(data: Dataset, knots: list[list[float] | None]) -> tuple[str, ...]:
-    if not (names := [name for name, own in zip(input_names(data), knots, strict=False) if own]):
+    names = [name for name, own in zip(input_names(data.form), knots, strict=False) if own]
+    if not names:
         return ()
-    return (f"Columns with wild values or a heavy tail are scaled by rank: {listed(names)}.",)
+    return (
+        f"Columns with wild values or a heavy tail are scaled by rank: {listed(names)}. There a "
+        "far-off code such as -999 counts as missing.",
+    )
 
 
-def _columns(data: Dataset) -> int:
-    return data.form.shape[0] if len(data.form.shape) == 1 else 1
+def _columns(form: InputForm) -> int:
+    return form.shape[0] if len(form.shape) == 1 else 1

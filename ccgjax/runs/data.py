@@ -2,14 +2,16 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ccgjax.checks import InputError
 from ccgjax.data import Dataset, Stream, with_epochs
 from ccgjax.data.dataset import Split
-from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading
+from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading, look_alikes
 from ccgjax.data.sources import read, reconcile
+from ccgjax.runs.column_scales import sample_rows
+from ccgjax.runs.column_warnings import suspicious_columns
 from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.importing import find_object
 from ccgjax.runs.options import flag, parameters_of
@@ -45,8 +47,8 @@ def run_data(settings: Settings, data: Dataset | None, earlier: Mapping[int, Sto
     else:
         data = streams[seeds[0]].data
     data = _checked(experiment.stream or experiment.data, data, like)
-    for note in (note for note in data.notes if note.startswith(WARNING)):
-        warnings.warn(note.removeprefix(WARNING), stacklevel=1)
+    for text in _warnings(data, before):
+        warnings.warn(text, stacklevel=1)
     outliers, prequential = None, experiment.setting == "prequential"
     if prequential:
         data = in_stored_order(data, experiment.validation)
@@ -112,6 +114,18 @@ def _checked(name: str, data: Dataset, like: InputForm | None) -> Dataset:
     if odd := [c for c in data.classes if not isinstance(c, str | int | float)]:
         raise InputError(f"a run folder holds labels that are text or numbers, not {odd[0]!r}")
     return reconcile(name, data, like)
+
+
+def _warnings(data: Dataset, before: StoredRun | None) -> Iterator[str]:
+    yield from (note.removeprefix(WARNING) for note in data.notes if note.startswith(WARNING))
+    yield from suspicious_columns(data)
+    if before:
+        own = look_alikes(data.classes)
+        for pair in look_alikes(dict.fromkeys([*data.classes, *before.problem.classes])):
+            if pair not in own:
+                yield f"with the earlier run's, the labels {pair} count as two classes."
+        if len(data.form.shape) == 1:
+            yield from before.preparation.range_warnings(sample_rows(data), data.form)
 
 
 def _streams(

@@ -130,9 +130,10 @@ def _prepared(
         require_one_of("argument", name, TEXT_OPTIONS)
     reading = Reading(like=run._stored.form, labelled=False).with_text(*map(text.get, TEXT_OPTIONS))
     names, x, notes = read_inputs(inputs, reading)
-    for note in notes:
-        warnings.warn(note, stacklevel=4)
     rows = Split.whole(x, np.zeros(len(x)))
+    first = next(rows.pieces()).inputs()
+    for note in (*notes, *run._stored.preparation.range_warnings(first, run._stored.form)):
+        warnings.warn(note, stacklevel=4)
     where = f" of {inputs}" if isinstance(inputs, str | os.PathLike) else ""
     for piece in rows.pieces() if x.dtype != np.uint8 else ():
         run._stored.preparation.check(run._stored.inputs, piece.inputs(), piece.rows, where)

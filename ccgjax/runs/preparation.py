@@ -18,6 +18,7 @@ from ccgjax.nets.backbones import REPOSITORIES, USUAL_SIZE, weights_file
 from ccgjax.nets.precision import frozen_in_bfloat16
 from ccgjax.runs.changes import is_own_data
 from ccgjax.runs.column_scales import moments, wild_knots, wild_note
+from ccgjax.runs.column_warnings import out_of_range
 from ccgjax.runs.settings import Settings
 
 
@@ -86,7 +87,7 @@ class Preparation(NamedTuple):
         for name, split in [("training", data.train), (data.test_kind, data.test)]:
             for piece in split.pieces() if data.form.dtype != "uint8" else ():
                 if self.check(inputs, piece.inputs(), piece.rows, f" ({name})") and self.mean:
-                    notes = (*known, "Missing values count as their column's mean.")
+                    notes = (*known, "Missing values count as their column's middle.")
         if self.weights:
             return embedded(data, self._backbone(inputs))
         if self.mean is None:
@@ -100,6 +101,12 @@ class Preparation(NamedTuple):
         if self.weights:
             return frozen(self._backbone(inputs), np.zeros((1, *form.shape), form.dtype))[0]
         return np.asarray if self.mean is None else self._standardise
+
+    def range_warnings(self, rows: np.ndarray, form: InputForm) -> list[str]:
+        """For rows that came after the training set that it was fitted to."""
+        if self.mean is None or self.deviation is None:
+            return []
+        return list(out_of_range(rows, form, self.mean, self.deviation))
 
     def check(self, inputs: InputOptions, x: np.ndarray, rows: Any, where: str) -> bool:
         """Refuses values that the learner could not take. Returns whether any is missing."""

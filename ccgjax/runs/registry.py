@@ -108,6 +108,8 @@ def find_method(name: str) -> Method:
     """A row of the registry, or one made for a user's `module:function`."""
     if ":" in name:
         return _users_method(find_function(name), name)
+    if name.endswith(".py"):
+        raise InputError(f"name the method's function too, as in {name}:my_method")
     require_one_of("method", name, METHODS)
     return METHODS[name]
 

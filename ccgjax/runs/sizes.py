@@ -1,6 +1,7 @@
 """Refusing a run that cannot fit in memory, from the shapes of its arrays alone."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from ccgjax.runs.problem import Problem
 
 _SIZES = ("memory", "width", "replay", "random_features", "trees", "candidates", "subsets")
 _COPIES = 3  # the state that a step is given, the one that it returns, and the last checkpoint's
+_HEAVY = 10**9
 
 
 def require_room(learner: Learner[Any], problem: Problem, options: Values) -> None:
@@ -43,6 +45,8 @@ def require_room(learner: Learner[Any], problem: Problem, options: Values) -> No
     with explained(f"this run is too large. {advice}", OverflowError, MemoryError):
         state = jax.eval_shape(jax.jit(learner.init), key := jax.random.key(0), batch)
         refuse_over_limit("training this method's state", held := _COPIES * _bytes(state))
+        if large and held > _HEAVY and not options.get("backbone"):
+            warnings.warn(f"this method's state needs {held / 1e9:.1f} GB. {advice}", stacklevel=1)
         if large or max(sizes.values()) > 2000:  # tracing a step takes seconds
             step = jax.make_jaxpr(learner.update)(key, state, batch).jaxpr
             refuse_over_limit("a step", held + 2 * max(_stored_bytes(step), default=0))

@@ -1,6 +1,7 @@
 """Predicting with a state, and scoring it on a stream's test set."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import jax
@@ -107,7 +108,13 @@ def score_tasks(
         found = _outcomes(predictor, x, y, *labels)
         outcomes.append([np.broadcast_to(a, task.shape)[counts] for a in (task, y, *found)])
 
-    task, y, predicted, truth, top = map(np.concatenate, zip(*outcomes, strict=True))
+    task, y, predicted, truth, top, total = map(np.concatenate, zip(*outcomes, strict=True))
+    if (np.abs(total) > 0.05).any():
+        warnings.warn(
+            "this learner's predictions are not log probabilities over the allowed classes, so "
+            "its scores are wrong. ccgjax.testing.check_learner says more",
+            stacklevel=3,
+        )
     hit = predicted == y
     right, totals = (np.bincount(task, weights, tasks) for weights in (hit, None))
     row = [float(r / n) if n else None for r, n in zip(right, totals, strict=True)]
@@ -130,10 +137,12 @@ def call_predictor(
 @compiler.jit
 def _outcomes(
     predictor: Predictor, x: Array, y: Array, task: Array | None, allowed: Array | None
-) -> tuple[Array, Array, Array]:
-    """In each task: the prediction, and the log probabilities of y and of it."""
+) -> tuple[Array, Array, Array, Array]:
+    """In each task: the prediction, and the log probabilities of y, of it and of all allowed."""
     if task is None:
         log_probs = predictor(x, None, None)
     else:
         log_probs = jax.vmap(predictor, (None, 0, 0))(x, task, allowed)
-    return log_probs.argmax(-1), log_probs[..., np.arange(len(y)), y], log_probs.max(-1)
+    among = log_probs if allowed is None else log_probs[..., : allowed.shape[-1]]
+    total = jax.nn.logsumexp(among, -1, where=allowed)
+    return log_probs.argmax(-1), log_probs[..., np.arange(len(y)), y], log_probs.max(-1), total

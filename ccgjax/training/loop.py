@@ -13,7 +13,7 @@ from jax import Array
 
 from ccgjax._fast import backend, compiler
 from ccgjax.base import Batch, Info, Key, Learner, PyTree, State
-from ccgjax.checks import InputError, require_at_least, require_kind
+from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.kinds import require_key, require_learner
 from ccgjax.common.rows import pad_rows
 from ccgjax.training.batches import checked_batches, read_ahead
@@ -196,8 +196,10 @@ def run_chunk(
 
 def _step(update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk, i: Any) -> Any:
     batch = jax.tree.map(lambda a: a[i], chunk.batches)
-    state, info = update(jax.random.fold_in(key, chunk.start + i), state, batch)
-    require_kind("a ccgjax.Info", "loss", **{"the second result of update": info})
+    found = update(jax.random.fold_in(key, chunk.start + i), state, batch)
+    if not (isinstance(found, tuple | list) and len(found) == 2 and hasattr(found[1], "loss")):
+        raise InputError("update must return the new state and a ccgjax.Info, as a pair")
+    state, info = found
     metrics = dict(getattr(info, "metrics", {}))
     for name, value in metrics.items():
         if name in ("seed", "step", "loss") or jnp.ndim(value):

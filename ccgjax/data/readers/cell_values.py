@@ -51,6 +51,8 @@ class Sheet(NamedTuple):
         if not re.fullmatch(r"-?\d+", str(name)):
             if not self.header:
                 raise InputError(f"{self.path} has no header, so give {name!r} as a position")
+            if "," in str(name) and None not in self.named(str(name).split(",")):
+                raise InputError(f"{self.path} has no column {name!r}; put spaces between names")
             require_one_of(f"column of {self.path}", name, self.names)
         if not -len(self.names) <= int(name) < len(self.names):
             raise InputError(f"{self.path} has columns 0 to {len(self.names) - 1}, and no {name}")

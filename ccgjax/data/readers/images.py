@@ -52,7 +52,8 @@ def decoding(pictures: Callable[[], Iterable[Picture]], length: int, reading: Re
 def wanted_shape(reading: Reading) -> tuple[int, ...] | None:
     if like := reading.like:
         if like.dtype != "uint8" or like.shape[2:] not in [(), *zip(_MODES)] or len(like.shape) < 2:
-            raise InputError(f"these are images, but the inputs must be {like}")
+            wanted = "the rows of a table" if like.schema else like
+            raise InputError(f"these are images, but the inputs must be {wanted}")
         return like.shape
     return (reading.image_size, reading.image_size, 3) if reading.image_size else None
 

@@ -9,13 +9,14 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.forms import WARNING, Reading, Schema, look_alikes
-from ccgjax.data.readers.cell_values import Sheet, distinct, word
+from ccgjax.data.readers.cell_values import GROUPED, Sheet, distinct, word
 
 LABEL_NAMES = ("label", "labels", "class", "target", "category")
+_DATE = r"[0-9]+[-/.][0-9]+[-/.][0-9]+.*|[0-9]+:[0-9]+.*"
 # Amounts with signs or separators, dates, times and infinities: nobody means them as categories.
 _NEARLY = re.compile(
     r"[-+−(]?[$€£¥]?\s?[-+−]?[0-9][0-9.,'’\s]*[%$€£¥)-]?|[-+]?[0-9.]+[eE][-+]?[0-9]+"
-    r"|[0-9]+[-/.][0-9]+[-/.][0-9]+.*|[0-9]+:[0-9]+.*|[-+]?(?i:inf|infinity)"
+    rf"|{_DATE}|[-+]?(?i:inf|infinity)"
 )
 # A few of these may be categories, as "36 months" is, but many are measurements.
 _MEASURED = re.compile(
@@ -78,6 +79,11 @@ def label_column(sheet: Sheet, reading: Reading) -> int:
 
 
 def not_a_number(sheet: Sheet, column: int, index: int, cell: str, other: str = "") -> InputError:
+    if re.fullmatch(_DATE, cell) and not GROUPED.fullmatch(cell):
+        return InputError(
+            f"{sheet.where(index, column)}: {cell!r} looks like a date or a time. Make it a plain "
+            f"number, or --ignore the column{other}"
+        )
     return InputError(
         f"{sheet.where(index, column)}: {cell!r} is not a plain finite number like "
         f"1234{sheet.decimal[0]}5. Correct it, give --decimal, or --ignore the column{other}"

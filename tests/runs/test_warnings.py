@@ -1,0 +1,116 @@
+"""Mistakes that would otherwise give a poor model in silence, and the hints for common slips."""
+
+import warnings
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, fit, learner, save_photos
+from jax.tree_util import Partial
+
+import ccgjax
+from ccgjax import InputError, cli
+from ccgjax.runs import sizes
+
+pytestmark = pytest.mark.usefixtures("workplace")
+
+
+def birds(name="birds.csv", species=("wren", "robin"), **columns):
+    wing = np.random.default_rng(0).normal(6, 1, 100).round(1)
+    frame = pd.DataFrame({"wing": wing} | columns).assign(species=np.repeat(species, 50))
+    frame.to_csv(name, index=False)
+    return name
+
+
+def with_code(code, low, high):
+    values = np.random.default_rng(1).integers(low, high, 100)
+    return np.where(np.arange(100) % 10 == 3, code, values)
+
+
+@pytest.mark.parametrize(
+    ("values", "warning"),
+    [
+        (with_code(-999, 10, 500), "'c', -999 counts as a number"),
+        (with_code(99, 0, 30), "'c', 99 counts as a number"),
+        (with_code(-999, 10, 20), None),  # scaling treats it as missing
+        (with_code(99, 0, 90), None),  # an age
+        (with_code(99, 0, 1), None),  # a switch
+        (np.arange(100) * 3, "'c' count up with the rows"),
+        (np.arange(100) // 2, None),
+        (np.arange(100) / 7, None),
+    ],
+)
+def test_codes_and_counters(values, warning, capsys):
+    assert cli.main(["inspect", birds(c=values)]) == 0
+    shown = capsys.readouterr().out
+    assert warning in shown if warning else "Warning" not in shown
+    if warning:
+        with pytest.raises(UserWarning, match=warning):  # the tests make it an error
+            ccgjax.run("birds.csv", "run", method="lda")
+
+
+def test_later_data_with_other_spellings_or_units():
+    ccgjax.run(birds(), "monday", method="lda")
+    with pytest.raises(UserWarning, match="'Wren' and 'wren' count as two classes"):
+        ccgjax.run(birds("case.csv", ("Wren", "owl")), "tuesday", continue_from="monday")
+    frame, run = pd.read_csv("birds.csv"), ccgjax.load_run("monday")
+    frame.assign(wing=frame.wing * 10).to_csv("millimetres.csv", index=False)
+    with pytest.raises(UserWarning, match="'wing' are far outside"):
+        ccgjax.run("millimetres.csv", "tuesday", continue_from="monday")
+    with pytest.warns(UserWarning, match="'wing' are far outside"):
+        run.predict("millimetres.csv")
+    frame.loc[:9, "wing"] = 60  # a few wild rows are no change of units
+    with warnings.catch_warnings(action="error"):
+        assert len(run.predict(frame)) == 100
+    save_photos("photos", {"red": (255, 0, 0)})
+    with pytest.raises(InputError, match="must be the rows of a table"):
+        run.predict("photos")
+
+
+@pytest.mark.parametrize("log_probability", [-7.0, -np.log(6)], ids=["raw", "ignores allowed"])
+def test_predictions_that_are_no_probabilities(log_probability):
+    def predict(x, task, allowed):
+        return jnp.full((len(x), 6), log_probability)
+
+    stream, model = ccgjax.data.disjoint(blobs()), learner("sgd")
+    state = fit(model, stream)
+    with warnings.catch_warnings(action="error"):
+        ccgjax.evaluate(model, state, stream)
+    with pytest.warns(UserWarning, match="not log probabilities"):
+        ccgjax.evaluate(model._replace(predictor=lambda _: Partial(predict)), state, stream)
+
+
+def test_an_update_that_returns_only_its_state():
+    model = learner("sgd")
+    with pytest.raises(InputError, match=r"the new state and a ccgjax\.Info"):
+        fit(model._replace(update=lambda key, state, batch: state), ccgjax.data.disjoint(blobs()))
+
+
+def test_a_heavy_state_on_raw_pixels(monkeypatch):
+    monkeypatch.setattr(sizes, "memory_bytes", lambda: 10**12)
+    save_photos("photos", {"red": (255, 0, 0), "blue": (0, 0, 255)}, size=(64, 64))
+    with pytest.raises(UserWarning, match=r"GB\. It shrinks with a --backbone"):
+        ccgjax.run("photos", "run", method="lda")
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [
+        ("run birds.csv", "--data PATH"),
+        ("run --method forest", "ranpac, bof"),
+        ("run --method mine.py", "mine.py:my_method"),
+        ("inspect --data birds.csv", "ccgjax inspect birds.csv"),
+        ("inspect birds.csv --ignore wing,day", "put spaces between names"),
+        ("inspect birds.csv", "'2024-05-01' looks like a date"),
+    ],
+)
+def test_slips_on_the_command_line(command, hint, capsys):
+    birds(day="2024-05-01")
+    assert cli.main(command.split()) == 2
+    assert hint in capsys.readouterr().err
+
+
+def test_a_frame_with_text_columns():
+    with pytest.raises(InputError, match="save the table as CSV or Parquet"):
+        ccgjax.data.from_arrays(pd.DataFrame({"site": ["wood", "town"] * 9}), [0, 1] * 9)
