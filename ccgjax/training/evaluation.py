@@ -112,7 +112,7 @@ def score_tasks(
     if (np.abs(total) > 0.05).any():
         warnings.warn(
             "this learner's predictions are not log probabilities over the allowed classes, so "
-            "its scores are wrong. ccgjax.testing.check_learner says more",
+            "its log loss is wrong, and its accuracy may be. See ccgjax.testing.check_learner",
             stacklevel=3,
         )
     hit = predicted == y

@@ -58,7 +58,7 @@ def test_an_example_in_several_tasks_is_embedded_once():
 
     def predict(x, task, allowed):
         jax.debug.callback(lambda x: embedded.append(int(x.any(1).sum())), x)
-        return jnp.where(allowed, x[:, :6], -jnp.inf)
+        return jax.nn.log_softmax(jnp.where(allowed, x[:, :6], -jnp.inf))
 
     model = ccgjax.Learner(None, None, lambda state: Partial(predict))
     assert ccgjax.evaluate(model, (), ccgjax.data.window(blobs(), length=3)).accuracies == [1.0] * 4
