@@ -24,6 +24,7 @@ WANTED = {"data": "miniimagenet", "setting": "disjoint", "method": "deepccg"}
 
 def main(seed="0", out=Path("runs/experiments")):
     jax.config.update("jax_num_cpu_devices", 1)  # the passes share out the cores themselves
+    out = out.resolve()  # the worker changes directory
     sweep.restore(out)
     rows = read_sweep(sweep.FILES / "table2.toml").rows
     cells = [
