@@ -32,6 +32,7 @@ def restore(out, stored=STORED):
 
 def store(out, stored=STORED):
     """A file for each sweep, with a line for each cell that has finished or diverged."""
+    restore(out, stored)  # so that no outcome is dropped because `out` lacks it
     stored.mkdir(parents=True, exist_ok=True)
     with _turn(out):
         for file in FILES.glob("*.toml"):

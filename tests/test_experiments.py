@@ -56,6 +56,12 @@ def test_the_stored_results_are_just_those_of_the_sweeps(tmp_path):
     assert stored == again and all(stored.values())
 
 
+def test_storing_from_an_empty_folder_loses_no_result(tmp_path):
+    copy = shutil.copytree(sweep.STORED, tmp_path / "stored")
+    sweep.store(tmp_path / "empty", copy)
+    assert all((copy / f.name).read_bytes() == f.read_bytes() for f in sweep.STORED.iterdir())
+
+
 def test_the_worked_example_ends_in_a_table_and_a_stability_figure(tmp_path):
     example = ROOT / "experiments/example"
     texts = [(example / name).read_text() for name in ("anchored.py", "grid.toml")]
