@@ -48,7 +48,7 @@ def single_pass_gradient(
 
     If more than `size` stored examples are needed, the loss is NaN, which stops training.
     """
-    needed = _needs(queries, state.memory, by_task).any(0)
+    needed = slots_needed(queries, state.memory, by_task).any(0)
     slots = jnp.argsort(~needed, stable=True)[:size]
     x = state.memory.x[slots]
 
@@ -74,7 +74,7 @@ def chunked_gradient(
     through it. That gradient depends on all the examples of the same task, so those that lie in
     later chunks are embedded beforehand. When each task fills whole chunks, there are none.
     """
-    params, x, needs = state.params, state.memory.x, _needs(queries, state.memory, by_task)
+    params, x, needs = state.params, state.memory.x, slots_needed(queries, state.memory, by_task)
     z, through_queries, stats = jax.vjp(
         lambda p: net.apply(p, state.stats, queries.x, queries.mask, key, True),
         params,
@@ -102,7 +102,7 @@ def chunked_gradient(
     return (value, (stats, z, stored_z)), jax.tree.map(jnp.add, grads, through_queries(z_grad)[0])
 
 
-def _needs(queries: Batch, stored: Batch, by_task: bool) -> Array:
+def slots_needed(queries: Batch, stored: Batch, by_task: bool) -> Array:
     """(queries, slots): True where a query's term of the loss may depend on a slot."""
     needs = queries.mask[:, None] & stored.mask
     return (

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from ccgjax._fast.cores import cores
-from ccgjax._fast.deepccg import _needs
-from experiments.native.resnet import LANES, ResNet
+from ccgjax._fast.deepccg import slots_needed
+from experiments.native.resnet import LANES, ResNet, library
 
 
 class Passes:
     """The backward pass uses what the latest forward pass kept."""
 
     def __init__(self):
+        library()  # before two threads can both compile it
         self.threads = len(cores())
         self.pool = ThreadPoolExecutor(self.threads)
 
@@ -43,7 +44,7 @@ def native_gradient(net, loss, key, state, queries, *, by_task, **_):
     """As `fast_gradient`, for `ResNet18()` on square images of bytes, one seed at a time."""
     passes, stored, count = Passes(), state.memory, len(queries.y)
     shape = jax.ShapeDtypeStruct((count + len(stored.y), 88), jnp.float32)
-    needed = _needs(queries, stored, by_task).any(0)
+    needed = slots_needed(queries, stored, by_task).any(0)
     z = jax.pure_callback(passes.forward, shape, state.params, queries.x, stored.x, needed)
     value, z_gradient = jax.value_and_grad(lambda z: loss(z[:count], z[count:]))(z)
     gradient = jax.pure_callback(passes.backward, state.params, z_gradient)

@@ -104,7 +104,7 @@ class Layer:
 class ResNet:
     """One forward and one backward pass, with the parameters of `ccgjax.nets.ResNet18()`."""
 
-    def __init__(self, params, thread=0):
+    def __init__(self, params, thread):
         self.layers, self.buffer = {}, functools.partial(kept_vectors, thread)
         for name, layer in params.items():
             old, new = layer["kernel"].shape[2:]
