@@ -95,6 +95,10 @@ class DeepCCGClassifier(OnlineClassifier):
     def _piece_size(self, rows: Source) -> int:
         return 50 if self._has_images() else _PIECE
 
+    def _running_scaler(self) -> Scaler | None:
+        clips = not self._has_images() and self._options["scaling"] == "robust"
+        return self._state.stats[0] if clips else None
+
     def _learn_predicting(self, x: Source, y: np.ndarray) -> np.ndarray:
         """A batch is predicted as a whole, before any of it is learnt."""
         require_at_least(1, batch_size=self.batch_size)

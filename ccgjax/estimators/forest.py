@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ccgjax.bayes.scaling import Scaler
 from ccgjax.common.rows import make_batch, pad_rows
 from ccgjax.data.lazy import Source
 from ccgjax.estimators.online import OnlineClassifier, Programs, compiled
@@ -102,6 +103,9 @@ class BayesianForestClassifier(OnlineClassifier):
 
     def _piece_size(self, rows: Source) -> int:
         return _SIZES[len(rows) > 1]
+
+    def _running_scaler(self) -> Scaler:
+        return self._state.scaler
 
     def _learn_predicting(self, x: Source, y: np.ndarray) -> np.ndarray:
         pieces = self._pieces_learnt(x, y, np.arange(len(y)), np.zeros(len(y), bool))

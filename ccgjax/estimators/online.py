@@ -17,13 +17,16 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccgjax.base import Learner
-from ccgjax.bayes.scaling import Scaling
+from ccgjax.bayes.scaling import Scaler, Scaling
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import in_pieces, make_batch
 from ccgjax.data.lazy import Lazy, Source
 from ccgjax.estimators.categories import encoded, find_categories
 from ccgjax.estimators.weights import checked_weights, repeated
 from ccgjax.parts.growing import grow
+from ccgjax.runs.column_warnings import out_of_running_range
+
+_RANGE_ROWS = 64  # enough to tell whether most of a column is out of range
 
 
 class Programs(NamedTuple):
@@ -87,6 +90,10 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     def _piece_size(self, rows: Source) -> int:
         """What to pad these rows to, for prediction."""
+        raise NotImplementedError
+
+    def _running_scaler(self) -> Scaler | None:
+        """The one that clips its inputs, if there is one."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -237,7 +244,17 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     def _in_pieces(self, f: Callable[..., Any], X: Any) -> Any:
         check_is_fitted(self)
         x = self._inputs(self._validated(X, None, learning=False)[0])
+        if len(x) > 1 and (scaler := self._running_scaler()):  # one row's call must stay fast
+            sample = x[np.arange(0, len(x), 1 + len(x) // _RANGE_ROWS)]
+            for warning in out_of_running_range(sample, self._input_names(), scaler):
+                warnings.warn(warning, stacklevel=3)
         return in_pieces(lambda rows: f(x[rows]), np.arange(len(x)), self._piece_size(x))
+
+    def _input_names(self) -> list[str]:
+        """The column that each input comes from."""
+        names = getattr(self, "feature_names_in_", range(vars(self)["n_features_in_"]))
+        widths = {place: each.width for place, each in self._categories.items()}
+        return [str(name) for place, name in enumerate(names) for _ in range(widths.get(place, 1))]
 
     def _validated(self, X: Any, y: Any, *, learning: bool) -> tuple[Source, Any]:
         """Rows of numbers, and their labels. Sparse ones are made dense a piece at a time."""

@@ -22,6 +22,7 @@ from ccgjax.bayes.scaling import Scaler, Scaling, fresh, observe, standardise
 from ccgjax.bayes.trees import Example, Rule
 from ccgjax.checks import InputError, require_at_least, require_one_of, require_share
 from ccgjax.common.arrays import log_softmax_among
+from ccgjax.common.kinds import require_batch
 from ccgjax.common.rows import blank_padding, scan_pieces
 from ccgjax.parts import prequential, quiet_classes
 from ccgjax.parts import race as racing
@@ -173,6 +174,7 @@ def bof(
         return most if most < width else None
 
     def init(key: Key, batch: Batch) -> BOFState:
+        require_batch(batch=batch)
         inputs = math.prod(batch.x.shape[1:])
         if projection is not None and projection > inputs:
             raise InputError(f"projection is {projection}, but the data has only {inputs} features")

@@ -23,7 +23,7 @@ from ccgjax.checks import (
     require_one_of,
 )
 from ccgjax.common.arrays import label_losses
-from ccgjax.common.kinds import require_optimiser
+from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import Embedding, as_embedding
 
 SEARCHES = {"swaps": memory.Search(), "lasso": memory.Search(restarts=1, swaps=0)}
@@ -181,6 +181,7 @@ def deepccg(
         gradient = partial(fast_gradient, by_task=by_task, chunk=embed_size, most=most)
 
     def init(key: Key, batch: Batch) -> DeepCCGState:
+        require_batch(batch=batch)
         params, stats = net.init(key, batch.x)
         if select is parts.reservoir_slots:
             stored = memory.empty(batch, num_classes * memory_per_class)

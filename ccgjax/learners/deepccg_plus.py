@@ -14,7 +14,7 @@ from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.bayes import gaussian
 from ccgjax.checks import require_at_least, require_not_negative, require_one_of, require_share
 from ccgjax.common.arrays import log_softmax_among, matmul, unit_length
-from ccgjax.common.kinds import require_optimiser
+from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.learners.er_ace import asymmetric_loss
 from ccgjax.parts.wrappers import moving_average
@@ -98,6 +98,7 @@ def deepccg_plus(
     from_queue = min(replay_size // 2, queue_size)
 
     def init(key: Key, batch: Batch) -> PlusState:
+        require_batch(batch=batch)
         net_key, prior_key = jax.random.split(key)
         net, stats = embedding.init(net_key, batch.x)
         size = jax.eval_shape(embedding.infer, net, stats, batch.x).shape[1:]

@@ -10,6 +10,7 @@ from jax import Array
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.checks import InputError, require_at_least
+from ccgjax.common.kinds import require_batch
 from ccgjax.embedding import as_embedding
 
 _PROJECTION = 128
@@ -67,6 +68,7 @@ def scr(
     embedding = as_embedding(net)
 
     def init(key: Key, batch: Batch) -> SCRState:
+        require_batch(batch=batch)
         net_key, *keys = jax.random.split(key, 3)
         net, stats = embedding.init(net_key, batch.x)
         size = jax.eval_shape(embedding.infer, net, stats, batch.x).shape[1]

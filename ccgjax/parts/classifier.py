@@ -15,7 +15,7 @@ from ccgjax import memory
 from ccgjax.base import Batch, Key, Predictor, PyTree
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.common.arrays import label_losses, log_softmax_among, unit_length
-from ccgjax.common.kinds import require_optimiser
+from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.parts.optimisers import descend
 
@@ -127,6 +127,7 @@ class Classifier:
 
     def init(self, key: Key, batch: Batch) -> Weights:
         """The first weights. The batch only gives shapes."""
+        require_batch(batch=batch)
         net_key, head_key = jax.random.split(key)
         net, stats = self.embedding.init(net_key, batch.x)
         features = jax.eval_shape(self.embedding.infer, net, stats, batch.x).shape[1]

@@ -15,6 +15,7 @@ from ccgjax.base import Batch, Info, Key, Learner
 from ccgjax.bayes import gaussian
 from ccgjax.checks import require_at_least
 from ccgjax.common.arrays import matmul
+from ccgjax.common.kinds import require_batch
 from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import as_floats
 from ccgjax.parts.calibration import calibrated
@@ -33,6 +34,7 @@ def streaming_gaussians(
     require_at_least(1, num_classes=num_classes)
 
     def init(key: Key, batch: Batch) -> StreamingState:
+        require_batch(batch=batch)
         inputs = math.prod(batch.x.shape[1:])
         size = random_features or inputs
         projection = jax.random.normal(key, (inputs, size)) if random_features else None

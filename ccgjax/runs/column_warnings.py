@@ -1,16 +1,16 @@
 """Columns that read well but would mislead a model."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ccgjax.bayes import scaling
 from ccgjax.data import Dataset
 from ccgjax.data.dataset import listed
-from ccgjax.data.forms import InputForm
 from ccgjax.runs.column_scales import input_names, sample_rows
 
-_FEWEST_FOR_A_COUNTER, _FEWEST_FOR_A_RANGE = 20, 5
+_FEWEST_FOR_A_COUNTER, _FEWEST_FOR_A_RANGE, _FEWEST_FOR_A_SCALE = 20, 5, 50
 
 
 def suspicious_columns(data: Dataset) -> Iterator[str]:
@@ -49,15 +49,23 @@ def _code_taken_as_value(column: np.ndarray) -> float | None:
 
 
 def out_of_range(
-    rows: np.ndarray, form: InputForm, mean: Sequence[float], deviation: Sequence[float]
+    rows: np.ndarray, names: Sequence[str], mean: Any, deviation: Any
 ) -> Iterator[str]:
     """Columns that scaling would mostly clip, as it would after a change of units."""
-    if len(form.shape) != 1 or len(rows) < _FEWEST_FOR_A_RANGE:
+    if rows.ndim != 2 or len(rows) < _FEWEST_FOR_A_RANGE:
         return
     clipped = np.abs(rows - np.array(mean)) > scaling.CLIP * np.array(deviation)
     if (far := 2 * clipped.sum(0) > np.isfinite(rows).sum(0)).any():
         yield (
-            f"most values in the columns {listed(np.array(input_names(form))[far].tolist())} are "
-            "far outside those of the first training set, so they are clipped. Are the units the "
-            "same?"
+            f"most values in the columns {listed(np.array(names)[far].tolist())} are far outside "
+            "those that set the model's scaling, so they are clipped. Are the units the same?"
         )
+
+
+def out_of_running_range(
+    rows: np.ndarray, names: Sequence[str], scaler: scaling.Scaler
+) -> Iterator[str]:
+    """The same, for a model that scales by the rows so far. A few of those set no range."""
+    observed, mean, deviation = (np.asarray(a, float) for a in scaler[:3])
+    settled = (observed >= _FEWEST_FOR_A_SCALE) & (deviation > 0)
+    return out_of_range(rows, names, mean, np.where(settled, deviation, np.inf))

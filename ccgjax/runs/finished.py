@@ -17,6 +17,10 @@ from ccgjax.data.dataset import Split
 from ccgjax.data.forms import TEXT_OPTIONS, Reading
 from ccgjax.data.inputs import read_inputs
 from ccgjax.embedding import Embedding, as_embedding
+from ccgjax.learners.bof import BOFState
+from ccgjax.runs.column_scales import input_names
+from ccgjax.runs.column_warnings import out_of_running_range
+from ccgjax.runs.preparation import Preparation
 from ccgjax.runs.stored import read_run
 from ccgjax.training.evaluation import predict_with
 
@@ -132,12 +136,19 @@ def _prepared(
     names, x, notes = read_inputs(inputs, reading)
     rows = Split.whole(x, np.zeros(len(x)))
     first = next(rows.pieces()).inputs()
-    for note in (*notes, *run._stored.preparation.range_warnings(first, run._stored.form)):
+    for note in (*notes, *_range_warnings(run, first)):
         warnings.warn(note, stacklevel=4)
     where = f" of {inputs}" if isinstance(inputs, str | os.PathLike) else ""
     for piece in rows.pieces() if x.dtype != np.uint8 else ():
         run._stored.preparation.check(run._stored.inputs, piece.inputs(), piece.rows, where)
     return names, (run._prepare(piece.inputs()) for piece in rows.pieces())
+
+
+def _range_warnings(run: FinishedRun, rows: np.ndarray) -> Iterable[str]:
+    preparation, form = run._stored.preparation, run._stored.form
+    if isinstance(run.state, BOFState) and preparation == Preparation():
+        return out_of_running_range(rows, input_names(form), run.state.scaler)
+    return preparation.range_warnings(rows, form)
 
 
 def _task_labels(run: FinishedRun, task: int | None) -> tuple[Any, Any]:

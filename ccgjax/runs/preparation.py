@@ -17,7 +17,7 @@ from ccgjax.data.lazy import mapped
 from ccgjax.nets.backbones import REPOSITORIES, USUAL_SIZE, weights_file
 from ccgjax.nets.precision import frozen_in_bfloat16
 from ccgjax.runs.changes import is_own_data
-from ccgjax.runs.column_scales import moments, wild_knots, wild_note
+from ccgjax.runs.column_scales import input_names, moments, wild_knots, wild_note
 from ccgjax.runs.column_warnings import out_of_range
 from ccgjax.runs.settings import Settings
 
@@ -106,7 +106,7 @@ class Preparation(NamedTuple):
         """For rows that came after the training set that it was fitted to."""
         if self.mean is None or self.deviation is None:
             return []
-        return list(out_of_range(rows, form, self.mean, self.deviation))
+        return list(out_of_range(rows, input_names(form), self.mean, self.deviation))
 
     def check(self, inputs: InputOptions, x: np.ndarray, rows: Any, where: str) -> bool:
         """Refuses values that the learner could not take. Returns whether any is missing."""

@@ -6,12 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, fit, learner, save_photos
+from helpers import KEY, NET, blobs, fit, learner, save_photos
 from jax.tree_util import Partial
 
 import ccgjax
 from ccgjax import InputError, cli
+from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
 from ccgjax.runs import sizes
+from ccgjax.runs.options import parsed
+from ccgjax.runs.problem import Problem
+from ccgjax.runs.registry import METHODS
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -66,6 +70,35 @@ def test_later_data_with_other_spellings_or_units():
     save_photos("photos", {"red": (255, 0, 0)})
     with pytest.raises(InputError, match="must be the rows of a table"):
         run.predict("photos")
+
+
+@pytest.mark.parametrize("model", ["run", "forest", "deepccg"])
+def test_other_units_where_the_scaling_runs_with_the_stream(model):
+    frame = pd.read_csv(birds(c=["a", "b"] * 50, still=1))[["c", "still", "wing", "species"]]
+    x, y = frame.drop(columns="species"), frame.species
+    if model == "run":
+        ccgjax.run("birds.csv", "run", method="bof", trees=2, depth=[2])
+        fitted = ccgjax.load_run("run")
+    else:
+        forest = BayesianForestClassifier(trees=2, depth=2)
+        fitted = forest if model == "forest" else DeepCCGClassifier(net=NET)
+        with warnings.catch_warnings(action="error"):  # too few rows to set a range
+            fitted.fit(x[45:55], y[45:55]).predict(x.assign(wing=x.wing * 10))
+        fitted.fit(x, y)
+    with pytest.warns(UserWarning, match="columns 'wing' are far outside"):
+        fitted.predict(x.assign(wing=x.wing * 10))
+    with warnings.catch_warnings(action="error"):
+        assert (
+            len(fitted.predict(x.assign(still=2, wing=np.where(x.index < 30, 60, x.wing)))) == 100
+        )
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_says_how_to_make_a_batch(name):
+    method, stream = METHODS[name], ccgjax.data.disjoint(blobs(), tasks=2)
+    _, built = method.build(parsed(method.options, {}), Problem.of(stream))
+    with pytest.raises(InputError, match=r"make_batch\(x, y\), not tuple"):
+        built.init(KEY, (stream[0].x, stream[0].y))
 
 
 @pytest.mark.parametrize("log_probability", [-7.0, -np.log(6)], ids=["raw", "ignores allowed"])
