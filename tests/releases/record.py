@@ -24,10 +24,10 @@ import ccgjax
 from ccgjax import cli
 from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
 
-MODULES = "bayes checkpoint data estimators memory metrics nets testing"
+MODULES = "base bayes checkpoint checks data estimators memory metrics nets parts testing"
 GRADIENT_METHODS = """
 deepccg deepccg-plus deepccg-reservoir deepccg-standard-head er er-ace derpp agem gss entropy-ss
-ewc packnet sgd multitask
+ewc packnet sgd multitask mir gdumb scr icarl mkd lwf
 """
 ON_TABLE = {"data": "table.npz", "setting": "window", "batch_size": 10, "eval_every": 0}
 STOPPED = {
@@ -35,6 +35,7 @@ STOPPED = {
     "class-means": ON_TABLE | {"method": "class-means"},
     "lda": ON_TABLE | {"method": "lda"},
     "random-lda": ON_TABLE | {"method": "random-lda", "random_features": 12},
+    "ranpac": ON_TABLE | {"method": "ranpac", "random_features": 12},
     "bof": ON_TABLE | {"method": "bof", "trees": 2, "depth": [2, 3]},
 }
 # At low rates, as such tiny networks would otherwise amplify rounding.
@@ -100,7 +101,7 @@ def interface():
                 for place, (key, p) in enumerate(parameters.items())
                 if key not in ("parent", "name")  # Flax puts these last
             }
-    for command in ("run", "predict", "sweep", "report"):
+    for command in ("run", "inspect", "predict", "sweep", "report"):
         with contextlib.redirect_stdout(io.StringIO()) as text:
             for flag in ("--help", "--help-all"):
                 with contextlib.suppress(SystemExit):
@@ -146,6 +147,7 @@ def main(folder):
             options = options | {"eval_steps": 5}  # which ends a chunk there
             stop_halfway(options, f"stopped/{name}")
         runs[name] = {"options": options, "probabilities": run(options, f"whole/{name}").tolist()}
+        runs[name]["settings"] = json.loads(Path(f"whole/{name}/run.json").read_bytes())["settings"]
     Path("runs.json").write_text(json.dumps(runs))
     shutil.rmtree("whole")
 

@@ -15,7 +15,7 @@ import record
 
 import ccgjax
 from ccgjax import checkpoint, cli
-from ccgjax.runs.changes import old_values
+from ccgjax.runs.changes import lacked, old_values
 from ccgjax.runs.settings import Settings
 from ccgjax.sweeps.grid import read_sweep
 
@@ -49,12 +49,15 @@ def test_every_public_name_parameter_and_flag_remains(release):
     ids=lambda value: Path(value).name,
 )
 def test_a_seeded_run_ends_as_it_did_whether_fresh_or_stopped_halfway(release, name):
-    options, want = read("runs.json")[name].values()
+    run = read("runs.json")[name]
+    options, want = run["options"], run["probabilities"]
     if (stopped := Path("stopped", name)).exists():
         notes = checkpoint.read_notes(stopped / "checkpoint-0.npz")
         assert 0 < notes["record"]["steps"] < notes["length"]
         np.testing.assert_allclose(record.run(options, stopped), want, atol=1e-3)
-    options = old_values(Settings.parse(options).as_dict()) | options
+    old = old_values(Settings.parse(options).as_dict())
+    since = lacked(run["settings"]) if "settings" in run else old  # 0.1.0 precedes every change
+    options = {option: old[option] for option in since} | options
     np.testing.assert_allclose(record.run(options, "fresh"), want, atol=1e-3)
 
 
@@ -70,13 +73,15 @@ def test_a_pickled_estimator_predicts_and_learns_as_it_did(release, name):
 
 @each_release
 def test_a_sweep_finds_its_cells_and_its_report_opens(release, capsys):
-    planned = [row["folders"][0] for row in read("sweep/plans/grid.json")["rows"]]
+    planned = read("sweep/plans/grid.json")["rows"]
     finished = sorted(Path("sweep").rglob("results.json"))
     assert len(finished) == 2 and re.search(r"\| lda +\| +\**\d\d\.\d\d", ccgjax.report("sweep"))
     assert cli.main(["sweep", "grid.toml", "--out", "sweep", "--only", "name=unset"]) == 0
     assert "2 of 2 cells are already finished" in capsys.readouterr().err
-    rows = read_sweep(Path("grid.toml")).rows
-    assert [f"cells/{row.settings.as_before({}).name()}/seed-0" for row in rows] == planned
+    for row, then in zip(read_sweep(Path("grid.toml")).rows, planned, strict=True):
+        unchanged = old_values(then["settings"]).keys() - lacked(then["settings"])
+        name = row.settings.as_before(dict.fromkeys(unchanged, True)).name()
+        assert then["folders"][0] == f"cells/{name}/seed-0"
     for path in finished:
         assert len(ccgjax.load_run(path.parent).predict(np.load("table.npz")["x"])) == 120
 
