@@ -10,6 +10,7 @@ from jax import Array
 
 from ccgjax.base import Batch, PyTree
 from ccgjax.checks import InputError
+from ccgjax.common.kinds import require_batch
 
 
 def make_batch(
@@ -83,6 +84,7 @@ def blank_padding(rows: PyTree, mask: Array) -> PyTree:
 
 def task_of(batch: Batch, method: str) -> Array:
     """The task of the first real row, for a method that cannot do without one."""
+    require_batch(batch=batch)
     if batch.task is None:
         raise InputError(
             f"{method} needs task labels, which only the disjoint and window settings have"

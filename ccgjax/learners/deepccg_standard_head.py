@@ -9,7 +9,6 @@ import optax
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner
 from ccgjax.checks import require_at_least
-from ccgjax.common.kinds import require_batch
 
 
 class StandardHeadState(NamedTuple):
@@ -52,7 +51,6 @@ def deepccg_standard_head(
     model = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> StandardHeadState:
-        require_batch(batch=batch)
         stored = memory.empty_by_class(batch, num_classes, memory_per_class)
         return StandardHeadState(model.init(key, batch), stored)
 

@@ -10,7 +10,6 @@ from jax import Array
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner
 from ccgjax.checks import require_at_least, require_not_negative, require_one_of
-from ccgjax.common.kinds import require_batch
 
 
 class DERState(NamedTuple):
@@ -71,7 +70,6 @@ def derpp(
         return outputs._replace(classes=outputs.classes | (unseen_classes == "compete"))
 
     def init(key: Key, batch: Batch) -> DERState:
-        require_batch(batch=batch)
         stored, logits = memory.empty(batch, memory_size), jnp.zeros((memory_size, num_classes))
         return DERState(model.init(key, batch), stored, logits, logits.astype(bool), jnp.int32(0))
 

@@ -10,7 +10,6 @@ from jax import Array
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner
 from ccgjax.checks import require_at_least
-from ccgjax.common.kinds import require_batch
 
 
 class EntropySSState(NamedTuple):
@@ -63,7 +62,6 @@ def entropy_ss(
     model = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> EntropySSState:
-        require_batch(batch=batch)
         stored, distances = memory.empty(batch, memory_size), jnp.zeros((memory_size, memory_size))
         return EntropySSState(model.init(key, batch), stored, distances)
 

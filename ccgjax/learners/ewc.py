@@ -10,7 +10,6 @@ from jax import Array
 from ccgjax import parts
 from ccgjax.base import Batch, Info, Key, Learner, PyTree
 from ccgjax.checks import require_not_negative
-from ccgjax.common.kinds import require_batch
 
 
 class EWCState(NamedTuple):
@@ -62,7 +61,6 @@ def ewc(
     classifier = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> EWCState:
-        require_batch(batch=batch)
         parts.task_of(batch, "ewc")
         model = classifier.init(key, batch)
         zeros = jax.tree.map(jnp.zeros_like, model.params)

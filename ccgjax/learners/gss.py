@@ -10,7 +10,6 @@ from jax import Array
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, PyTree
 from ccgjax.checks import require_at_least, require_one_of
-from ccgjax.common.kinds import require_batch
 
 
 class GSSState(NamedTuple):
@@ -67,7 +66,6 @@ def gss(
     model = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> GSSState:
-        require_batch(batch=batch)
         stored = memory.empty(batch, memory_size)
         return GSSState(model.init(key, batch), stored, jnp.zeros(memory_size))
 

@@ -11,7 +11,6 @@ from jax.tree_util import Partial
 from ccgjax import parts
 from ccgjax.base import Batch, Info, Key, Learner, PyTree
 from ccgjax.checks import InputError, require_share
-from ccgjax.common.kinds import require_batch
 
 # Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
 NOT_BEGUN, FREE = 2**31 - 2, 2**31 - 1
@@ -65,7 +64,6 @@ def packnet(
     classifier = parts.Classifier(net, optimiser, num_classes, num_tasks)
 
     def init(key: Key, batch: Batch) -> PackNetState:
-        require_batch(batch=batch)
         parts.task_of(batch, "packnet")  # both refuse a stream that lacks what they read
         _past_half(batch)
         model = classifier.init(key, batch)

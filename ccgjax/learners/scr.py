@@ -10,7 +10,6 @@ from jax import Array
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.kinds import require_batch
 from ccgjax.embedding import as_embedding
 
 _PROJECTION = 128
@@ -68,7 +67,7 @@ def scr(
     embedding = as_embedding(net)
 
     def init(key: Key, batch: Batch) -> SCRState:
-        require_batch(batch=batch)
+        stored = memory.empty(batch, memory_size)
         net_key, *keys = jax.random.split(key, 3)
         net, stats = embedding.init(net_key, batch.x)
         size = jax.eval_shape(embedding.infer, net, stats, batch.x).shape[1]
@@ -76,7 +75,7 @@ def scr(
             (jax.random.uniform(own, (size, n), minval=-1) * size**-0.5, jnp.zeros(n))
             for own, n in zip(keys, (size, _PROJECTION), strict=True)
         ]
-        params, stored = {"net": net, "head": head}, memory.empty(batch, memory_size)
+        params = {"net": net, "head": head}
         return SCRState(params, stats, optimiser.init(params), stored, jnp.int32(0))
 
     def update(key: Key, state: SCRState, batch: Batch) -> tuple[SCRState, Info]:

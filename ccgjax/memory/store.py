@@ -6,11 +6,13 @@ from jax import Array
 
 from ccgjax.base import Batch, Key
 from ccgjax.checks import InputError
+from ccgjax.common.kinds import require_batch
 from ccgjax.common.rows import blank_padding, row_type
 
 
 def empty(like: Batch, size: int) -> Batch:
     """A memory of `size` unfilled slots, for rows like those of the given batch."""
+    require_batch(batch=like)
     return jax.tree.map(lambda a: jnp.zeros((size, *a.shape[1:]), a.dtype), _storable(like))
 
 

@@ -72,7 +72,8 @@ def test_the_default_forest_on_log_normal_columns():
 def test_values_far_beyond_training(name):
     x = X * np.r_[np.ones(7), 1e-4]
     model = MODELS[name]().fit(x[:2000], Y[:2000])
-    assert model.score(np.c_[x[2000:, :7], np.ones(1000)], Y[2000:]) > 0.9
+    with pytest.warns(UserWarning, match="'7' are far outside"):
+        assert model.score(np.c_[x[2000:, :7], np.ones(1000)], Y[2000:]) > 0.9
     assert np.isfinite(model.predict_proba(np.full((2, 8), 1e30) * [[1], [-1]])).all()
 
 
