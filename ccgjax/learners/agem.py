@@ -55,7 +55,7 @@ def agem(
         replayed = memory.draw(replay_key, state.memory, replay_size)
         new = model.gradient(net_key, state.model, batch)
         old = model.gradient(reference_key, new.weights, replayed)
-        weights = model.descend(new.weights, project(new.grads, old.grads))
+        weights = model.descend(new.weights, project(new.grads, old.grads), new.loss)
         batch = memory.first_visits(batch)
         stored = memory.write(state.memory, batch, parts.reservoir_slots(store_key, state, batch))
         return parts.ReplayState(weights, stored, state.examples + batch.mask.sum()), Info(new.loss)

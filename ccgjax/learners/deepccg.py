@@ -198,7 +198,7 @@ def deepccg(
         # Line 5: update the embedding.
         loss = partial(eq_3, queries=queries, support=support)
         (value, (stats, z, stored_z)), grads = gradient(net, loss, net_key, state, queries)
-        state = parts.descend(optimiser, state._replace(stats=stats), grads)
+        state = parts.descend(optimiser, state._replace(stats=stats), grads, value)
         # Lines 8 to 14: update the memory.
         batch = memory.first_visits(batch)
         slots = select(select_key, state, batch, z[replay_size:], stored_z)

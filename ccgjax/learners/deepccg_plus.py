@@ -138,7 +138,7 @@ def deepccg_plus(
             return value, stats
 
         (value, stats), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
-        state = parts.descend(optimiser, state._replace(stats=stats, seen=seen), grads)
+        state = parts.descend(optimiser, state._replace(stats=stats, seen=seen), grads, value)
         queue, batch = queue and memory.enqueue(queue, batch), memory.first_visits(batch)
         slots = parts.reservoir_slots(store_key, state, batch)
         return state._replace(

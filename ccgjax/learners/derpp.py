@@ -89,7 +89,7 @@ def derpp(
         slots, new = parts.reservoir_slots(store_key, state, batch), widened(found.outputs[-1])
         rivals = new.classes if batch.allowed is None else new.classes & batch.allowed
         return DERState(
-            model.descend(found.weights, found.grads),
+            model.descend(found.weights, found.grads, found.loss),
             memory.write(state.memory, batch, slots),
             memory.put(state.logits, new.logits, slots),
             memory.put(state.rivals, rivals, slots),

@@ -80,7 +80,7 @@ def ewc(
         cost, pull = jax.value_and_grad(penalty)(model.params)
         each = classifier.example_gradients(model, batch)
         return state._replace(
-            model=classifier.descend(model, jax.tree.map(jnp.add, grads, pull)),
+            model=classifier.descend(model, jax.tree.map(jnp.add, grads, pull), loss + cost),
             squares=jax.tree.map(lambda s, g: s + (g * g).sum(0), state.squares, each),
             examples=state.examples + batch.mask.sum(),
             task=task,

@@ -90,7 +90,7 @@ def scr(
             return contrastive_loss(projected, y, mask, temperature), stats
 
         (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
-        state = parts.descend(optimiser, state._replace(stats=stats), grads)
+        state = parts.descend(optimiser, state._replace(stats=stats), grads, value)
         batch = memory.first_visits(batch)
         stored = memory.write(state.memory, batch, parts.reservoir_slots(store_key, state, batch))
         return state._replace(memory=stored, examples=state.examples + batch.mask.sum()), Info(

@@ -170,9 +170,9 @@ class Classifier:
         stats, grads = jax.tree.map(unless_idle, (stats, grads), idle)
         return Gradient(weights._replace(stats=stats, seen=seen), value, grads, each)
 
-    def descend(self, weights: Weights, grads: PyTree) -> Weights:
-        """One step of the optimiser on a gradient."""
-        return descend(self.optimiser, weights, grads)
+    def descend(self, weights: Weights, grads: PyTree, loss: Array | None = None) -> Weights:
+        """One step of the optimiser on a gradient. Some optimisers need its `loss` too."""
+        return descend(self.optimiser, weights, grads, loss)
 
     def step(
         self,
@@ -183,7 +183,7 @@ class Classifier:
     ) -> tuple[Weights, Array]:
         """`gradient`, then `descend`. Returns the new weights, and the loss before the step."""
         found = self.gradient(key, weights, *batches, loss=loss)
-        return self.descend(found.weights, found.grads), found.loss
+        return self.descend(found.weights, found.grads, found.loss), found.loss
 
     def outputs(self, key: Key | None, weights: Weights, batch: Batch) -> Outputs:
         """A forward pass. Without a key, the network runs in inference mode."""

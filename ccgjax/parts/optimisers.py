@@ -10,12 +10,23 @@ from jax import Array
 from ccgjax._fast import backend
 from ccgjax._fast.newton_schulz import in_gram_space
 from ccgjax.base import PyTree, State
+from ccgjax.checks import explained
 
 
-def descend(optimiser: optax.GradientTransformation, state: State, grads: PyTree) -> State:
-    """One step of the optimiser, for any named tuple with `params` and `opt_state`."""
+def descend(
+    optimiser: optax.GradientTransformation, state: State, grads: PyTree, loss: Array | None = None
+) -> State:
+    """One step of the optimiser, for any named tuple with `params` and `opt_state`.
+
+    Some optimisers need the `loss` too, as `optax.polyak_sgd` does.
+    """
     old: Any = state
-    updates, opt_state = optimiser.update(grads, old.opt_state, old.params)
+    update = optax.with_extra_args_support(optimiser).update
+    extra = {} if loss is None else {"value": loss}
+    given = "the gradient and the loss" if extra else "the gradient (`descend` got no loss)"
+    problem = f"this optimiser needs more than plain parameters, {given}"
+    with explained(problem, AttributeError, TypeError):
+        updates, opt_state = update(grads, old.opt_state, old.params, **extra)
     return old._replace(params=optax.apply_updates(old.params, updates), opt_state=opt_state)
 
 
@@ -69,8 +80,10 @@ def _newton_schulz(x: Array, coefficients: tuple[float, float, float], rounds: i
 def clipped(optimiser: optax.GradientTransformation, norm: float) -> optax.GradientTransformation:
     """Clips the gradient first. Unlike a chain, it leaves the state's form as it is."""
 
-    def update(updates: Any, state: Any, params: Any = None) -> Any:
-        shorter, _ = optax.clip_by_global_norm(norm).update(updates, optax.EmptyState())
-        return optimiser.update(shorter, state, params)
+    inner = optax.with_extra_args_support(optimiser)
 
-    return optax.GradientTransformation(optimiser.init, update)
+    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> Any:
+        shorter, _ = optax.clip_by_global_norm(norm).update(updates, optax.EmptyState())
+        return inner.update(shorter, state, params, **extra)
+
+    return optax.GradientTransformationExtraArgs(optimiser.init, update)
