@@ -14,10 +14,11 @@ import numpy as np
 from ccgjax.base import PyTree, State
 from ccgjax.checks import InputError, explained
 from ccgjax.common.files import atomic_write, require_format
+from ccgjax.migrations.states import converted_state
 
 __all__ = ["load", "read_notes", "save"]
 
-FORMAT = 1
+FORMAT = 2
 _FAULTS = zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError
 
 
@@ -44,6 +45,8 @@ def load(path: str | os.PathLike[str], like: State) -> tuple[State, dict[str, An
         arrays = {name: archive[name].view(dtype) for name, dtype in dtypes.items()}
 
     wanted = _leaves(like)
+    if header["format"] < FORMAT:
+        arrays = converted_state(arrays, wanted)
     if odd := sorted(wanted.keys() ^ arrays.keys()):
         side = "lacks" if odd[0] in wanted else "has an extra"
         raise InputError(f"{path} is from another kind of learner: it {side} {odd[0]}")

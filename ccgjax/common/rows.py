@@ -1,7 +1,7 @@
 """Building and padding batches."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from jax import Array
 from ccgjax.base import Batch, PyTree
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_batch
+
+T = TypeVar("T")
 
 
 def make_batch(
@@ -111,6 +113,12 @@ def scan_pieces(step: Callable[..., Any], state: PyTree, batch: Batch, size: int
 
     state, results = jax.lax.scan(step, state, jax.tree.map(cut, batch))
     return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], results)
+
+
+def nodes_of(kind: type[T], state: PyTree) -> list[T]:
+    """The values of one type at any depth of a state, such as its memories."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
 
 
 def row_type(column: Any) -> str:

@@ -12,12 +12,13 @@ import numpy as np
 
 from ccgjax import memory
 from ccgjax.base import Batch
+from ccgjax.bayes.scaling import Scaler
 from ccgjax.checks import InputError, explained, require_one_of
+from ccgjax.common.rows import nodes_of
 from ccgjax.data.dataset import Split
 from ccgjax.data.forms import TEXT_OPTIONS, Reading
 from ccgjax.data.inputs import read_inputs
 from ccgjax.embedding import Embedding, as_embedding
-from ccgjax.learners.bof import BOFState
 from ccgjax.runs.column_scales import input_names
 from ccgjax.runs.column_warnings import out_of_running_range
 from ccgjax.runs.preparation import Preparation
@@ -81,8 +82,7 @@ class FinishedRun:
 
     def stored_examples(self) -> tuple[np.ndarray, np.ndarray]:
         """The inputs in its memory, as the learner got them, and their labels."""
-        nodes = jax.tree.leaves(self.state, is_leaf=lambda node: isinstance(node, Batch))
-        if not (memories := [node for node in nodes if isinstance(node, Batch)]):
+        if not (memories := nodes_of(Batch, self.state)):
             raise InputError("this run's method stores no examples")
         x, y, mask = jax.device_get(memory.join(*memories)[:3])
         return x[mask], np.array(self.classes)[y[mask]]
@@ -146,8 +146,8 @@ def _prepared(
 
 def _range_warnings(run: FinishedRun, rows: np.ndarray) -> Iterable[str]:
     preparation, form = run._stored.preparation, run._stored.form
-    if isinstance(run.state, BOFState) and preparation == Preparation():
-        return out_of_running_range(rows, input_names(form), run.state.scaler)
+    if (scalers := nodes_of(Scaler, run.state)) and preparation == Preparation():
+        return out_of_running_range(rows, input_names(form), scalers[0])
     return preparation.range_warnings(rows, form)
 
 
