@@ -4,7 +4,7 @@ from ccgjax import bayes, checkpoint, checks, data, memory, metrics, nets, parts
 from ccgjax.api import load_run, report, run
 from ccgjax.base import Batch, Info, Learner, Predictor
 from ccgjax.checks import InputError
-from ccgjax.common.rows import make_batch
+from ccgjax.common.rows import as_batch, make_batch
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.learners.agem import agem
 from ccgjax.learners.bof import Uncertainty, bof, bof_uncertainty
@@ -50,6 +50,7 @@ __all__ = [
     "Scores",
     "Uncertainty",
     "agem",
+    "as_batch",
     "as_embedding",
     "averaged",
     "bayes",

@@ -1,18 +1,27 @@
 """The network as learners see it: a pair of pure functions from inputs to vectors."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from ccgjax.base import Key, PyTree
 from ccgjax.checks import InputError
 from ccgjax.common.rows import blank_padding
 
 __all__ = ["Embedding", "as_embedding"]
+
+# The usual names of a module's training flag, and the value that each has in training.
+_IN_TRAINING = {
+    **dict.fromkeys(["train", "training", "is_training", "is_train"], True),
+    **dict.fromkeys(["deterministic", "use_running_average", "inference"], False),
+}
+_USUAL_NAMES = f"a training flag (one of {', '.join(_IN_TRAINING)})"
 
 
 class Embedding(NamedTuple):
@@ -49,18 +58,26 @@ def as_embedding(net: Any) -> Embedding:
         )
 
     def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
-        x, extras = module_inputs(net, x, jnp.ones(len(x), bool), train=False)
-        stats = dict(net.init(key, x, **extras))
-        require_mask(net, has_batch_statistics="batch_stats" in stats)
-        return stats.pop("params", {}), stats
+        inputs, extras = module_inputs(net, x, jnp.ones(len(x), bool), train=False)
+        stats = dict(in_mode(False).init(key, inputs, **extras))
+        params = stats.pop("params", {})
+        require_known_mode(net, apply, (params, stats, x), "batch_stats" in stats)
+        return params, stats
 
     def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool, **others: bool
     ) -> tuple[Array, PyTree]:
         x, extras = module_inputs(net, x, mask, train)
-        variables = {"params": params, **stats}
-        z, changed = net.apply(variables, x, **extras, rngs={"dropout": key}, mutable=list(stats))
+        # Flax gives the key of "params" to any stream that has none, such as stochastic depth's.
+        keys = {"dropout": key, "params": jax.random.fold_in(key, 1)}
+        z, changed = in_mode(train).apply(
+            {"params": params, **stats}, x, **extras, **others, rngs=keys, mutable=list(stats)
+        )
         return z.reshape(len(x), -1), dict(changed) if train else stats
+
+    def in_mode(train: bool) -> Any:
+        fields = _flags(_fields(net), train)
+        return net.clone(**fields) if fields else net
 
     # One trace then serves every use at the same shape.
     return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))
@@ -73,19 +90,65 @@ def as_floats(x: Array) -> Array:
 
 def module_inputs(module: Any, x: Array, mask: Array, train: bool) -> tuple[Array, dict[str, Any]]:
     """The input as floats, and the keywords that the module takes."""
-    offered = {"train": train, "mask": mask}
-    extras = {name: value for name, value in offered.items() if _takes(module, name)}
+    parameters = _parameters(module)
+    extras: dict[str, Any] = _flags(parameters, train) | (
+        {"mask": mask} if "mask" in parameters else {}
+    )
+    for name, parameter in list(parameters.items())[1:]:
+        if name not in extras and parameter.default is parameter.empty:
+            raise InputError(
+                f"{type(module).__name__} needs `{name}`, but a learner gives only the inputs, "
+                f"`mask` and {_USUAL_NAMES}"
+            )
     return blank_padding(as_floats(x), mask), extras
 
 
-def require_mask(module: Any, *, has_batch_statistics: bool) -> None:
-    """Refuses a module whose statistics would count padded rows."""
-    if has_batch_statistics and not (_takes(module, "mask") and _takes(module, "train")):
+def require_known_mode(
+    module: Any, apply: Callable[..., Any], arguments: tuple[Any, ...], has_batch_statistics: bool
+) -> None:
+    """Refuses a module that a learner could not switch between training and predicting.
+
+    `arguments` are the params, stats and inputs of `apply`, whose keywords go to the module.
+    """
+    name, parameters = type(module).__name__, _parameters(module)
+    has_flag = bool(_flags([*parameters, *_fields(module)], True))
+    if has_batch_statistics and not (has_flag and "mask" in parameters):
         raise InputError(
-            f"{type(module).__name__} keeps batch statistics, so its __call__ must take `train` "
-            "and `mask` (True for real rows) and pass both on to BatchNorm"
+            f"{name} keeps batch statistics, so its __call__ must take `train` and `mask` (True "
+            "for real rows) and pass both on to BatchNorm"
         )
+    if has_flag:
+        return
+
+    def is_random(**others: bool) -> bool:
+        def predict(key: Key) -> Array:
+            return apply(*arguments, jnp.ones(len(arguments[2]), bool), key, False, **others)[0]
+
+        return dce_jaxpr(jax.make_jaxpr(predict)(jax.random.key(0)).jaxpr, [True])[1][0]
+
+    def changes_randomness(flag: str) -> bool:
+        with contextlib.suppress(Exception):  # another value may not suit these weights at all
+            return is_random(**{flag: True}) != is_random(**{flag: False})
+        return False
+
+    for flag, parameter in parameters.items():
+        if isinstance(parameter.default, bool) and changes_randomness(flag):
+            raise InputError(
+                f"`{flag}` turns {name}'s randomness on or off, so name it as {_USUAL_NAMES}"
+            )
+    if is_random():
+        raise InputError(f"{name} draws at random even when it predicts; give it {_USUAL_NAMES}")
 
 
-def _takes(module: Any, name: str) -> bool:
-    return name in inspect.signature(module.__call__).parameters
+def _flags(names: Iterable[str], train: bool) -> dict[str, Any]:
+    return {name: _IN_TRAINING[name] == train for name in names if name in _IN_TRAINING}
+
+
+def _parameters(module: Any) -> dict[str, inspect.Parameter]:
+    every = inspect.signature(module.__call__).parameters.items()
+    return {name: p for name, p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def _fields(module: Any) -> list[str]:
+    """A Linen module may take its flag when it is made."""
+    return list(getattr(module, "__dataclass_fields__", ()))

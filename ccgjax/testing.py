@@ -15,8 +15,7 @@ from ccgjax._fast import backend
 from ccgjax.base import Batch, Info, Learner, PyTree
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_learner
-from ccgjax.common.rows import pad_rows
-from ccgjax.training.batches import as_batch
+from ccgjax.common.rows import as_batch, pad_rows
 from ccgjax.training.evaluation import call_predictor
 from ccgjax.training.loop import Progress, train
 

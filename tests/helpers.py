@@ -1,11 +1,13 @@
 """Small data and networks that several test files share."""
 
 import json
+import os
 from pathlib import Path
 
 import jax
 import numpy as np
 import optax
+import pytest
 from flax import linen as nn
 from PIL import Image
 from safetensors.numpy import save_file
@@ -105,6 +107,28 @@ def save_backbone(folder, seed=0, width=4):
         old = new
     Path(folder).mkdir(exist_ok=True)
     save_file({k: np.float32(v) for k, v in weights.items()}, Path(folder, "model.safetensors"))
+
+
+def prepare_tfds(name, images, classes, file_format="array_record"):
+    """Puts a set in TFDS_DATA_DIR whose example i has the label i modulo `classes`."""
+    tfds, (family, _, config) = pytest.importorskip("tensorflow_datasets"), name.partition("/")
+    features = {
+        "id": tfds.features.Text(),
+        "image": tfds.features.Tensor(shape=images.shape[1:], dtype=np.uint8, encoding="bytes"),
+        "label": tfds.features.ClassLabel(num_classes=classes),
+    }
+    rows = [(i, {"id": str(i), "image": x, "label": i % classes}) for i, x in enumerate(images)]
+    builder = tfds.dataset_builders.store_as_tfds_dataset(
+        family,
+        "3.0.2",
+        tfds.features.FeaturesDict(features),
+        {"train": rows, "test": rows},
+        config=config or None,
+        data_dir=os.environ["TFDS_DATA_DIR"],
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+        file_format=file_format,
+    )
+    return Path(builder.data_dir)
 
 
 def examples(data):

@@ -12,52 +12,60 @@ from jax.experimental.xla_metadata import set_xla_metadata
 class Tuning(NamedTuple):
     """How to compute. No choice here changes a result beyond rounding.
 
-    `python -m experiments.accelerator` times each of an accelerator's choices against its opposite.
+    `python -m experiments.launches` counts what each of a GPU's choices saves, and
+    `python -m experiments.accelerator` times it against its opposite.
 
     Attributes:
         cpu_kernels: use the convolutions, the fusion hints and the groups of trees that suit a CPU.
         images_to_score: how many go through a network at once in evaluation.
         images_to_embed: and through a frozen backbone.
-        seeds_a_device: how many seeds of a run train together on each device. None is one in all.
-        single_pass_values: DeepCCG embeds all that a step needs in one pass of fixed size, if that
-            has at most this many input values. 2**24 of them take about 10 GB.
+        single_pass: DeepCCG embeds all that a step can need in one pass of fixed size, if it fits.
         unroll: write out the loops of DeepCCG's selection.
-        pad_channels: pad convolutions' channels to a multiple of 8, for tensor cores.
-        host_loop: launch each step from the host without waiting, in place of a compiled loop.
-        cuda_graphs: the kinds of operation that XLA may record in CUDA graphs, if not its default.
-        autotune: let XLA time its kernels while it compiles.
+        host_loop: queue each step from the host, in place of a compiled loop.
         deterministic: ask XLA for GPU kernels that repeat bit for bit.
     """
 
     cpu_kernels: bool = False
-    images_to_score: int = 1000
+    images_to_score: int = 256
     images_to_embed: int = 256
-    seeds_a_device: int | None = 4
-    single_pass_values: int = 2**24
-    unroll: bool = True
-    pad_channels: bool = False
+    single_pass: bool = True
+    unroll: bool = False
     host_loop: bool = False
-    cuda_graphs: tuple[str, ...] = ()
-    autotune: bool = True
     deterministic: bool = False
 
 
 # Larger batches of images fall out of a CPU's cache.
-CPU = Tuning(True, 50, 16, seeds_a_device=None, single_pass_values=0, unroll=False)
+CPU = Tuning(cpu_kernels=True, images_to_score=50, images_to_embed=16, single_pass=False)
+GPU = Tuning(unroll=True, host_loop=True)
 TPU = Tuning()
-# XLA's default leaves convolutions out of its graphs, which cuts a step into many launches.
-_GRAPHS = "FUSION CUBLAS CUBLASLT CUDNN CUSTOM_CALL CONDITIONAL DYNAMIC_SLICE_FUSION CONVOLUTION"
-GPU = Tuning(cuda_graphs=tuple(_GRAPHS.split()))
 
 _override: contextvars.ContextVar[Tuning | None] = contextvars.ContextVar("tuning", default=None)
 
 
+def platform() -> str:
+    """Where new arrays go: "cpu", "gpu" or "tpu". `jax.default_device` changes it."""
+    chosen = jax.config.values["jax_default_device"]
+    return getattr(chosen, "platform", chosen) or jax.default_backend()
+
+
+def devices() -> list[Any]:
+    return jax.local_devices(backend=platform())
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return platform() == "cpu"
 
 
 def tuning() -> Tuning:
-    return _override.get() or {"cpu": CPU, "gpu": GPU}.get(jax.default_backend(), TPU)
+    return _override.get() or {"cpu": CPU, "gpu": GPU}.get(platform(), TPU)
+
+
+def preferring_cpu() -> contextlib.AbstractContextManager[Any]:
+    """Computes on the CPU, unless the user has chosen a device or has ruled the CPU out."""
+    allowed = jax.config.values["jax_platforms"] or "cpu"
+    if on_cpu() or jax.config.values["jax_default_device"] or "cpu" not in allowed:
+        return contextlib.nullcontext()
+    return jax.default_device(jax.local_devices(backend="cpu")[0])
 
 
 @contextlib.contextmanager

@@ -1,8 +1,4 @@
-"""Compiling with XLA's options, as far as the installed JAX knows them.
-
-They go to our own programs alone. An unknown entry in XLA_FLAGS would abort the process, where an
-unknown option of `jax.jit` only raises an error.
-"""
+"""Compiling our own programs with XLA's options, which leaves the user's programs as they are."""
 
 import functools
 from collections.abc import Callable
@@ -24,21 +20,5 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
 
 
 def options(tuning: backend.Tuning) -> dict[str, Any]:
-    graphs = "xla_gpu_enable_command_buffer"
-    wanted: dict[str, Any] = {}
-    if kinds := [kind for kind in tuning.cuda_graphs if is_known(graphs, kind)]:
-        wanted |= {graphs: ",".join(kinds), "xla_gpu_graph_min_graph_size": 1}
-    if not tuning.autotune:
-        wanted["xla_gpu_autotune_level"] = 0
-    if tuning.deterministic:
-        wanted["xla_gpu_deterministic_ops"] = True
-    return {name: value for name, value in wanted.items() if is_known(name, value)}
-
-
-@functools.cache
-def is_known(name: str, value: Any) -> bool:
-    try:
-        jax.jit(lambda x: x, compiler_options={name: value}).lower(0).compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
+    """Unless the user asks for more, XLA keeps its own defaults."""
+    return {"xla_gpu_deterministic_ops": True} if tuning.deterministic else {}

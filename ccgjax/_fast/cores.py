@@ -38,10 +38,10 @@ def split_over_cores(net: Any) -> Embedding:
     only by rounding. Make the first state with `jax.jit(learner.init)` to put it on both cores.
     """
     embedding = as_embedding(net)
-    if not backend.tuning().cpu_kernels or jax.local_device_count() < 2:
+    if not backend.tuning().cpu_kernels or len(backend.devices()) < 2:
         return embedding
 
-    mesh = Mesh(jax.local_devices()[:2], ("rows",), axis_types=(AxisType.Auto,))
+    mesh = Mesh(backend.devices()[:2], ("rows",), axis_types=(AxisType.Auto,))
     whole, rows = PartitionSpec(), PartitionSpec("rows")
     everywhere = NamedSharding(mesh, whole)
 

@@ -5,7 +5,6 @@ part in it. The functions here have the signature of `learners.deepccg.plain_gra
 embeddings that they return are right only for the examples that were needed.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,10 +16,13 @@ from jax import Array
 from ccgjax._fast import backend
 from ccgjax._fast.memory import embed_memory, in_chunks
 from ccgjax.base import Batch, Key, PyTree
+from ccgjax.common.rows import bytes_of
 from ccgjax.embedding import Embedding
 
 Loss = Callable[[Array, Array], Array]
 Found = tuple[tuple[Array, tuple[PyTree, Array, Array]], PyTree]
+# As JAX counts what a backward pass keeps. XLA then fuses about half of it away.
+_BACKWARD_PASS_BYTES = 2**33
 
 
 def fast_gradient(
@@ -36,9 +38,21 @@ def fast_gradient(
     """The faster of the two below. `most` is how many stored examples a step can need, if known."""
     x, arguments = state.memory.x, (net, loss, key, state, queries)
     size = min(most, len(x)) if most and by_task and queries.allowed is not None else len(x)
-    if size * math.prod(x.shape[1:]) <= backend.tuning().single_pass_values:
+    room = _rows_that_fit(net, state, chunk)
+    if backend.tuning().single_pass and size <= room:
         return single_pass_gradient(*arguments, by_task=by_task, size=size)
-    return chunked_gradient(*arguments, by_task=by_task, chunk=chunk)
+    return chunked_gradient(*arguments, by_task=by_task, chunk=min(chunk, room))
+
+
+def _rows_that_fit(net: Embedding, state: Any, rows: int) -> int:
+    """In one backward pass. Input sizes would mislead, as a backbone enlarges each image."""
+
+    def kept(params: PyTree, x: Array) -> PyTree:
+        return jax.tree.leaves(jax.vjp(lambda p: net.infer(p, state.stats, x), params)[1])
+
+    x = state.memory.x[:rows]
+    size = bytes_of(jax.eval_shape(kept, state.params, x)) - bytes_of(state.params)
+    return max(_BACKWARD_PASS_BYTES * len(x) // max(size, 1), 1)
 
 
 def single_pass_gradient(

@@ -15,7 +15,7 @@ from ccgjax.common.rows import in_pieces
 
 def over_devices(infer: Callable[..., Any], variables: PyTree) -> Callable[[Any], np.ndarray]:
     """`infer(*variables, x)` for any number of rows, of which each device takes its share."""
-    size, devices = backend.tuning().images_to_embed, jax.local_devices()
+    size, devices = backend.tuning().images_to_embed, backend.devices()
     placed = any(isinstance(a, jax.Array) and a.committed for a in jax.tree.leaves(variables))
     if len(devices) > 1 and not placed:  # a network that has chosen its devices keeps them
         mesh = Mesh(devices, ("rows",), axis_types=(AxisType.Auto,))

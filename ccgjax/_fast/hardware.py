@@ -33,21 +33,21 @@ def has_tpu() -> bool:
 
 def memory_bytes() -> int:
     """The accelerator's memory, or else the least of the host's and any cap on this process."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+    if limit := (backend.devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     if sys.platform == "win32":
         return 8 * 2**30
     import resource
 
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     with contextlib.suppress(OSError, ValueError):  # a container's
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(limit for limit in limits if limit > 0)
 
 
 def warn_of_idle_gpu() -> None:
-    if backend.on_cpu() and not _cpu_is_chosen() and nvidia_gpus():
+    if jax.default_backend() == "cpu" and not _cpu_is_chosen() and nvidia_gpus():
         warnings.warn(
             "this machine has an NVIDIA GPU, but JAX cannot use it, so training is on the CPU. "
             'Install the cuda extra, as in pip install ".[cuda]", or set JAX_PLATFORMS=cpu',

@@ -1,6 +1,7 @@
 """Building and padding batches."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -65,6 +66,44 @@ def make_batch(
     )
 
 
+def as_batch(item: Any) -> Batch:
+    """A Batch on the host, from what a loader yields. It shares no array with the loader.
+
+    That is a Batch; `(x, y)` or `(x, y, task)`; or a mapping with "image" and "label", or with "x"
+    and "y". A mapping may have any other field of a Batch too, such as "task". Its other keys,
+    such as TFDS's "id", are left out.
+
+    Examples:
+        >>> as_batch({"image": [[0.5], [1.5]], "label": [2, 0], "task": 1}).task
+        array([1, 1], dtype=int32)
+    """
+    fields = {name: np.array(value) for name, value in _fields(item).items() if value is not None}
+    if not fields["y"].ndim:
+        raise InputError("this is one example and not a batch; have the loader batch them")
+    real: Any = fields.pop("mask", None)
+    batch = make_batch(**fields)
+    if real is not None and real.shape != batch.y.shape:
+        raise InputError(f"the mask has shape {real.shape}, but the labels {batch.y.shape}")
+    return batch if real is None else batch._replace(mask=real.astype(bool))
+
+
+def _fields(item: Any) -> dict[str, Any]:
+    if isinstance(item, Batch):
+        return item._asdict()
+    if isinstance(item, tuple | list) and len(item) in (2, 3):
+        return dict(zip(("x", "y", "task"), item, strict=False))
+    found = f"this {type(item).__name__}"
+    if isinstance(item, Mapping):
+        renamed = {{"image": "x", "label": "y"}.get(k, k): value for k, value in item.items()}
+        if {"x", "y"} <= renamed.keys():
+            return {name: renamed[name] for name in Batch._fields if name in renamed}
+        found = f"one with the keys {list(item)}"
+    raise InputError(
+        'a batch is a Batch, (x, y), (x, y, task) or a mapping with "image" and "label", '
+        f"not {found}"
+    )
+
+
 def pad_rows(rows: PyTree, size: int) -> PyTree:
     """Appends rows of zeros on the host. In a Batch they are padding, as their mask is False."""
 
@@ -119,6 +158,11 @@ def nodes_of(kind: type[T], state: PyTree) -> list[T]:
     """The values of one type at any depth of a state, such as its memories."""
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
+
+
+def bytes_of(arrays: PyTree) -> int:
+    """Their size, which for `jax.eval_shape`'s results is the size that they would have."""
+    return sum(math.prod(a.shape) * a.dtype.itemsize for a in jax.tree.leaves(arrays))
 
 
 def row_type(column: Any) -> str:

@@ -10,9 +10,9 @@ import numpy as np
 
 from ccgjax.checks import InputError
 from ccgjax.data import limits
+from ccgjax.data.cifar import REPOSITORIES, load_cifar
 from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays, listed
 from ccgjax.data.domains import concatenated
-from ccgjax.data.download import ARCHIVES
 from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Reading, split_named
 from ccgjax.data.readers import cifar, folders, idx
 from ccgjax.data.readers.archives import unzipped
@@ -148,8 +148,9 @@ def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) ->
             )
         parts = folders.read_folder(root, reading._replace(image_size=reading.image_size or 84))
         return assemble(root, parts, folders.FEW_SHOT_SHARE)
-    if name in ARCHIVES and (copy := os.environ.get(f"{str(name).upper()}_PATH")):
-        return _read_own(Path(copy), None, reading)
+    if name in REPOSITORIES:
+        copy = os.environ.get(f"{str(name).upper()}_PATH")
+        return _read_own(Path(copy), None, reading) if copy else load_cifar(str(name), reading)
     return load_tfds(str(name), reading)
 
 

@@ -11,6 +11,7 @@ from jax import Array
 
 from ccgjax.base import Key, PyTree
 from ccgjax.checks import InputError, explained, require_at_least, require_one_of
+from ccgjax.common.hub import hub_file
 from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import Embedding, as_floats
 from ccgjax.nets import imagenet, transformer
@@ -72,11 +73,8 @@ def weights_file(backbone: str | os.PathLike[str]) -> Path:
         if not (path := path if path.is_file() else path / _FILE).is_file():
             raise InputError(f"there are no weights at {path}")
         return path
-    from huggingface_hub import hf_hub_download  # imported late, as it is slow
-
-    repository, revision = REPOSITORIES[str(backbone)]
-    with explained(f"could not download {repository} (a folder with its {_FILE} works too)"):
-        return Path(hf_hub_download(repository, _FILE, revision=revision))
+    otherwise = f"a folder with its {_FILE} works too"
+    return hub_file("model", *REPOSITORIES[str(backbone)], _FILE, otherwise=otherwise)
 
 
 def _read(path: Path) -> tuple[Any, dict[str, Any]]:

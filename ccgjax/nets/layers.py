@@ -10,7 +10,6 @@ from flax import linen as nn
 from jax import Array
 
 from ccgjax._fast import backend, convolutions
-from ccgjax._fast.channels import PaddedChannels
 from ccgjax.base import Key
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.nets import operations
@@ -80,18 +79,23 @@ def _normalise(ops: Any, x: Array, moments: Array, scale: Array, offset: Array) 
 
 def are_images(shape: tuple[int, ...]) -> bool:
     """Whether inputs of this shape suit a convolutional network."""
+    _require_channels_last(shape)
+    return len(shape) in (2, 3) and min(shape[:2]) > 8
+
+
+def _require_channels_last(shape: tuple[int, ...]) -> None:
     if len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 8:
         raise InputError(
             f"inputs of shape {list(shape)} look like images with their channels first; put those "
-            "last, with x.transpose(0, 2, 3, 1)"
+            "last, with x.transpose(0, 2, 3, 1), or in PyTorch x.permute(0, 2, 3, 1)"
         )
-    return len(shape) in (2, 3) and min(shape[:2]) > 8
 
 
 def checked_images(x: Array, name: str, width: int, norm: str) -> Array:
     """With a channel axis. Both networks halve an image's sides three times."""
     require_at_least(1, width=width)
     require_one_of("norm", norm, NORMS)
+    _require_channels_last(x.shape[1:])
     x = x[..., None] if x.ndim == 3 else x
     if x.ndim != 4:
         raise InputError(f"{name} needs images, not inputs of shape {x.shape[1:]}")
@@ -105,9 +109,10 @@ def checked_images(x: Array, name: str, width: int, norm: str) -> Array:
 
 def choose_operations(module: nn.Module, x: Array, fast: bool | None) -> Any:
     """The plain operations, or twins of theirs that suit the device."""
-    tuning = backend.tuning()
     if module.is_initializing() or fast is False:  # the plain ones trace soonest
         return operations
-    if (fast or tuning.cpu_kernels) and x.dtype == jnp.float32:  # Winograd needs the precision
+    if (
+        fast or backend.tuning().cpu_kernels
+    ) and x.dtype == jnp.float32:  # Winograd needs the precision
         return convolutions
-    return PaddedChannels(operations) if tuning.pad_channels else operations
+    return operations

@@ -7,7 +7,7 @@ import jax
 from jax import Array
 
 from ccgjax.base import Key, PyTree
-from ccgjax.embedding import Embedding, module_inputs, require_mask
+from ccgjax.embedding import Embedding, module_inputs, require_known_mode
 
 
 def from_nnx(build: Callable[[Any], Any]) -> Embedding:
@@ -25,18 +25,21 @@ def from_nnx(build: Callable[[Any], Any]) -> Embedding:
 
     def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
         module = build(nnx.Rngs(key))
-        require_mask(module, has_batch_statistics=bool(nnx.state(module, nnx.BatchStat)))
-        return variables(module)
+        params, stats = variables(module)
+        require_known_mode(
+            module, apply, (params, stats, x), bool(nnx.state(module, nnx.BatchStat))
+        )
+        return params, stats
 
     def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool, **others: bool
     ) -> tuple[Array, PyTree]:
         # Building anew seeds dropout from this step's key; jit drops the unused initial weights.
         module = build(nnx.Rngs(key))
         nnx.update(module, params, stats)
         module.train() if train else module.eval()
         x, extras = module_inputs(module, x, mask, train)
-        z = module(x, **extras).reshape(len(x), -1)
+        z = module(x, **extras, **others).reshape(len(x), -1)
         return z, variables(module)[1] if train else stats
 
     return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))

@@ -28,8 +28,8 @@ class Execution(OptionClass):
     """How to run. These change a result only by rounding, so a run may resume with others.
 
     Attributes:
-        seeds_at_once: train this many together, over all devices (default: 1 on a CPU, or 4 a
-            device).
+        seeds_at_once: train this many together, over all devices (default: 1 on a CPU, or one
+            on each accelerator).
         checkpoint_seconds: the time between checkpoints.
         deterministic: repeat bit for bit on a GPU, more slowly.
         tensorboard: also log for TensorBoard, which needs the tensorboard extra.
@@ -87,7 +87,7 @@ def repeat_lost_interrupt(event: Any) -> None:
 
 def peak_bytes() -> int | None:
     """The most memory that this process has held: on its accelerator, or else on the host."""
-    if peak := (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"):
+    if peak := (backend.devices()[0].memory_stats() or {}).get("peak_bytes_in_use"):
         return peak
     if (status := Path("/proc/self/status")).exists():
         # Linux's getrusage would count the parent's peak too.
@@ -110,7 +110,7 @@ def version(package: str) -> str | None:
 
 def device_name() -> str:
     """What a run trains on, for a person."""
-    first, *others = jax.local_devices()
+    first, *others = backend.devices()
     if backend.on_cpu():
         return f"the CPU ({len(cores())} core{'s' * (len(cores()) > 1)})"
     return f"{1 + len(others)} × " * bool(others) + first.device_kind
@@ -127,6 +127,6 @@ def describe() -> dict[str, Any]:
             "system": f"{platform.system()} {platform.machine()}",
             "processor": model[1] if model else platform.processor(),
             "cores": len(cores()),
-            "devices": [device.device_kind for device in jax.local_devices()],
+            "devices": [device.device_kind for device in backend.devices()],
         },
     }

@@ -56,8 +56,7 @@ class Runner:
     ) -> None:
         experiment, self.execution = settings.experiment, execution
         hardware.warn_of_idle_gpu()
-        each = backend.tuning().seeds_a_device
-        usual = each * jax.local_device_count() if each else 1
+        usual = 1 if backend.on_cpu() else len(backend.devices())
         self.at_once = min(execution.seeds_at_once or usual, len(experiment.seeds))
         self.settings = _, method, options = located(settings)
 

@@ -5,32 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ccgjax.base import Batch
 from ccgjax.checks import InputError
-from ccgjax.common.rows import make_batch, pad_rows, row_type
+from ccgjax.common.rows import as_batch, pad_rows, row_type
 
 T = TypeVar("T")
-
-
-def as_batch(item: Any) -> Batch:
-    """Accepts a Batch, an (x, y) pair, or a mapping with "image" and "label" as TFDS yields."""
-    if isinstance(item, Batch):
-        fields = item._asdict()
-        real: Any = np.asarray(fields.pop("mask"), bool)
-        batch = make_batch(**fields)
-        if real.shape != batch.y.shape:
-            raise InputError(f"the mask has shape {real.shape}, but the labels {batch.y.shape}")
-        return batch._replace(mask=real)
-    if isinstance(item, Mapping) and {"image", "label"} <= item.keys():
-        return make_batch(item["image"], item["label"])
-    if isinstance(item, tuple | list) and len(item) == 2:
-        return make_batch(*item)
-    raise InputError(
-        'a batch is a Batch, an (x, y) pair or a mapping with "image" and "label", '
-        f"not this {type(item).__name__}"
-    )
 
 
 def checked_batches(
@@ -40,6 +19,10 @@ def checked_batches(
 
     A larger batch is padded to that size doubled as often as needed, so few shapes arise.
     """
+    if isinstance(items, Batch | Mapping):
+        raise InputError("batches must be several, but this is one; put it in a list")
+    if not (isinstance(items, Iterable) or hasattr(items, "__getitem__")):
+        raise InputError(f"batches must be a Stream or any iterable, not {type(items).__name__}")
     remaining = iter(items)
     head = list(itertools.islice(remaining, 1))
     if isinstance(items, Sequence):

@@ -1,7 +1,9 @@
 """Predicting with a state, and scoring it on a stream's test set."""
 
 import dataclasses
+import functools
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -12,10 +14,12 @@ from ccgjax import metrics
 from ccgjax._fast import backend, compiler
 from ccgjax.base import Learner, Predictor, State
 from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.kinds import require_learner, require_stream
+from ccgjax.common.kinds import require_learner
 from ccgjax.common.rows import in_pieces, make_batch, pad_rows
-from ccgjax.data import Stream
+from ccgjax.data import Dataset, Stream
 from ccgjax.data.dataset import Split
+from ccgjax.training.batches import checked_batches
+from ccgjax.training.loop import count_classes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,18 +64,30 @@ def predict_with(predictor: Predictor, x: Any, task: Any, allowed: Any) -> np.nd
 
 
 def evaluate(
-    learner: Learner[State], state: State, stream: Stream, *, tasks: int | None = None
+    learner: Learner[State], state: State, stream: Iterable[Any], *, tasks: int | None = None
 ) -> Scores:
-    """Scores the stream's first `tasks` tasks, by default all.
+    """Scores a Stream's test set, or any iterable of test batches, as `train` takes them.
 
-    A task is scored on its own test set if it has one, and otherwise on all test examples of its
-    classes. The choice is among its classes if the stream has task labels, and otherwise among all
-    classes seen.
+    A Stream's task is scored on its own test set if it has one, and otherwise on all test examples
+    of its classes. The choice is among its classes if the stream has task labels, and otherwise
+    among all classes seen.
+
+    Other batches are scored by their `task`, or as one task if they have none. The choice is among
+    the classes that they allow, by default all that have been seen.
+
+    Args:
+        learner: the method.
+        state: its state.
+        stream: a Stream, or test batches.
+        tasks: score only this many, from the first. By default all.
     """
     require_learner(learner=learner)
-    require_stream(stream=stream)
-    tasks = len(stream.tasks) if tasks is None else tasks
-    require_at_least(1, tasks=tasks)
+    require_at_least(1, tasks=1 if tasks is None else tasks)
+    if isinstance(stream, Dataset):
+        raise InputError("evaluate takes a Stream, as from ccgjax.data.disjoint(data), or batches")
+    if not isinstance(stream, Stream):
+        return _score_batches(learner, state, stream, tasks)
+    tasks = tasks or len(stream.tasks)
     if tasks > len(stream.tasks):
         raise InputError(f"cannot score {tasks} tasks: the stream has {len(stream.tasks)}")
     first_task = stream.first_task if stream.task_labels else None
@@ -107,13 +123,31 @@ def score_tasks(
         labels = (None, None) if first_task is None else (task + first_task, allowed[task])
         found = _outcomes(predictor, x, y, *labels)
         outcomes.append([np.broadcast_to(a, task.shape)[counts] for a in (task, y, *found)])
+    return _scores(outcomes, tasks)
 
+
+def _score_batches(
+    learner: Learner[State], state: State, batches: Iterable[Any], tasks: int | None
+) -> Scores:
+    predictor, outcomes = compiler.jit(learner.predictor)(state), []
+    for batch in checked_batches(batches, 0, functools.partial(count_classes, learner, state)):
+        task = np.zeros_like(batch.y) if batch.task is None else batch.task
+        counts = np.asarray(batch.mask & (task < (tasks or np.inf)))
+        labels = jax.tree.map(lambda a: a[None], (batch.task, batch.allowed))
+        found = _outcomes(predictor, batch.x, batch.y, *labels)
+        outcomes.append([np.ravel(a)[counts] for a in (task, batch.y, *found)])
+    if not any(len(task) for task, *_ in outcomes):
+        raise InputError("there is no example to score; an iterator gives its batches only once")
+    return _scores(outcomes, tasks or 1 + max(int(task.max(initial=0)) for task, *_ in outcomes))
+
+
+def _scores(outcomes: list[list[np.ndarray]], tasks: int) -> Scores:
     task, y, predicted, truth, top, total = map(np.concatenate, zip(*outcomes, strict=True))
     if (np.abs(total) > 0.05).any():
         warnings.warn(
             "this learner's predictions are not log probabilities over the allowed classes, so "
             "its log loss is wrong, and its accuracy may be. See ccgjax.testing.check_learner",
-            stacklevel=3,
+            stacklevel=4,
         )
     hit = predicted == y
     right, totals = (np.bincount(task, weights, tasks) for weights in (hit, None))
@@ -139,7 +173,7 @@ def _outcomes(
     predictor: Predictor, x: Array, y: Array, task: Array | None, allowed: Array | None
 ) -> tuple[Array, Array, Array, Array]:
     """In each task: the prediction, and the log probabilities of y, of it and of all allowed."""
-    if task is None:
+    if task is None and allowed is None:
         log_probs = predictor(x, None, None)
     else:
         log_probs = jax.vmap(predictor, (None, 0, 0))(x, task, allowed)

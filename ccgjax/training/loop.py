@@ -1,4 +1,4 @@
-"""The training loop: compiled chunks of steps, with control handed back between them."""
+"""The loop of `plain.py`, tuned: it checks the batches, and learns them in compiled chunks."""
 
 import contextlib
 import functools
@@ -7,11 +7,10 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from typing import Any, Generic, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ccgjax._fast import backend, compiler
+from ccgjax._fast.chunks import Chunk, learn
 from ccgjax.base import Batch, Info, Key, Learner, PyTree, State
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.kinds import require_key, require_learner
@@ -71,8 +70,9 @@ def train(
         learner: the method.
         key: the run's random key.
         state: the state to start from.
-        batches: any iterable of Batches, (x, y) pairs, or mappings with "image" and "label".
-            A sequence, such as a list or a Stream, is read one chunk ahead.
+        batches: any iterable of what `as_batch` takes, such as a Grain or PyTorch loader. Each
+            is copied as it comes, so a loader may refill its arrays. A sequence, such as a list
+            or a Stream, is read one chunk ahead.
         start: how many batches to skip, as `state` has already learnt them.
         stops: steps at which a chunk must end, such as a stream's `boundaries`.
         chunk_size: the most steps in a chunk. No chunk has over 64, and large batches get fewer.
@@ -84,20 +84,11 @@ def train(
     """
     require_key(key)
     pace = Pace(chunk_size, chunk_seconds)
-    run = _run_from_host if backend.tuning().host_loop else _run_compiled
     for chunk in chunks(learner, state, batches, start, stops, pace):
         with pace.timing(chunk.steps):
-            progress = checked(chunk, *run(learner.update, key, state, chunk))
+            progress = checked(chunk, *learn(learner.update, key, state, chunk, chunk.steps))
         state = progress.state
         yield progress
-
-
-class Chunk(NamedTuple):
-    """Stacked batches, of which the first `steps` are to be learnt, as steps `start` onwards."""
-
-    batches: Batch
-    start: Any
-    steps: Any
 
 
 class Pace:
@@ -125,10 +116,8 @@ def chunks(
 ) -> Iterator[Chunk]:
     """Checks the batches, and stacks them on the host."""
     require_learner(learner=learner)
-    if not (isinstance(batches, Iterable) or hasattr(batches, "__getitem__")):
-        raise InputError(f"batches must be a Stream or any iterable, not {type(batches).__name__}")
     require_at_least(0, start=start)
-    ready = checked_batches(batches, start, functools.partial(_count_classes, learner, state))
+    ready = checked_batches(batches, start, functools.partial(count_classes, learner, state))
     stacked = _stack(ready, start, stops, pace)
     # So that a fast device need not wait for the host. Other iterables may be live, or depend on
     # the caller's loop body, so they are read no sooner than they are learnt.
@@ -159,8 +148,9 @@ def _stack(
 
 
 def checked(chunk: Chunk, state: State, infos: Info, finite: Any) -> Progress[State]:
-    """What `run_chunk` returned, unless it diverged."""
-    losses, metrics, predictions = jax.tree.map(lambda a: np.asarray(a)[: chunk.steps], infos)
+    """What `learn` returned, unless it diverged."""
+    infos, finite = jax.device_get((infos, finite))  # the chunk's one wait for the device
+    losses, metrics, predictions = jax.tree.map(lambda a: a[: chunk.steps], infos)
     end = chunk.start + chunk.steps
     if len(diverged := np.flatnonzero(~np.isfinite(losses))):
         raise NonFiniteError("loss", chunk.start + int(diverged[0]) + 1)
@@ -172,61 +162,8 @@ def checked(chunk: Chunk, state: State, infos: Info, finite: Any) -> Progress[St
 
 
 def _capacity(batch: Batch) -> int:
-    """Steps in the compiled program. Only the batch decides, as another length rounds otherwise."""
+    """Steps in the compiled program. The batch alone fixes it, so results repeat bit for bit."""
     return min(max(2**26 // max(batch.x.nbytes, 1), 2), 64)
-
-
-def run_chunk(
-    update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk
-) -> tuple[PyTree, Info, Array]:
-    """The state after a chunk, each step's Info, and whether that state is finite."""
-    # Jitted, so that finding the metrics' names and the loop share one trace.
-    one = jax.jit(functools.partial(_step, update))
-
-    def step(i: Array, carry: tuple[PyTree, Info]) -> tuple[PyTree, Info]:
-        state, info = one(key, carry[0], chunk, jnp.int32(i))
-        return state, jax.tree.map(lambda column, value: column.at[i].set(value), carry[1], info)
-
-    _, like = one.eval_shape(key, state, chunk, jnp.int32(0))
-    infos = jax.tree.map(lambda a: jnp.zeros((len(chunk.batches.y), *a.shape)), like)
-    # The number of steps is data, not a shape, so short chunks need no program of their own.
-    state, infos = jax.lax.fori_loop(0, chunk.steps, step, (state, infos))
-    return state, infos, _is_finite(state)
-
-
-def _step(update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk, i: Any) -> Any:
-    batch = jax.tree.map(lambda a: a[i], chunk.batches)
-    found = update(jax.random.fold_in(key, chunk.start + i), state, batch)
-    if not (isinstance(found, tuple | list) and len(found) == 2 and hasattr(found[1], "loss")):
-        raise InputError("update must return the new state and a ccgjax.Info, as a pair")
-    state, info = found
-    metrics = dict(getattr(info, "metrics", {}))
-    for name, value in metrics.items():
-        if name in ("seed", "step", "loss") or jnp.ndim(value):
-            raise InputError(f"the metric {name!r} must be a scalar, and not seed, step or loss")
-    info = Info(info.loss, metrics, info.predictions if isinstance(info, Info) else None)
-    return state, jax.tree.map(lambda a: jnp.asarray(a, float), info)
-
-
-@jax.jit
-def _is_finite(state: PyTree) -> Array:
-    floats = [a for a in jax.tree.leaves(state) if jnp.issubdtype(a.dtype, jnp.floating)]
-    return jnp.array([jnp.isfinite(a).all() for a in floats]).all()
-
-
-_run_compiled = compiler.jit(run_chunk, static_argnums=0)
-
-
-def _run_from_host(update: Callable[..., Any], key: Key, state: PyTree, chunk: Chunk) -> Any:
-    """`run_chunk` as one launch a step. Nothing waits for the device until the chunk ends."""
-    batches, infos = jax.device_put(chunk.batches), []
-    for i in range(chunk.steps):
-        state, info = _step_compiled(update, key, state, chunk._replace(batches=batches), i)
-        infos.append(info)
-    return state, jax.tree.map(lambda *a: np.stack(a), *jax.device_get(infos)), _is_finite(state)
-
-
-_step_compiled = compiler.jit(_step, static_argnums=0)
 
 
 @functools.partial(jax.jit, static_argnums=0)  # so that each call of `train` need not trace it
@@ -234,7 +171,7 @@ def _predict(predictor: Callable[..., Any], state: PyTree, x: Array, task: Array
     return predictor(state)(x, task, None)
 
 
-def _count_classes(learner: Learner[State], state: State, batch: Batch) -> int:
+def count_classes(learner: Learner[State], state: State, batch: Batch) -> int:
     """Reads the learner's capacity off the shape of a prediction, which computes nothing."""
     num_classes = _predict.eval_shape(learner.predictor, state, batch.x, batch.task).shape[1]
     if batch.allowed is not None and batch.allowed.shape[1] != num_classes:

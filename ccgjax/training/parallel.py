@@ -1,6 +1,5 @@
 """Several runs of one learner at once: sharded over devices, and under `vmap` on each."""
 
-import functools
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
@@ -8,15 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding
 
-from ccgjax._fast import compiler
+from ccgjax._fast import backend
+from ccgjax._fast.chunks import RUNS, learn
 from ccgjax.base import Key, Learner, PyTree, State
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_key
-from ccgjax.training.loop import Chunk, Pace, Progress, checked, chunks, run_chunk
-
-_RUNS = PartitionSpec("runs")
+from ccgjax.training.loop import Pace, Progress, checked, chunks
 
 
 def train_together(
@@ -45,13 +43,13 @@ def train_together(
         raise InputError("train_together needs one key, state, stream, start and stops a run")
     for key in keys:
         require_key(key)
-    devices = list(devices or jax.local_devices())
+    devices = list(devices or backend.devices())
     each = -(-len(keys) // len(devices))
     mesh = Mesh(devices[: -(-len(keys) // each)], ("runs",), axis_types=(AxisType.Auto,))
 
     def shard(stack: Callable[..., Any], runs: Sequence[PyTree], spare: PyTree) -> PyTree:
         runs = [*runs, *[spare] * (each * mesh.size - len(runs))]
-        return jax.device_put(jax.tree.map(lambda *a: stack(a), *runs), NamedSharding(mesh, _RUNS))
+        return jax.device_put(jax.tree.map(lambda *a: stack(a), *runs), NamedSharding(mesh, RUNS))
 
     pace = Pace(chunk_size, chunk_seconds)
     feeds = [
@@ -65,23 +63,11 @@ def train_together(
             raise InputError("runs that train together need batches of the same shape")
         idle = next(iter(live.values()))._replace(steps=0)
         stacked = shard(np.stack, [chunk or idle for chunk in pieces], idle)
-        with pace.timing(max(chunk.steps for chunk in live.values())):
-            state, *rest = _run(learner.update, mesh, key, state, stacked)
+        with pace.timing(steps := max(chunk.steps for chunk in live.values())):
+            state, *rest = learn(learner.update, key, state, stacked, steps, mesh)
             gathered = jax.device_put((state, *rest), devices[0])
             done = {run: checked(chunk, *_pick(gathered, run)) for run, chunk in live.items()}
         yield done
-
-
-@functools.partial(compiler.jit, static_argnums=(0, 1))
-def _run(update: Callable[..., Any], mesh: Mesh, keys: Key, states: PyTree, chunk: Chunk) -> Any:
-    def on_device(*runs: Any) -> Any:
-        if len(runs[0]) > 1:
-            return jax.vmap(functools.partial(run_chunk, update))(*runs)
-        # A lone run skips vmap, which would take both branches of every condition.
-        return jax.tree.map(lambda a: a[None], run_chunk(update, *_pick(runs, 0)))
-
-    sharded = jax.shard_map(on_device, mesh=mesh, in_specs=_RUNS, out_specs=_RUNS, check_vma=False)
-    return sharded(keys, states, chunk)
 
 
 @jax.jit

@@ -1,10 +1,12 @@
-"""Downloading CIFAR: archives of the real size, from a server on 127.0.0.1 that can misbehave."""
+"""CIFAR by name: at its real size, from a Hugging Face on 127.0.0.1 that can misbehave."""
 
 import hashlib
 import http.server
 import io
-import shutil
+import json
+import os
 import signal
+import socket
 import subprocess
 import sys
 import tarfile
@@ -12,189 +14,196 @@ import threading
 import time
 from pathlib import Path
 
+import huggingface_hub.constants
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import tensorflow_datasets as tfds
+from helpers import prepare_tfds
+from PIL import Image
 
 from ccgjax import InputError
-from ccgjax.data import download, load
+from ccgjax.data import cifar, load
 
-LAYOUTS = {
-    "cifar10": (
-        "batches.meta.txt",
-        {**{f"data_batch_{i}.bin": 10_000 for i in range(1, 6)}, "test_batch.bin": 10_000},
-    ),
-    "cifar100": ("fine_label_names.txt", {"train.bin": 50_000, "test.bin": 10_000}),
+# Noise, which PNG cannot shrink, so the files are larger than the real ones.
+IMAGES = np.random.default_rng(0).integers(0, 256, (101, 32, 32, 3), np.uint8)
+NAMES = {
+    "cifar10": ["airplane", *(f"class{i}" for i in range(8)), "truck"],
+    "cifar100": ["apple", *(f"class{i:02}" for i in range(97)), "cra", "worm"],
 }
-PIXELS = np.random.default_rng(0).integers(0, 256, (60_000 + 31, 32, 3), np.uint8)
 
 
-def image(number):
-    return PIXELS[number : number + 32]
+def png(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return {"bytes": file.getvalue(), "path": None}
 
 
-def archive(name):
-    """Example i is `image(i)`, and has the label i modulo the number of classes."""
-    classes, (names, sizes), start = int(name[5:]), LAYOUTS[name], 0
-    files = {names: "".join(f"class{i}\n" for i in range(classes)).encode() + b"\n"}
-    for file, size in sizes.items():
-        numbers, start = np.arange(start, start + size), start + size
-        planes = np.array([image(i).transpose(2, 0, 1).ravel() for i in numbers])
-        coarse = [np.full(size, 7, np.uint8)] * (name == "cifar100")
-        files[file] = np.column_stack([*coarse, np.uint8(numbers % classes), planes]).tobytes()
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=0) as tar:
-        for file, content in files.items():
-            info = tarfile.TarInfo(f"folder/{file}")
-            info.size = len(content)
-            tar.addfile(info, io.BytesIO(content))
-    return packed.getvalue()
+def parquet(name, count, names=None, images=IMAGES, skew=0):
+    """Example i has image i and class -i, each modulo their number."""
+    names, label = names or NAMES[name], cifar.REPOSITORIES[name].label
+    pictures = pa.array(map(png, images)).take(np.arange(count) % len(images))
+    columns = {"img": pictures, label: np.maximum(-np.arange(count), skew - count) % len(names)}
+    features = {label: {"names": names, "_type": "ClassLabel"}}
+    if name == "cifar100":
+        columns["coarse_label"], features["coarse_label"] = np.zeros(count, int), {"names": ["all"]}
+    table = pa.table(
+        columns, metadata={"huggingface": json.dumps({"info": {"features": features}})}
+    )
+    pq.write_table(table, file := io.BytesIO(), use_dictionary=False, compression="none")
+    return file.getvalue()
 
 
-@pytest.fixture(scope="module")
-def archives():
-    return {download.ARCHIVES[name].file: archive(name) for name in LAYOUTS}
+def address(name, split):
+    source = cifar.REPOSITORIES[name]
+    file = f"{source.folder}/{split}-00000-of-00001.parquet"
+    return f"/datasets/{source.name}/resolve/{source.revision}/{file}"
 
 
 @pytest.fixture
-def server(archives, tmp_path, monkeypatch):
-    """Its `faults` befall the next requests, and `requests` counts them all."""
+def hub(tmp_path, monkeypatch):
+    """Serves its `files`. Its `faults` befall the next downloads, which `starts` lists."""
     closing = threading.Event()
 
     class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            content, fault = archives[self.path[1:]], site.faults.pop(0) if site.faults else None
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(content)))
+        def do_HEAD(self):
+            if (content := site.files.get(self.path)) is None:
+                return self.send_error(404)
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(content) - start))
+            self.send_header("ETag", hashlib.sha256(content).hexdigest())
+            self.send_header("X-Repo-Commit", self.path.split("/")[5])
             self.end_headers()
-            site.requests += 1
-            self.wfile.write(content[: 2**22] if fault else content)
-            if fault == "stall":
-                closing.wait(120)
+            return content, start
+
+        def do_GET(self):
+            if found := self.do_HEAD():
+                (content, start), fault = found, site.faults.pop(0) if site.faults else None
+                site.starts.append(start / len(content))
+                self.wfile.write(content[start : len(content) * 3 // 5 if fault else None])
+                if fault == "stall":
+                    closing.wait(120)
 
         def log_message(self, *_): ...
 
     site = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    site.faults, site.requests = [], 0
+    site.files, site.faults, site.starts = {}, [], []
     threading.Thread(target=site.serve_forever, daemon=True).start()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
-    monkeypatch.setenv("CCGJAX_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(download, "SITE", f"http://127.0.0.1:{site.server_port}/")
-    for name, (file, _) in list(download.ARCHIVES.items()):
-        local = download.Archive(file, hashlib.sha256(archives[file]).hexdigest())
-        monkeypatch.setitem(download.ARCHIVES, name, local)
+    use_hub(f"http://127.0.0.1:{site.server_port}", tmp_path, monkeypatch)
     yield site
     closing.set()
     site.shutdown()
     site.server_close()
-    shutil.rmtree(tmp_path)
 
 
-def assert_whole(data):
-    assert (len(data.train.y), len(data.test.y)) == (50_000, 10_000)
-    assert data.classes == tuple(f"class{i}" for i in range(len(data.classes)))
-    y = np.r_[data.train.y, data.test.y]
-    np.testing.assert_array_equal(y, np.arange(60_000) % len(data.classes))
-    inputs = (x for split in (data.train, data.test) for p in split.pieces() for x in p.inputs())
-    assert all(np.array_equal(x, image(i)) for i, x in zip(range(60_000), inputs, strict=True))
+def use_hub(endpoint, folder, monkeypatch):
+    """For this process, which has read the variables already, and for those that it starts."""
+    for name, value in [("HF_ENDPOINT", endpoint), ("no_proxy", "127.0.0.1")]:
+        monkeypatch.setenv(name, value)
+    for name in ("HF_HUB_CACHE", "TFDS_DATA_DIR", "CCGJAX_CACHE_DIR"):
+        monkeypatch.setenv(name, str(folder / name))
+    template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", os.environ["HF_HUB_CACHE"])
 
 
-def in_new_process(out):
-    """A run that must import neither TFDS nor TensorFlow."""
-    code = f"""
-import sys
-from ccgjax import cli
-from ccgjax.data import download
-from ccgjax.data.download import Archive
-download.SITE = {download.SITE!r}
-download.ARCHIVES.update({download.ARCHIVES!r})
-status = cli.main("run --data cifar100 --method class-means --per-class 1 --eval-every 0".split()
-                  + ["--out", {str(out)!r}])
-sys.exit(status + ("tensorflow_datasets" in sys.modules))
-"""
+@pytest.fixture
+def small(hub, monkeypatch):
+    monkeypatch.setattr(cifar, "_EXAMPLES", {"train": 200, "test": 100})
+    hub.files = {address("cifar10", k): parquet("cifar10", n) for k, n in cifar._EXAMPLES.items()}
+    return hub
+
+
+def started(out):
+    line = "-m ccgjax run --data cifar100 --method class-means --per-class 1 --eval-every 0 --out"
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    return subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True)
-
-
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_it_arrives_whole_and_once(name, server, capsys):
-    assert_whole(load(name))
-    assert len(load(name).classes) == int(name[5:])
-    assert server.requests == 1 and not capsys.readouterr().out
-
-
-def test_a_cut_and_a_stalled_connection_are_tried_again(server, monkeypatch):
-    monkeypatch.setattr(download, "SILENT_SECONDS", 2)
-    server.faults = ["cut", "stall"]
-    assert load("cifar10", image_size=4).train.source.shape == (50_000, 4, 4, 3)
-    assert server.requests == 3
-
-
-def test_a_wrong_checksum_is_refused(server, monkeypatch, tmp_path):
-    monkeypatch.setattr(download, "RETRIES", 0)
-    download.ARCHIVES["cifar10"] = download.ARCHIVES["cifar10"]._replace(sha256="0" * 64)
-    with pytest.raises(InputError, match=r"could not download.*put it in.*SHA256"):
-        load("cifar10")
-    assert [f.name for f in tmp_path.rglob("*") if f.is_file() and f.name != ".lock"] == []
+    return subprocess.Popen([sys.executable, *line.split(), out], stderr=subprocess.PIPE, text=True)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-def test_ctrl_c_and_a_kill_then_two_runs_at_once(server, tmp_path):
-    server.faults = ["stall", "stall"]
-    for count, (sent, status) in enumerate([(signal.SIGINT, 130), (signal.SIGKILL, -9)], 1):
-        process = in_new_process(tmp_path / "a")
-        while server.requests < count:
-            assert process.poll() is None, process.communicate()
-            time.sleep(0.05)
-        process.send_signal(sent)
-        assert "Traceback" not in process.communicate(timeout=20)[1]
-        assert process.returncode == status
+def test_the_real_size_after_ctrl_c_and_a_cut_with_two_runs_at_once(hub, tmp_path):
+    hub.files = {address("cifar100", k): parquet("cifar100", n) for k, n in cifar._EXAMPLES.items()}
+    hub.faults, process = ["stall", "cut"], started(tmp_path / "a")
+    while not hub.starts:
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == 130
 
-    for process in [in_new_process(tmp_path / out) for out in "ab"]:
+    hub.starts.clear()
+    for process in [started(tmp_path / out) for out in "ab"]:
         errors = process.communicate()[1]
         assert process.returncode == 0, errors
-    kept = [f.name for f in tmp_path.glob("cache/downloads/*/[!.]*")]
-    assert server.requests == 3 and kept == ["cifar-100-binary.tar.gz"]
+    # The training file was cut past its middle, and its first half did not come again.
+    assert len(hub.starts) == 3 and 0.5 < hub.starts[1] <= 0.6
+
+    hub.files.clear()
+    data = load("cifar100")
+    assert data.classes == (*NAMES["cifar100"][:-2], "crab", "worm")
+    for split, count in [(data.train, 50_000), (data.test, 10_000)]:
+        np.testing.assert_array_equal(split.y, -np.arange(count) % 100)
+        assert all((p.inputs() == IMAGES[p.rows % len(IMAGES)]).all() for p in split.pieces())
 
 
-class CcgjaxCifar(tfds.core.GeneratorBasedBuilder):
-    """Leaves a folder like that of ccgjax 0.1."""
-
-    VERSION = tfds.core.Version("1.0.0")
-    BUILDER_CONFIGS = (tfds.core.BuilderConfig(name="cifar10"),)
-
-    def _info(self):
-        features = {
-            "image": tfds.features.Tensor(shape=(32, 32, 3), dtype=np.uint8, encoding="bytes"),
-            "label": tfds.features.ClassLabel(num_classes=10),
-        }
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
-
-    def _split_generators(self, dl_manager):
-        return {split: self._generate_examples() for split in ("train", "test")}
-
-    def _generate_examples(self):
-        return ((i, {"image": image(i), "label": i % 10}) for i in range(50))
+def test_cifar10_and_another_image_size(small, capsys):
+    data = load("cifar10", image_size=4)
+    assert data.train.source.shape == (200, 4, 4, 3) and list(data.classes) == NAMES["cifar10"]
+    assert len(small.starts) == 2 and not capsys.readouterr().out
 
 
-def test_a_folder_of_the_first_release_is_used_if_whole_and_replaced_if_short(server, tmp_path):
-    builder = CcgjaxCifar(data_dir=tmp_path / "tfds", file_format="parquet")
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
-    assert len(load("cifar10").train.y) == 50 and server.requests == 0
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"count": 90}, r"shape \(90, 32, 32, 3\)"),
+        ({"images": IMAGES[:, :28, :28]}, r"shape \(100, 28, 28, 3\)"),
+        ({"names": list("abcdefghij")}, "10 classes, from 'a' to 'j'"),
+        ({"skew": 5}, "differ in size"),
+    ],
+)
+def test_other_data_is_refused(small, wrong, message):
+    small.files[address("cifar10", "test")] = parquet("cifar10", **{"count": 100} | wrong)
+    with pytest.raises(InputError, match=f"is not cifar10's test set.*{message}.*CIFAR10_PATH"):
+        load("cifar10", image_size=4)
 
-    (file,) = Path(builder.data_dir).glob("*train.parquet*")
+
+def test_with_no_network_the_error_says_what_to_set(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited to try again"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # and never listens
+        use_hub(f"http://127.0.0.1:{closed.getsockname()[1]}", tmp_path, monkeypatch)
+        with pytest.raises(InputError, match=r"could not download.*CIFAR100_PATH.*HF_ENDPOINT"):
+            load("cifar100")
+
+
+def test_an_archive_that_is_in_the_cache_is_used(small):
+    records = [np.append(np.uint8(i % 10), IMAGES[i].transpose(2, 0, 1)) for i in range(20)]
+    files = [*(f"data_batch_{i}.bin" for i in range(1, 6)), "test_batch.bin"]
+    contents = dict.fromkeys(files, np.array(records).tobytes())
+    contents["batches.meta.txt"] = "\n".join(NAMES["cifar10"]).encode()
+    (folder := Path(os.environ["CCGJAX_CACHE_DIR"], "downloads/cifar10")).mkdir(parents=True)
+    with tarfile.open(folder / "cifar-10-binary.tar.gz", "w:gz") as tar:
+        for name, content in contents.items():
+            (info := tarfile.TarInfo(f"folder/{name}")).size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    test = load("cifar10").test
+    assert (test.inputs() == IMAGES[:20]).all() and (test.y == np.arange(20) % 10).all()
+    assert not small.starts
+
+
+@pytest.mark.parametrize("name", ["cifar10", "ccgjax_cifar/cifar10"])
+def test_a_copy_in_the_folder_of_tfds_is_used_if_whole_and_left_alone_if_short(small, name):
+    folder = prepare_tfds(name, IMAGES[:50], 10, "parquet")
+    assert len(load("cifar10").train.y) == 50 and not small.starts
+    (file,) = folder.glob("*train.parquet*")
     pq.write_table(pq.read_table(file)[:20], file)
     with pytest.warns(UserWarning, match="has 20 of its 50 train examples"):
-        assert_whole(load("cifar10"))
-    assert not Path(builder.data_dir).exists()
+        assert len(load("cifar10").train.y) == 200
+    assert file.exists()
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_our_addresses_and_checksums_are_those_of_tfds(name):
-    listed = Path(tfds.__file__).parent / "url_checksums" / f"{name}.txt"
-    (file, ours), (address, _, theirs) = download.ARCHIVES[name], listed.read_text().split()[:3]
-    assert (download.SITE + file, ours) == (address, theirs)
+def test_without_tfds_cifar_still_comes_and_another_name_says_why_not(small, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
+    assert len(load("cifar10").train.y) == 200
+    with pytest.raises(InputError, match=r"not installed. It has no wheels for Python 3\.15"):
+        load("fashion_mnist")

@@ -1,6 +1,7 @@
 """An accelerator's choices, run on whatever device there is, against the plain code."""
 
 import functools
+import re
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ import ccgjax
 from ccgjax._fast import backend, compiler
 
 assert_close = functools.partial(np.testing.assert_allclose, atol=1e-3)
-PLAIN = backend.TPU._replace(unroll=False)
+PLAIN = backend.TPU
 IMAGES = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)
 
 
@@ -55,14 +56,39 @@ def test_deepccgs_step_has_no_loop_and_no_spare_pass(norm, passes):
     assert "stablehlo.while" not in ours and "tensor<24x16x16x2xf32>" not in ours
 
 
-def test_the_loop_on_the_host():
+def test_runs_of_different_lengths_together_under_the_loop_on_the_host():
     model, stream = learner("er", NET), ccgjax.data.disjoint(blobs())
-    arguments = model, KEY, model.init(KEY, stream[0]), stream
-    with backend.tuned(backend.GPU._replace(host_loop=True)):
-        got = list(ccgjax.train(*arguments, start=2, stops=stream.boundaries))
-    jax.tree.map(
-        assert_close, got, list(ccgjax.train(*arguments, start=2, stops=stream.boundaries))
-    )
+    first, streams = model.init(KEY, stream[0]), [stream[:5], stream[:9]]
+    with backend.tuned(backend.GPU):
+        runs = model, [KEY] * 2, [first] * 2, streams
+        (got,) = ccgjax.train_together(*runs, devices=jax.devices()[:1])
+    for run, batches in enumerate(streams):
+        jax.tree.map(assert_close, got[run].state, fit(model, batches, first))
+
+
+def test_a_backward_pass_is_bounded_by_what_the_network_keeps_and_not_by_its_inputs():
+    def enlarging(side):
+        def apply(params, stats, x, *_):
+            wide = jax.image.resize(x / 255, (len(x), side, side, 3), "nearest")
+            return jax.numpy.tanh(wide * params).mean((1, 2)), stats
+
+        return ccgjax.Embedding(lambda key, x: (jax.numpy.ones(3), ()), apply)
+
+    def most_images_at_once(side):
+        model = learner("deepccg", enlarging(side), memory_per_class=50, embed_size=300)
+        batch = ccgjax.make_batch(IMAGES[:2], [0, 1])
+        with backend.tuned(backend.GPU):
+            step = jax.make_jaxpr(model.update)(KEY, jax.eval_shape(model.init, KEY, batch), batch)
+        return max(map(int, re.findall(rf"f32\[(\d+),{side},{side},3\]", str(step))))
+
+    assert most_images_at_once(32) >= 300 and 12 < most_images_at_once(2048) < 100
+
+
+def test_the_default_device_decides_and_not_the_default_backend(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert backend.tuning() == backend.GPU
+    with backend.preferring_cpu():
+        assert backend.tuning() == backend.CPU and backend.devices()[0].platform == "cpu"
 
 
 def embedding_and_gradient(net):
@@ -79,24 +105,16 @@ def embedding_and_gradient(net):
 @pytest.mark.parametrize(
     "net", [ccgjax.nets.ResNet18(3, "layer"), ccgjax.nets.ConvNet(3)], ids=["resnet", "convnet"]
 )
-def test_padded_channels_and_bfloat16(net):
+def test_bfloat16(net):
     with backend.tuned(PLAIN):
-        want = embedding_and_gradient(net)
-    with backend.tuned(PLAIN._replace(pad_channels=True)):
-        padded, halved = map(embedding_and_gradient, [net, ccgjax.nets.mixed_precision(net)])
-    for a, b in zip(jax.tree.leaves(padded), jax.tree.leaves(want), strict=True):
-        np.testing.assert_allclose(a, b, atol=5e-3 * np.abs(b).max())
+        want, halved = map(embedding_and_gradient, [net, ccgjax.nets.mixed_precision(net)])
     assert_equal(*(jax.tree.map(lambda a: a.dtype.name, found) for found in (halved, want)))
     assert 1e-4 < np.abs(halved[1][0] - want[1][0]).max() < 0.1 * np.abs(want[1][0]).max()
     cosine = optax.cosine_similarity(*(ravel_pytree(found[0])[0] for found in (halved, want)))
     assert cosine > 0.9
 
 
-def test_compiler_options_are_checked_and_reach_the_compiler():
-    odd = backend.GPU._replace(cuda_graphs=("FUSION", "NO_SUCH_KIND"), deterministic=True)
-    chosen = compiler.options(odd)
-    assert chosen.get("xla_gpu_enable_command_buffer", "FUSION") == "FUSION"
-    assert chosen["xla_gpu_deterministic_ops"] and not compiler.is_known("xla_no_such_option", 1)
-    with backend.tuned(odd):
-        assert compiler.jit(lambda x: x + 1)(1) == 2
-    assert compiler.options(backend.CPU) == compiler.options(backend.TPU) == {}
+def test_xla_keeps_its_defaults_unless_the_user_asks():
+    assert not any(map(compiler.options, [backend.CPU, backend.GPU, backend.TPU]))
+    with backend.tuned(asked := backend.GPU._replace(deterministic=True)):
+        assert compiler.options(asked) and compiler.jit(lambda x: x + 1)(1) == 2

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,8 @@ from jax.tree_util import Partial
 
 import ccgjax
 from ccgjax import InputError, NonFiniteError, make_batch, train
+from ccgjax._fast import backend
+from ccgjax.training.plain import train_step_by_step
 
 
 def summing(traces=None):
@@ -94,6 +98,20 @@ def test_chunks_do_not_change_a_bit(method):
     assert_equal(resumed, want)
 
 
+@pytest.mark.parametrize("host_loop", [False, True])
+def test_the_tuned_loop_gives_what_the_plain_one_does(host_loop):
+    model, stream = learner("er", NormalisedNet()), ccgjax.data.window(blobs())
+    first = model.init(KEY, stream[0])
+    states, infos = zip(*train_step_by_step(model, KEY, first, stream, start=2), strict=True)
+    with backend.tuned(backend.tuning()._replace(host_loop=host_loop)):
+        chunks = list(train(model, KEY, first, stream, start=2, stops=stream.boundaries))
+    close = functools.partial(np.testing.assert_allclose, atol=1e-5)
+    for chunk in chunks:  # each stays readable, though the steps work in place
+        jax.tree.map(close, chunk.state, states[chunk.step - 3])
+    close(np.concatenate([chunk.losses for chunk in chunks]), [info.loss for info in infos])
+    assert len(chunks) > 2 and not first.memory.mask.any()
+
+
 def test_chunks_end_at_stops_and_their_states_stay_readable():
     start = jnp.zeros(())
     chunks = list(train(summing(), KEY, start, [pair(1)] * 10, stops={3}, chunk_size=4))
@@ -123,7 +141,8 @@ def test_divergence_stops_before_a_bad_state_is_yielded(bad, what, step):
         (([[1.0, 2.0]], [0]), "rows have x as"),
         ((np.ones((1, 1), np.uint8), [0]), "uint8"),
         (make_batch([[1.0]], [0], task=0), "rows have task as"),
-        ({"x": 1}, "not this dict"),
+        ({"x": 1}, r"not one with the keys \['x'\]"),
+        ({"image": [1.0], "label": 0}, "one example and not a batch"),
     ],
 )
 def test_bad_batches(second, message):

@@ -4,7 +4,6 @@ import importlib.util
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import warnings
@@ -15,7 +14,6 @@ from filelock import FileLock
 
 from ccgjax.checks import InputError, explained, require_one_of
 from ccgjax.data.dataset import Dataset
-from ccgjax.data.download import ARCHIVES, load_cifar
 from ccgjax.data.forms import Reading
 
 _INSTALL = "python -m pip install tensorflow importlib_resources"
@@ -30,33 +28,35 @@ def load_tfds(name: str, reading: Reading) -> Dataset:
     """Loads `name`, `name/config` or either with `:version`, preparing it if need be."""
     if not re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.]+)?", name):
         raise InputError(f"{name!r} is neither a TFDS name nor a path")
-    root = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
-    if name in ARCHIVES:
-        if (builder := _prepared_cifar(root, name)) is None:
-            return load_cifar(name, reading)
-    else:
-        builder = _find(root, name) or _prepare(root, name)
-        if lacking := _lacks_reader(builder):
-            raise InputError(f"{builder.data_dir} {lacking}")
+    if not _installed("tensorflow_datasets"):
+        raise InputError(
+            f"{name} is no file or folder here, and as a TFDS name it cannot be had: "
+            "tensorflow-datasets is not installed. It has no wheels for Python 3.15 or newer, so "
+            "use an older Python, or give a path to your own copy"
+        )
+    builder = _find(_root(), name) or _prepare(_root(), name)
+    if lacking := _lacks_reader(builder):
+        raise InputError(f"{builder.data_dir} {lacking}")
     from ccgjax.data.readers.tfds_records import decoded
 
     return decoded(builder, reading)
 
 
-def _prepared_cifar(root: Path, name: str) -> Any:
-    """TFDS's own copy, or one that ccgjax 0.1 prepared, if it is whole and can be read here."""
-    if not _installed("tensorflow_datasets"):
+def read_if_prepared(name: str, reading: Reading) -> Dataset | None:
+    """None unless TFDS's folder has the whole set, in a form that can be read here."""
+    builder = _installed("tensorflow_datasets") and _find(_root(), name)
+    if not builder or _lacks_reader(builder):
         return None
-    if (builder := _find(root, name)) and not _lacks_reader(builder):
-        return builder
-    if builder := _find(root, f"ccgjax_cifar/{name}"):
-        from ccgjax.data.readers.tfds_records import shortfall
+    from ccgjax.data.readers.tfds_records import decoded, shortfall
 
-        if not (short := shortfall(builder)):
-            return builder
-        warnings.warn(f"{short}, so a fresh download replaces it", stacklevel=2)
-        shutil.rmtree(builder.data_dir, ignore_errors=True)
-    return None
+    if short := shortfall(builder):
+        warnings.warn(f"{short}, so it is not used", stacklevel=2)
+        return None
+    return decoded(builder, reading)
+
+
+def _root() -> Path:
+    return Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
 
 
 def _installed(*modules: str) -> bool:

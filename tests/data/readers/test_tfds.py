@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import tensorflow_datasets as tfds
 from PIL import Image
 
 from ccgjax import InputError
 from ccgjax.data import load
 from ccgjax.data.readers import tfds as finder
+
+tfds = pytest.importorskip("tensorflow_datasets")
 
 REAL = Path(os.environ.get("TFDS_DATA_DIR", "unset"))
 

@@ -1,0 +1,124 @@
+"""The steps of `training.plain`, many at a time, with no wait for the host between them.
+
+A CPU or a TPU runs a chunk as one compiled loop. A GPU would ask the host at each turn whether the
+loop has ended, so there the host queues every step at once instead.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import Mesh, PartitionSpec
+
+from ccgjax._fast import backend, compiler
+from ccgjax.base import Batch, Info, Key, PyTree
+from ccgjax.checks import InputError
+
+Update = Callable[[Key, PyTree, Batch], tuple[PyTree, Info]]
+RUNS = PartitionSpec("runs")
+
+
+class Chunk(NamedTuple):
+    """Stacked batches, of which the first `steps` are to be learnt, as steps `start` onwards.
+
+    The number of steps is data and not a shape, so a short chunk needs no program of its own.
+    """
+
+    batches: Batch
+    start: Any
+    steps: Any
+
+
+class Carry(NamedTuple):
+    done: Array
+    state: PyTree
+    infos: Info  # with room for every step of the chunk
+
+
+def learn(
+    update: Update, key: Key, state: PyTree, chunk: Chunk, steps: int, mesh: Mesh | None = None
+) -> tuple[PyTree, Info, Array]:
+    """The state after a chunk, each step's Info, and whether that state is finite.
+
+    With a mesh, the arguments have a first axis of runs, and `steps` is the most that any has.
+    """
+    if not backend.tuning().host_loop:
+        return launch(whole, update, mesh, key, chunk, state)
+    chunk = jax.device_put(chunk)
+    carry = launch(begin, update, mesh, key, chunk, state)
+    for _ in range(steps):
+        carry = launch_in_place(
+            advance_unless_done if mesh else advance, update, mesh, key, chunk, carry
+        )
+    return carry.state, carry.infos, launch(is_sound, None, mesh, state, carry.state)
+
+
+def whole(update: Update, key: Key, chunk: Chunk, state: PyTree) -> tuple[PyTree, Info, Array]:
+    carry = begin(update, key, chunk, state)
+    carry = jax.lax.fori_loop(0, chunk.steps, lambda _, c: advance(update, key, chunk, c), carry)
+    return carry.state, carry.infos, is_sound(None, state, carry.state)
+
+
+def begin(update: Update, key: Key, chunk: Chunk, state: PyTree) -> Carry:
+    """With a copy of the state, which the steps may then change in place."""
+    _, like = _step.eval_shape(update, key, chunk, state, first := jnp.int32(0))
+    infos = jax.tree.map(lambda a: jnp.zeros((len(chunk.batches.y), *a.shape), a.dtype), like)
+    return Carry(first, jax.tree.map(jnp.copy, state), infos)
+
+
+def advance(update: Update, key: Key, chunk: Chunk, carry: Carry) -> Carry:
+    state, info = _step(update, key, chunk, carry.state, carry.done)
+    infos = jax.tree.map(lambda column, value: column.at[carry.done].set(value), carry.infos, info)
+    return Carry(carry.done + 1, state, infos)
+
+
+def advance_unless_done(update: Update, key: Key, chunk: Chunk, carry: Carry) -> Carry:
+    choose = partial(jnp.where, carry.done < chunk.steps)
+    return jax.tree.map(choose, advance(update, key, chunk, carry), carry)
+
+
+def is_sound(_: None, before: PyTree, after: PyTree) -> Array:
+    """An infinity that was there before is no divergence: it may stand for "no best loss yet"."""
+    pairs = zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True)
+    floats = [(old, new) for old, new in pairs if jnp.issubdtype(new.dtype, jnp.floating)]
+    return jnp.array([(jnp.isfinite(new) | (new == old)).all() for old, new in floats]).all()
+
+
+@partial(jax.jit, static_argnums=0)  # so that finding the metrics' names and stepping share a trace
+def _step(update: Update, key: Key, chunk: Chunk, state: PyTree, i: Array) -> tuple[PyTree, Info]:
+    batch = jax.tree.map(lambda a: a[i], chunk.batches)
+    found = update(jax.random.fold_in(key, chunk.start + i), state, batch)
+    if not (isinstance(found, tuple | list) and len(found) == 2 and isinstance(found[1], Info)):
+        raise InputError("update must return the new state and a ccgjax.Info, as a pair")
+    state, info = found
+    for name, value in info.metrics.items():
+        if name in ("seed", "step", "loss") or jnp.ndim(value):
+            raise InputError(f"the metric {name!r} must be a scalar, and not seed, step or loss")
+    info = info._replace(metrics=dict(info.metrics))
+    return state, jax.tree.map(lambda a: jnp.asarray(a, float), info)
+
+
+def _for_each_run(
+    part: Callable[..., Any], update: Update | None, mesh: Mesh | None, *runs: Any
+) -> Any:
+    """Sharded over the mesh, and under `vmap` on each of its devices."""
+    one_run = partial(part, update)
+    if mesh is None:
+        return one_run(*runs)
+
+    def on_device(*runs: Any) -> Any:
+        if len(jax.tree.leaves(runs)[0]) > 1:
+            return jax.vmap(one_run)(*runs)
+        # A lone run skips vmap, which would take both branches of every condition.
+        return jax.tree.map(lambda a: a[None], one_run(*jax.tree.map(lambda a: a[0], runs)))
+
+    return jax.shard_map(on_device, mesh=mesh, in_specs=RUNS, out_specs=RUNS, check_vma=False)(
+        *runs
+    )
+
+
+launch = compiler.jit(_for_each_run, static_argnums=(0, 1, 2))
+launch_in_place = compiler.jit(_for_each_run, static_argnums=(0, 1, 2), donate_argnums=5)

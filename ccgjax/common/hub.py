@@ -1,0 +1,20 @@
+"""Files from Hugging Face."""
+
+from pathlib import Path
+
+from ccgjax.checks import explained
+
+
+def hub_file(kind: str, repository: str, revision: str, name: str, *, otherwise: str) -> Path:
+    """A file of a "model" or a "dataset", downloaded once. A cut connection is resumed.
+
+    `otherwise` tells a user with no network what to do.
+    """
+    import huggingface_hub as hub  # imported late, as it is slow
+
+    where = {"repo_type": kind, "revision": revision}
+    with explained(f"could not download {repository} from Hugging Face ({otherwise})"):
+        if not isinstance(hub.try_to_load_from_cache(repository, name, **where), str):
+            # With no network this fails at once, where a download would retry for minutes.
+            hub.get_hf_file_metadata(hub.hf_hub_url(repository, name, **where))
+        return Path(hub.hf_hub_download(repository, name, repo_type=kind, revision=revision))
