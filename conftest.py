@@ -1,22 +1,26 @@
 import contextlib
+import gc
 import os
 import shutil
 import tempfile
 
 import hypothesis
 import jax
+import jaxtyping
 import optax
 import pytest
 
 with contextlib.suppress(ImportError):
     import submitit  # noqa: F401 (importing it later would close the stream that pytest captures)
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # tests start Python about a hundred times
 os.environ["NO_GCE_CHECK"] = "true"  # keeps TFDS off the network
 FLAGS = ["--xla_gpu_deterministic_ops=true"]  # many tests compare runs bit for bit
 # The tests' time is nearly all compilation, which these flags shorten. But tests/fast must see the
 # programs that users get, so it runs in a process of its own without them.
 if not os.environ.get("CCGJAX_TEST_OPTIMISED"):
     FLAGS += ["--xla_backend_optimization_level=0", "--xla_gpu_autotune_level=0"]
+    FLAGS += ["--xla_cpu_parallel_codegen_split_count=1", "--xla_llvm_disable_expensive_passes"]
     FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
     collect_ignore = ["tests/fast"]
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # processes share a GPU
@@ -27,6 +31,9 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
+# The shapes in the types of the maths are checked here, as each function is traced, and only here.
+CHECKED = ["ccgjax.bayes", "ccgjax.common.arrays", "ccgjax.memory"]
+jaxtyping.install_import_hook(CHECKED, "shapes.checked")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -50,8 +57,17 @@ def workplace(tmp_path, monkeypatch):
 
 
 def pytest_configure(config):
-    """Gives the session a private cache, which also saves compiling any program twice."""
-    folder = os.environ["CCGJAX_CACHE_DIR"] = tempfile.mkdtemp(prefix="ccgjax-tests-")
-    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-    jax.config.update("jax_compilation_cache_dir", f"{folder}/compiled")
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    """All processes of a session share one private cache, so that no program is compiled twice."""
+    if getattr(config.option, "dist", None) == "load":
+        config.option.dist = "worksteal"  # keeps a file's tests, and so their programs, together
+    if not hasattr(config, "workerinput"):
+        folder = os.environ["CCGJAX_CACHE_DIR"] = tempfile.mkdtemp(prefix="ccgjax-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    gc.set_threshold(100_000)  # tracing makes many small objects
+    for name, value in [
+        ("jax_compilation_cache_dir", f"{os.environ['CCGJAX_CACHE_DIR']}/compiled"),
+        ("jax_persistent_cache_min_compile_time_secs", 0),
+        ("jax_traceback_in_locations_limit", 0),
+    ]:
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)

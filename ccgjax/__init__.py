@@ -1,13 +1,15 @@
 """Online continual learning as pure JAX functions."""
 
-from ccgjax import bayes, checkpoint, checks, data, memory, metrics, nets, parts
-from ccgjax.api import load_run, report, run
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ccgjax import bayes, checkpoint, checks, memory, metrics, nets, parts
 from ccgjax.base import Batch, Info, Learner, Predictor
+from ccgjax.batch import as_batch, make_batch
 from ccgjax.checks import InputError
-from ccgjax.common.rows import as_batch, make_batch
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.learners.agem import agem
-from ccgjax.learners.bof import Uncertainty, bof, bof_uncertainty
+from ccgjax.learners.bof import bof, bof_uncertainty
 from ccgjax.learners.class_means import class_means
 from ccgjax.learners.deepccg import deepccg, deepccg_loss, deepccg_select
 from ccgjax.learners.deepccg_plus import deepccg_plus
@@ -17,6 +19,7 @@ from ccgjax.learners.entropy_ss import entropy_ss
 from ccgjax.learners.er import er
 from ccgjax.learners.er_ace import er_ace
 from ccgjax.learners.ewc import ewc
+from ccgjax.learners.forest import Uncertainty, forest
 from ccgjax.learners.gdumb import gdumb
 from ccgjax.learners.gss import gss
 from ccgjax.learners.icarl import icarl
@@ -31,11 +34,33 @@ from ccgjax.learners.sgd import sgd
 from ccgjax.parts.calibration import calibrated
 from ccgjax.parts.growing import grow
 from ccgjax.parts.optimisers import muon
+from ccgjax.parts.quiet_classes import rehearsed
+from ccgjax.parts.race import raced
+from ccgjax.parts.scaling import scaled
+from ccgjax.parts.statistics import streaming
 from ccgjax.parts.wrappers import averaged, repeated
-from ccgjax.runs.finished import FinishedRun
 from ccgjax.training.evaluation import Scores, evaluate, predict_log_proba
 from ccgjax.training.loop import NonFiniteError, Progress, train
 from ccgjax.training.parallel import train_together
+from ccgjax.training.readout import predict_features, predict_scores
+
+if TYPE_CHECKING:
+    from ccgjax import data
+    from ccgjax.api import FinishedRun, load_run, report, run
+
+
+def __getattr__(name: str) -> Any:
+    """The library needs only JAX, Flax, Optax and NumPy. The rest loads on first use."""
+    if name == "data":
+        return importlib.import_module("ccgjax.data")
+    if name in ("FinishedRun", "load_run", "report", "run"):
+        return getattr(importlib.import_module("ccgjax.api"), name)
+    raise AttributeError(f"module 'ccgjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Batch",
@@ -72,6 +97,7 @@ __all__ = [
     "er_ace",
     "evaluate",
     "ewc",
+    "forest",
     "gdumb",
     "grow",
     "gss",
@@ -88,13 +114,19 @@ __all__ = [
     "nets",
     "packnet",
     "parts",
+    "predict_features",
     "predict_log_proba",
+    "predict_scores",
+    "raced",
     "ranpac",
+    "rehearsed",
     "repeated",
     "report",
     "run",
+    "scaled",
     "scr",
     "sgd",
+    "streaming",
     "train",
     "train_together",
 ]

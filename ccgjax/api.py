@@ -1,22 +1,20 @@
 """The command line's work, as Python functions."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ccgjax.base import Learner
-from ccgjax.checkpoint import plain_array
 from ccgjax.checks import InputError
 from ccgjax.data import Dataset, Stream
-from ccgjax.nets.own import is_network, is_nnx, nnx_arrays
 from ccgjax.reports.report import write_report
 from ccgjax.runs import runner
+from ccgjax.runs.commands import method_in, settings_of
 from ccgjax.runs.finished import FinishedRun
-from ccgjax.runs.importing import name_of, name_of_instance
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.settings import Settings, method_in
+from ccgjax.settings import importing
+from ccgjax.settings.importing import name_of, name_of_instance, name_of_net
 
 StrPath = str | os.PathLike[str]
 
@@ -40,13 +38,13 @@ def run(data: StrPath | Dataset | Stream, out: StrPath, **options: Any) -> dict[
     if callable(function := options.get("method")):
         options["method"] = name_of(function)
     if not isinstance(options.get("net"), str | None):
-        options["net"] = _name_of_net(options["net"])
-    kept = method_in(options).kept
-    execution = Execution.taken_from(options, but=kept)
-    callback = None if "callback" in kept else options.pop("callback", None)
+        options["net"] = name_of_net(options["net"])
+    methods_own = method_in(options, options.get("trust") is True).own_options
+    execution = Execution.taken_from(options, but=methods_own)
+    callback = None if "callback" in methods_own else options.pop("callback", None)
     if not (callback is None or callable(callback)):
         raise InputError(f"callback must be a function, not {type(callback).__name__}")
-    if "stream" not in kept and callable(function := options.get("stream")):
+    if callable(function := options.get("stream")):
         options["stream"] = name_of(function)
 
     own = data if isinstance(data, Dataset) else None
@@ -55,23 +53,26 @@ def run(data: StrPath | Dataset | Stream, out: StrPath, **options: Any) -> dict[
         options = {"stream": name, "batch_size": data.batch_size} | options
     else:  # a Dataset is named like a path, so that the defaults are those for a user's own data
         options["data"] = "arrays/" if own else data if isinstance(data, str) else _as_path(data)
-    settings = Settings.parse(options).resuming(options, Path(out))
-    return runner.run(settings, Path(out), execution, own, callback)
+    return runner.run(settings_of(options, execution.trust), Path(out), execution, own, callback)
 
 
-def load_run(folder: StrPath, *, seed: int | None = None, net: Any = None) -> FinishedRun:
+def load_run(
+    folder: StrPath, *, seed: int | None = None, net: Any = None, trust: bool = False
+) -> FinishedRun:
     """Opens a finished run, to predict with.
 
     Args:
         folder: the run folder.
         seed: which of its seeds, by default the first.
         net: in another process, the module that was passed to `run` as an object.
+        trust: run the code that the folder names, even if you have not named or imported it.
     """
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"load_run takes a folder's path, not {type(folder).__name__}")
     if net is not None:
-        _name_of_net(net)
-    return FinishedRun(Path(folder), seed)
+        name = net if isinstance(net, str) else name_of_net(net)
+        importing.trust([name])
+    return FinishedRun(Path(folder), seed, trust)
 
 
 def report(
@@ -88,14 +89,6 @@ def report(
     return write_report([*map(Path, folders)], Path(out) if out else None, baseline, rows, columns)[
         "markdown"
     ]
-
-
-def _name_of_net(net: Any) -> str:
-    if not is_network(net):
-        return name_of(net)
-    if is_nnx(net):  # it is its weights
-        return name_of_instance(net, b"".join(plain_array(a).tobytes() for a in nnx_arrays(net)))
-    return name_of_instance(net, re.sub(r"0x[0-9a-f]+", "", repr(net)).encode())
 
 
 def _as_path(path: Any) -> str:

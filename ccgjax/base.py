@@ -1,39 +1,21 @@
 """The types that everything else is written against: Batch, Info and Learner."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
-from jax import Array
+import jax
+import numpy as np
+
+from ccgjax.batch import Array, Batch, as_batch
 
 __all__ = ["Batch", "Info", "Key", "Learner", "Predictor", "PyTree"]
 
-Key: TypeAlias = Array
+Key: TypeAlias = jax.Array
 """A JAX random key."""
 PyTree: TypeAlias = Any
 """Arrays, nested in any containers."""
 State = TypeVar("State")
-
-
-class Batch(NamedTuple):
-    """A table of examples: every field has one entry a row.
-
-    Attributes:
-        x: inputs, (rows, ...). Images are (rows, height, width, channels), usually uint8.
-        y: class indices, (rows,).
-        mask: True for real rows, False for padding, (rows,).
-        task: each row's task, (rows,). None on a stream without task labels.
-        allowed: the classes of each row's task, (rows, classes). None allows every class.
-        progress: the share of its task that came before each row, (rows,). None if unknown.
-        revisit: True for a row that an earlier epoch has shown, (rows,). None if there is one pass.
-    """
-
-    x: Array
-    y: Array
-    mask: Array
-    task: Array | None = None
-    allowed: Array | None = None
-    progress: Array | None = None
-    revisit: Array | None = None
 
 
 class Info(NamedTuple):
@@ -54,16 +36,49 @@ Predictor: TypeAlias = Callable[[Array, Array | None, Array | None], Array]
 """`(x, task, allowed) -> log probabilities`, (rows, classes). The arguments are as in Batch."""
 
 
-class Learner(NamedTuple, Generic[State]):
+class _Functions(NamedTuple, Generic[State]):
+    init: Callable[[Key, Any], State]
+    update: Callable[[Key, State, Batch], tuple[State, Info]]
+    predictor: Callable[[State], Predictor]
+
+
+class Learner(_Functions[State]):
     """A continual learner: three pure functions over a state.
 
     Attributes:
-        init: makes the first state. The batch only gives shapes; nothing is learnt from it.
+        init: makes the first state. The batch only gives shapes; nothing is learnt from it. It
+            may be anything that `as_batch` takes, and your own function gets it as a Batch.
         update: learns one batch.
         predictor: does the work that depends on the state alone, such as embedding the memory.
-            It returns a `jax.tree_util.Partial`, which can pass in and out of `jax.jit`.
+            It returns a `parts.StagedPredictor` or a `jax.tree_util.Partial`, which can both pass
+            in and out of `jax.jit`.
     """
 
-    init: Callable[[Key, Batch], State]
-    update: Callable[[Key, State, Batch], tuple[State, Info]]
-    predictor: Callable[[State], Predictor]
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        init: Callable[[Key, Batch], State],
+        update: Callable[[Key, State, Batch], tuple[State, Info]],
+        predictor: Callable[[State], Predictor],
+    ) -> Self:
+        return super().__new__(cls, _taking_any_batch(init), update, predictor)
+
+    @classmethod
+    def _make(cls, iterable: Iterable[Any]) -> Self:  # pyright: ignore
+        """For `_replace`."""
+        return cls(*iterable)
+
+
+def _taking_any_batch(init: Callable[[Key, Batch], State]) -> Callable[[Key, Any], State]:
+    def concrete(array: Any) -> Any:
+        traced = isinstance(array, jax.core.Tracer)  # type: ignore[attr-defined]
+        return np.zeros(array.shape, array.dtype) if traced else array
+
+    @functools.wraps(init)
+    def from_any(key: Key, batch: Any) -> State:
+        if isinstance(batch, Mapping | tuple | list) and not isinstance(batch, Batch):
+            batch = as_batch(jax.tree.map(concrete, batch))
+        return init(key, batch)
+
+    return from_any

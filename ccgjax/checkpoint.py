@@ -24,7 +24,7 @@ _FAULTS = zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueEr
 
 def save(path: str | os.PathLike[str], state: PyTree, notes: Mapping[str, Any] = {}) -> None:
     """Writes any pytree of arrays, with notes: plain JSON values, such as the step."""
-    arrays: Any = {name: np.asarray(plain_array(leaf)) for name, leaf in _leaves(state).items()}
+    arrays: Any = arrays_of(state)
     dtypes = {name: array.dtype.name for name, array in arrays.items()}
     header = json.dumps({"format": FORMAT, "dtypes": dtypes, "notes": dict(notes)})
     with atomic_write(Path(path)) as file:
@@ -43,9 +43,19 @@ def load(path: str | os.PathLike[str], like: State) -> tuple[State, dict[str, An
         dtypes = header["dtypes"]
         # NumPy stores the types that it lacks, such as bfloat16, as plain bytes.
         arrays = {name: archive[name].view(dtype) for name, dtype in dtypes.items()}
+    return restored(arrays, like, header["format"], path), header["notes"]
 
-    wanted = _leaves(like)
-    if header["format"] < FORMAT:
+
+def arrays_of(state: PyTree) -> dict[str, np.ndarray]:
+    """By path, as in "state/memory/x"."""
+    return {name: np.asarray(plain_array(leaf)) for name, leaf in _leaves(_stored(state)).items()}
+
+
+def restored(arrays: Mapping[str, Any], like: State, format: int, path: Any) -> State:
+    """The state that has these arrays, which were stored in that format at that path."""
+    require_format(path, format, FORMAT)
+    wanted = _leaves(stored := _stored(like))
+    if format < FORMAT:
         arrays = converted_state(arrays, wanted)
     if odd := sorted(wanted.keys() ^ arrays.keys()):
         side = "lacks" if odd[0] in wanted else "has an extra"
@@ -65,7 +75,25 @@ def load(path: str | os.PathLike[str], like: State) -> tuple[State, dict[str, An
         return jax.device_put(array, leaf.sharding if leaf.committed else None)
 
     leaves = [restore(name, leaf) for name, leaf in wanted.items()]
-    return jax.tree.unflatten(jax.tree.structure(like), leaves), header["notes"]
+    return jax.tree.map(
+        lambda node, loaded: node.from_stored(loaded) if _has_own_layout(node) else loaded,
+        like,
+        jax.tree.unflatten(jax.tree.structure(stored), leaves),
+        is_leaf=_has_own_layout,
+    )
+
+
+def _stored(state: PyTree) -> PyTree:
+    """A fast path's layout gives way to the plain one, so that it can change and files need not."""
+    return jax.tree.map(
+        lambda node: node.as_stored() if _has_own_layout(node) else node,
+        state,
+        is_leaf=_has_own_layout,
+    )
+
+
+def _has_own_layout(node: Any) -> bool:
+    return hasattr(node, "as_stored")
 
 
 @contextlib.contextmanager

@@ -13,9 +13,10 @@ import numpy as np
 from ccgjax import checkpoint
 from ccgjax._fast import backend
 from ccgjax.base import Batch, Info, Learner, PyTree
+from ccgjax.batch import as_batch
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_learner
-from ccgjax.common.rows import as_batch, pad_rows
+from ccgjax.common.rows import pad_rows
 from ccgjax.training.evaluation import call_predictor
 from ccgjax.training.loop import Progress, train
 
@@ -71,7 +72,10 @@ def _check_types(learner: Learner[Any], state: PyTree, batch: Batch) -> None:
 
     def check_predictor(state: PyTree) -> None:
         opaque = any(map(callable, jax.tree.leaves(learner.predictor(state))))
-        _require(not opaque, "predictor must return a jax.tree_util.Partial, to pass through jit")
+        _require(
+            not opaque,
+            "predictor must return a jax.tree_util.Partial or a StagedPredictor, for jit",
+        )
 
     jax.eval_shape(check_predictor, state)
 

@@ -12,8 +12,9 @@ import numpy as np
 
 import ccgjax
 from ccgjax._fast import backend
-from ccgjax.runs.problem import Problem
-from ccgjax.runs.settings import Settings
+from ccgjax.settings.build import build
+from ccgjax.settings.problem import Problem
+from ccgjax.settings.resolve import complete, resolve
 from experiments.common import resumable
 from experiments.pages.cells import stored
 
@@ -22,12 +23,12 @@ LOOPED = ("gss", "gdumb")  # XLA counts a loop's body once
 
 
 def operations(options):
-    images, settings = np.zeros((100, 32, 32, 3), np.uint8), Settings.parse(options)
+    images, settings = np.zeros((100, 32, 32, 3), np.uint8), resolve(options)
     data = ccgjax.data.from_arrays(images, np.arange(100), images, np.arange(100))
     stream = ccgjax.data.with_boundaries(ccgjax.data.class_incremental(data, tasks=10))  # for icarl
     key = jax.random.key(0)
     with backend.tuned(backend.TPU):
-        _, learner = settings.method.build(settings.options, Problem.of(stream))
+        learner = build(complete(settings, problem := Problem.of(stream)), problem)
         state = jax.eval_shape(learner.init, key, stream[0])
         return jax.jit(learner.update).lower(key, state, stream[0]).cost_analysis()["flops"]
 

@@ -8,9 +8,8 @@ import sys
 from pathlib import Path
 
 import ccgjax
-from ccgjax.runs.manifest import read_manifest
-from ccgjax.runs.settings import Settings
 from ccgjax.runs.stored import read_run
+from ccgjax.settings.build import build
 from experiments.common import resumable
 
 READINGS = {
@@ -25,8 +24,8 @@ READINGS = {
 
 
 def measure(folder, changes):
-    run, settings = read_run(folder, None), Settings.parse(read_manifest(folder)["settings"])
-    _, learner = settings.method.build(settings.options | changes, run.problem)
+    run = read_run(folder, None)
+    learner = build(run.settings.overridden(**changes), run.problem)
     test = ccgjax.data.load("cifar100").test
     predicted = ccgjax.predict_log_proba(learner, run.state, test.inputs()).argmax(1)
     return float((predicted == test.y).mean())

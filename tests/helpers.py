@@ -15,6 +15,9 @@ from safetensors.numpy import save_file
 import ccgjax
 from ccgjax.bayes import forest
 from ccgjax.bayes.trees import Example
+from ccgjax.settings.build import build
+from ccgjax.settings.problem import Problem
+from ccgjax.settings.resolve import complete, resolve
 
 KEY = jax.random.key(0)
 NET = ccgjax.nets.MLP((16, 8))
@@ -47,6 +50,12 @@ def learner(method, net=NET, num_classes=6, optimiser=None, **options):
     optimiser = optimiser or optax.sgd(0.01 if method == "deepccg" else 0.1)
     options = sizes.get(method, {}) | options
     return getattr(ccgjax, method)(net, optimiser, num_classes=num_classes, **options)
+
+
+def built(name, stream, **flags):
+    """A method's learner, as a run with these flags would build it."""
+    problem = Problem.of(stream)
+    return build(complete(resolve({"method": name, **flags}), problem), problem)
 
 
 def blobs(counts=(30,) * 6, seed=0, labels=None):
@@ -118,15 +127,25 @@ def prepare_tfds(name, images, classes, file_format="array_record"):
         "label": tfds.features.ClassLabel(num_classes=classes),
     }
     rows = [(i, {"id": str(i), "image": x, "label": i % classes}) for i, x in enumerate(images)]
-    builder = tfds.dataset_builders.store_as_tfds_dataset(
-        family,
-        "3.0.2",
-        tfds.features.FeaturesDict(features),
-        {"train": rows, "test": rows},
-        config=config or None,
-        data_dir=os.environ["TFDS_DATA_DIR"],
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
-        file_format=file_format,
+
+    class Builder(tfds.core.GeneratorBasedBuilder):
+        name, VERSION, code_path = family, tfds.core.Version("3.0.2"), None
+        BUILDER_CONFIGS = (tfds.core.BuilderConfig(name=config),) if config else ()
+
+        def _info(self):
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features)
+            )
+
+        def _split_generators(self, dl_manager):
+            return {split: self._generate_examples() for split in ("train", "test")}
+
+        def _generate_examples(self):
+            return iter(rows)
+
+    builder = Builder(data_dir=os.environ["TFDS_DATA_DIR"], file_format=file_format)
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
     )
     return Path(builder.data_dir)
 

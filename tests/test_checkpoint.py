@@ -62,9 +62,9 @@ def test_damage_anywhere_is_reported_or_harmless(path):
 
 def test_a_newer_format(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT", 2)
+        patch.setattr(checkpoint, "FORMAT", 3)
         checkpoint.save(path, STATE)
-    with pytest.raises(InputError, match=r"has format 2.*upgrade"):
+    with pytest.raises(InputError, match=r"has format 3.*upgrade"):
         checkpoint.load(path, STATE)
 
 

@@ -6,10 +6,12 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from helpers import prepare_tfds
 
 import ccgjax
-from ccgjax.runs.registry import METHODS
+from ccgjax.settings.registry import METHODS
 from ccgjax.sweeps.grid import read_sweep
 from experiments.pages import PAGES, ROOT, TABLES, filled
 
@@ -31,6 +33,16 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readmes_loop_over_tfds(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("grain")
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    shades = np.uint8(np.arange(60) % 2 * 200)[:, None, None, None]
+    prepare_tfds("cifar100", shades + np.zeros((12, 12, 3), np.uint8), 2)
+    (code,) = blocks(ROOT / "README.md", "py")
+    exec(code.replace("ConvNet()", "MLP()"), {})
+    assert float(capsys.readouterr().out.split()[-1]) == 1
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -3,22 +3,19 @@
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, save_backbone
+from helpers import KEY, built, save_backbone
 
 import ccgjax
 from ccgjax._fast import backend
-from ccgjax.runs.options import parsed
-from ccgjax.runs.problem import Problem
-from ccgjax.runs.registry import METHODS
+from ccgjax.settings.registry import METHODS
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)
 STREAM = ccgjax.data.window(ccgjax.data.from_arrays(IMAGES, np.arange(60) % 4))
 
 
 def exported(name, platform, **options):
-    method = METHODS[name]
     with backend.tuned(backend.GPU if platform == "cuda" else backend.TPU):
-        _, learner = method.build(parsed(method.options, options), Problem.of(STREAM))
+        learner = built(name, STREAM, **options)
         leaves, tree = jax.tree.flatten((jax.eval_shape(learner.init, KEY, STREAM[0]), STREAM[0]))
         update = jax.jit(lambda *flat: jax.tree.leaves(learner.update(KEY, *tree.unflatten(flat))))
         program = jax.export.export(update, platforms=[platform])(*leaves)

@@ -1,7 +1,5 @@
 """Every learner keeps the contract, and the contract test catches learners that do not."""
 
-import dataclasses
-import functools
 import itertools
 
 import jax
@@ -9,30 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import NET, NormalisedNet, blobs, learner
+from helpers import NET, NormalisedNet, blobs, built, learner
 from jax.tree_util import Partial
 
 import ccgjax
-from ccgjax.runs.options import parsed
-from ccgjax.runs.problem import Problem
-from ccgjax.runs.registry import METHODS
+from ccgjax.settings.registry import METHODS
 from ccgjax.testing import check_learner
 
-SMALL = {"width": 8, "memory": 24, "random_features": 12, "trees": 2, "depth": [3]}
+SMALL = {
+    "net": "helpers:NormalisedNet",
+    "memory": 24,
+    "random_features": 12,
+    "trees": 2,
+    "depth": [3],
+}
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_registered_method_keeps_the_contract(name):
     method, stream = METHODS[name], ccgjax.data.window(blobs((13,) * 6))
     stream = method.arrange(stream) if method.arrange else stream
-    if "net" in method.options:  # with batch statistics and dropout, in place of the MLP
-        method = dataclasses.replace(method, builder=with_normalised_net(method.builder))
-    values = parsed(method.options, {k: v for k, v in SMALL.items() if k in method.options})
-    check_learner(method.build(values, Problem.of(stream))[1], stream)
-
-
-def with_normalised_net(builder):
-    return functools.wraps(builder)(lambda net, **rest: builder(NormalisedNet(), **rest))
+    flags = {k: v for k, v in SMALL.items() if k in method.options}
+    check_learner(built(name, stream, **flags), stream)
 
 
 @pytest.mark.parametrize("method", ["deepccg", "er", "sgd"])

@@ -44,7 +44,7 @@ _override: contextvars.ContextVar[Tuning | None] = contextvars.ContextVar("tunin
 
 def platform() -> str:
     """Where new arrays go: "cpu", "gpu" or "tpu". `jax.default_device` changes it."""
-    chosen = jax.config.values["jax_default_device"]
+    chosen = jax.default_device.value
     return getattr(chosen, "platform", chosen) or jax.default_backend()
 
 
@@ -60,10 +60,12 @@ def tuning() -> Tuning:
     return _override.get() or {"cpu": CPU, "gpu": GPU}.get(platform(), TPU)
 
 
-def preferring_cpu() -> contextlib.AbstractContextManager[Any]:
+def preferring_cpu(wanted: bool = True) -> contextlib.AbstractContextManager[Any]:
     """Computes on the CPU, unless the user has chosen a device or has ruled the CPU out."""
+    if not wanted or on_cpu():
+        return contextlib.nullcontext()
     allowed = jax.config.values["jax_platforms"] or "cpu"
-    if on_cpu() or jax.config.values["jax_default_device"] or "cpu" not in allowed:
+    if jax.default_device.value or "cpu" not in allowed:
         return contextlib.nullcontext()
     return jax.default_device(jax.local_devices(backend="cpu")[0])
 

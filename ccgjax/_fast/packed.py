@@ -1,16 +1,14 @@
 """A pruned forest, stored as `sparse` wants it. An accelerator visits all nodes at once instead."""
 
 import dataclasses
-import functools
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from ccgjax._fast import backend, sparse
+from ccgjax._fast import sparse
 from ccgjax._fast.sparse import Stack
 from ccgjax.bayes import forest as plain
-from ccgjax.bayes import trees
 from ccgjax.bayes.forest import Forest
 from ccgjax.bayes.splits import Splits
 from ccgjax.bayes.trees import Example, Rule, Tree
@@ -27,25 +25,39 @@ class Packed:
     cutoff: float = dataclasses.field(metadata={"static": True})
     size: int = dataclasses.field(metadata={"static": True})
 
+    def as_stored(self) -> Forest:
+        """For a checkpoint, which holds the paper's μ, root of Σ and α whatever the layout here."""
+        return unpack(jax.device_get(self))
+
+    def from_stored(self, forest: Forest) -> "Packed":
+        def placed(array: Array, like: Any) -> Array:
+            return jax.device_put(array, like.sharding if getattr(like, "committed", 0) else None)
+
+        return jax.tree.map(placed, pack(forest, self.cutoff), self)
+
 
 def pack(forest: Forest, cutoff: float) -> Packed:
-    (mean, root), alpha, features = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 1), forest.trees)
-    nodes = jnp.concatenate([root, mean if root.ndim == mean.ndim else mean[..., None]], -1)
-    stack = Stack(nodes.reshape(*mean.shape[:2], -1), alpha, features)
-    return Packed(stack, forest.projection, cutoff, mean.shape[-1])
+    (mean, root), alpha, features = forest.trees
+    xp: Any = mean.__array_namespace__()
+    if root.ndim > mean.ndim:
+        root = xp.concatenate([root, mean[..., None, :]], -2)
+        nodes = root.reshape(*mean.shape[:-2], -1, mean.shape[-1])
+    else:
+        nodes = xp.concatenate([root, mean], -2)
+    stack = jax.tree.map(lambda a: a.mT, Stack(nodes, alpha, features))
+    return Packed(stack, forest.projection, cutoff, mean.shape[-2])
 
 
 def unpack(forest: Forest | Packed) -> Forest:
     if isinstance(forest, Forest):
         return forest
-    (nodes, alpha, features), d = forest.trees, forest.size
-    if nodes.shape[-1] == 2 * d:
-        belief = Splits(nodes[..., d:], nodes[..., :d])
+    (nodes, alpha, features), d = jax.tree.map(lambda a: a.mT, forest.trees), forest.size
+    if nodes.shape[-2] == 2 * d:
+        belief = Splits(nodes[..., d:, :], nodes[..., :d, :])
     else:
-        matrices = nodes.reshape(*nodes.shape[:2], d, d + 1)
-        belief = Splits(matrices[..., d], matrices[..., :d])
-    moved = jax.tree.map(lambda a: jnp.moveaxis(a, 1, -1), Tree(belief, alpha, features))
-    return Forest(moved, forest.projection)
+        matrices = nodes.reshape(*nodes.shape[:-2], d, d + 1, -1)
+        belief = Splits(matrices[..., d, :], matrices[..., :d, :])
+    return Forest(Tree(belief, alpha, features), forest.projection)
 
 
 def learn(
@@ -58,11 +70,8 @@ def learn(
 
 
 def predict_each(forest: Packed, x: Array, known: Array) -> Array:
-    """As `forest.predict_each` with `trees.predict`."""
-    if backend.tuning().cpu_kernels:
-        return sparse.predict_each(forest.trees, _inputs(forest, x), known, forest.cutoff)
-    predict_tree = functools.partial(trees.predict, cutoff=forest.cutoff)
-    return plain.predict_each(unpack(forest), x, known, predict_tree)
+    """Each tree's posterior predictive, (trees, rows, classes)."""
+    return sparse.predict_each(forest.trees, _inputs(forest, x), known, forest.cutoff)
 
 
 def _inputs(forest: Packed, x: Array) -> Array:

@@ -93,7 +93,7 @@ def _learn(
             stack, total, walk = carry
 
             def look(last: _Look) -> _Look:
-                walk = _descend(stack, tree, xi, last.walk, last.cutoff, rule)
+                walk = _pass_down(stack, tree, xi, last.walk, last.cutoff, rule)
                 walk, prediction = _read_leaves(stack, tree, walk, known, y)
                 p, first = read(prediction, y), last.cutoff == rule.cutoff
                 added = read(last.total, row) + (first & (n == 0)) * prediction
@@ -102,7 +102,7 @@ def _learn(
 
             start = _Look(walk, total, jnp.float32(1), jnp.float32(rule.cutoff), jnp.bool_(True))
             walk, total, p, *_ = lax.while_loop(lambda last: last.again, look, start)
-            walk = _ascend(walk)
+            walk = _pass_up(walk)
             stack = _update_splits(stack, tree, walk, p, times > 0, rule)
             return _update_leaves(stack, tree, walk, p, times > 0, known, y, rule), total, walk
 
@@ -119,7 +119,7 @@ def _predict_each(trees: Stack, xi: Array, known: Array, rule: Rule) -> Array:
 
     def visit(i: Array, carry: tuple[Array, _Walk]) -> tuple[Array, _Walk]:
         tree, row = lax.div(i, rows), lax.rem(i, rows)
-        walk = _descend(trees, tree, read(xi, tree, row), carry[1], rule.cutoff, rule)
+        walk = _pass_down(trees, tree, read(xi, tree, row), carry[1], rule.cutoff, rule)
         walk, prediction = _read_leaves(trees, tree, walk, known, jnp.int32(0))
         return write(carry[0], prediction, tree, row), walk
 
@@ -140,7 +140,7 @@ def _empty_walk(trees: Stack, xi: Array, rule: Rule) -> _Walk:
     )
 
 
-def _descend(
+def _pass_down(
     trees: Stack, tree: Array, xi: Array, walk: _Walk, cutoff: Array | float, rule: Rule
 ) -> _Walk:
     """Entry 0 is never written, so it stays the root, with reach 1."""
@@ -198,7 +198,7 @@ def _read_leaves(
     return walk._replace(u=u), prediction
 
 
-def _ascend(walk: _Walk) -> _Walk:
+def _pass_up(walk: _Walk) -> _Walk:
     def split(done: Array, u: Array) -> Array:
         child = read(walk.child, at := walk.splits - 1 - done)
         share = read(walk.reach, child) / read(walk.reach, at)

@@ -32,8 +32,8 @@ def learn(tree: Tree, example: Example, rule: Rule) -> tuple[Tree, Array]:
     return Tree(Splits((mean + kappa * g) * scale, root * scale), alpha, tree.features), prediction
 
 
-def predict(tree: Tree, xi: Array, known: Array) -> Array:
-    return trees.average_leaves(tree, jax.vmap(sides)(trees.margins(tree, xi)), known)
+def predict(tree: Tree, xi: Array, known: Array, cutoff: float = 0.0) -> Array:
+    return trees.average_leaves(tree, jax.vmap(sides)(trees.margins(tree, xi)), known, cutoff)
 
 
 @unfused

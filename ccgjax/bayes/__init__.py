@@ -1,6 +1,20 @@
-"""Bayesian models as array maths."""
+"""Bayesian models as array maths: the moments of examples, and heads that turn them into scores."""
 
-from ccgjax.bayes.gaussian import Head, gaussian_head
+from ccgjax.bayes.gaussian import gaussian_head, pooled_variance_head
+from ccgjax.bayes.heads import Head, moments_head
+from ccgjax.bayes.ridge import ridge_head
 from ccgjax.bayes.shared import shared_covariance_head
+from ccgjax.bayes.statistics import Moments, merge, moments, subtract
 
-__all__ = ["Head", "gaussian_head", "shared_covariance_head"]
+__all__ = [
+    "Head",
+    "Moments",
+    "gaussian_head",
+    "merge",
+    "moments",
+    "moments_head",
+    "pooled_variance_head",
+    "ridge_head",
+    "shared_covariance_head",
+    "subtract",
+]

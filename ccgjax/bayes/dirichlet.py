@@ -7,31 +7,39 @@ If an example of class y came to the leaf with posterior probability w, the exac
 The two updates here project that back onto one Dirichlet. Both solve for the change in α: once
 |α| is large, float32 cannot tell the new α from the old in the equations as printed.
 
-α is (classes, leaves). `hit` marks class y, and `known` the classes that have occurred; both are
-(classes, 1). The other classes take no part, and keep their values.
+`hit` marks class y, and `known` the classes that have occurred. The other classes take no part,
+and keep their values.
 """
+
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Bool, Float
+
+from ccgjax.base import Array
+
+Alpha: TypeAlias = Float[Array, "classes *leaves"]
+Classes: TypeAlias = Bool[Array, "classes *#leaves"]
+Shares: TypeAlias = Float[Array, "*leaves"]
 
 FLOOR = 1e-6
 _NEWTON_STEPS = 12
-_LIFT = 6  # the asymptotic series below are accurate from here up
+_SERIES_FROM = 6  # the asymptotic series below are accurate from here up
 
 
-def mean(alpha: Array, known: Array) -> Array:
+def mean(alpha: Alpha, known: Classes) -> Alpha:
     """The predictive probabilities α / |α|."""
     alpha = jnp.where(known, alpha, 0)
     return alpha / _sum(alpha)
 
 
-def fade(alpha: Array, known: Array, share: Array) -> Array:
+def fade(alpha: Alpha, known: Classes, share: Shares) -> Alpha:
     """Forgets this share of the counts, sparing tiny ones so that no class becomes impossible."""
     return alpha - share * known * alpha * alpha / (alpha + 0.1)
 
 
-def match_moments(alpha: Array, known: Array, hit: Array, w: Array) -> Array:
+def match_moments(alpha: Alpha, known: Classes, hit: Classes, w: Shares) -> Alpha:
     """The Dirichlet with the mixture's mean and summed variance, in closed form."""
     a = jnp.where(known, alpha, 0)
     total, others = _sum(a), jnp.where(hit, 0, a)
@@ -49,14 +57,14 @@ def match_moments(alpha: Array, known: Array, hit: Array, w: Array) -> Array:
     return jnp.where(known, jnp.maximum(a + change, FLOOR), alpha)
 
 
-def match_log_moments(alpha: Array, known: Array, hit: Array, w: Array) -> Array:
+def match_log_moments(alpha: Alpha, known: Classes, hit: Classes, w: Shares) -> Alpha:
     """Eq. 20: the Dirichlet with the mixture's E[log π], by Newton–Raphson on the change δ.
 
     ψ(α + δ) − ψ(α) − (ψ(|α + δ|) − ψ(|α|)) = w (1_y / α − 1 / |α|)
     """
     total = _sum(jnp.where(known, alpha, 0))
 
-    def newton(_: Array, delta: Array) -> Array:
+    def newton(_: Array | int, delta: Array) -> Array:
         growth, new = _sum(delta), alpha + delta
         residual = _excess_rise(alpha, delta, w * hit) - _excess_rise(total, growth, w)
         # The Jacobian is a diagonal less a constant, which Sherman–Morrison inverts.
@@ -83,18 +91,18 @@ def _excess_rise(x: Array, delta: Array, w: Array) -> Array:
     new = x + delta
     # The recurrence's first term and w / x are both huge for a tiny x, so cancel them by hand.
     first = (delta * (1 - w) - w * x) / x / new
-    lifted = sum(1 / (x + i) / (new + i) for i in range(1, _LIFT))
-    a, b = 1 / (x + _LIFT), 1 / (new + _LIFT)
+    recurrence = sum(1 / (x + i) / (new + i) for i in range(1, _SERIES_FROM))
+    a, b = 1 / (x + _SERIES_FROM), 1 / (new + _SERIES_FROM)
     series = a * b * (1 / 2 + (a + b) * (1 / 12 - (a * a + b * b) / 120))
-    return first + delta * (lifted + series) + jnp.log1p(delta * a)
+    return first + delta * (recurrence + series) + jnp.log1p(delta * a)
 
 
 def _inverse_trigamma(x: Array) -> tuple[Array, Array]:
     """1 / ψ′(x), and x less that. The second tends to 1/2, so it has a formula of its own."""
-    a = 1 / (x + _LIFT)
+    a = 1 / (x + _SERIES_FROM)
     # ψ′(x) − 1/x, by the recurrence and the asymptotic series.
-    lifted = sum(1 / ((x + i) ** 2 * (x + i + 1)) for i in range(_LIFT))
-    excess = lifted + a * a * (1 / 2 + a * (1 / 6 - a * a / 30))
+    recurrence = sum(1 / ((x + i) ** 2 * (x + i + 1)) for i in range(_SERIES_FROM))
+    excess = recurrence + a * a * (1 / 2 + a * (1 / 6 - a * a / 30))
     inverse = x / (1 + x * excess)
     return inverse, inverse * x * excess
 

@@ -1,16 +1,18 @@
 """A forest of Bayesian trees of one depth. The trees learn independently, and are averaged."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Bool, Float, Int
 
-from ccgjax.base import Key
+from ccgjax.base import Array, Key
+from ccgjax.bayes import bagging, trees
 from ccgjax.bayes.splits import Splits
-from ccgjax.bayes.trees import Example, Tree
+from ccgjax.bayes.trees import Example, Rule, Tree
 from ccgjax.common.arrays import matmul
 
 
@@ -29,19 +31,12 @@ class ForestShape(NamedTuple):
     def node_size(self) -> int:
         return (self.features or self.projection or self.inputs) + 1
 
-    @property
-    def nbytes(self) -> int:
-        d = self.node_size
-        node = d + (d if self.diagonal else d * d) + (d if self.features else 0)
-        tree = (2**self.depth - 1) * node + 2**self.depth * self.classes
-        return 4 * self.trees * (tree + (self.projection or 0) * self.inputs)
-
 
 class Forest(NamedTuple):
     """Trees stacked along a first axis, and each one's projection of the inputs, if any."""
 
     trees: Tree
-    projection: Array | None
+    projection: Float[Array, "trees inputs directions"] | None
 
 
 def prior(key: Key, shape: ForestShape, alpha: float) -> Forest:
@@ -73,9 +68,9 @@ def prior(key: Key, shape: ForestShape, alpha: float) -> Forest:
     return jax.lax.map(one, jax.random.split(key, shape.trees))
 
 
-def learn(
-    forest: Forest, rows: Example, learn_tree: Callable[..., Any], *per_tree: Array
-) -> tuple[Forest, Array]:
+def learn_trees(
+    forest: Forest, rows: Example, learn_tree: Callable[..., Any], *per_tree: Any
+) -> tuple[Forest, Float[Array, "rows classes"]]:
     """Gives the rows to `learn_tree(tree, rows, *per_tree)` for each tree.
 
     Returns the forest's prediction for each row before it was learnt, too.
@@ -88,19 +83,47 @@ def learn(
     return Forest(learnt, forest.projection), predictions.mean(0)
 
 
+def learn_rows(
+    forest: Forest,
+    rows: Example,
+    count: Int[Array, ""] | int,
+    repeats: Int[Array, "trees rows"] | None,
+    rule: Rule,
+    learn_each: Callable[..., Any] = trees.learn_each,
+    learn_trees: Callable[..., Any] = learn_trees,
+) -> tuple[Forest, Float[Array, "rows classes"]]:
+    """Each tree learns the first `count` rows: once, or as often as its `repeats` say.
+
+    Returns the prediction for each from before it was learnt. A fast path gives its own last two.
+    """
+    if repeats is None:
+        return learn_trees(forest, rows, partial(learn_each, count=count, rule=rule))
+    steps = bagging.visits(repeats, jnp.arange(len(rows.y)) < count).sum(1).max()
+    learn_tree = partial(learn_each, count=steps, rule=rule)
+    return learn_trees(
+        forest, rows, partial(bagging.learn_bagged, learn_tree, count=count), repeats
+    )
+
+
 def predict_each(
-    forest: Forest, x: Array, known: Array, predict_tree: Callable[[Tree, Array, Array], Array]
-) -> Array:
-    """Each tree's probabilities, (trees, rows, classes)."""
+    forest: Forest,
+    x: Float[Array, "rows inputs"],
+    known: Bool[Array, "classes"],
+    how: str,
+    cutoff: float,
+    predict: Callable[..., Array] = trees.predict,
+) -> Float[Array, "trees rows classes"]:
+    """Each tree's probabilities, by the whole "posterior" or along one "path"."""
+    predict_tree = partial(predict, cutoff=cutoff) if how == "posterior" else trees.predict_path
     return jax.lax.map(lambda one: predict_tree(one.trees, tree_inputs(one, x), known), forest)
 
 
-def tree_inputs(member: Forest, x: Array) -> Array:
+def tree_inputs(member: Forest, x: Float[Array, "rows inputs"]) -> Float[Array, "rows width"]:
     """ξ: the rows after one tree's projection, with a bias coordinate."""
     x = x if member.projection is None else matmul(x, member.projection)
     return with_bias(x, len(member.trees.splits.mean))
 
 
-def with_bias(x: Array, node_size: int) -> Array:
+def with_bias(x: Float[Array, "*rows inputs"], node_size: int) -> Float[Array, "*rows inputs+1"]:
     """In step with the inputs' length, so that hyperplanes start off the origin at any width."""
     return jnp.concatenate([x, jnp.full_like(x[..., :1], 0.5 * (node_size - 1) ** 0.5)], -1)

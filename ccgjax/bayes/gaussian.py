@@ -1,73 +1,34 @@
 """Class-conditional Gaussians on an embedding. Equations are Lee and Storkey's (2022).
 
-The model (Eq. 1) is z | y ~ N(μ_y, I), with a flat prior on each mean μ_y.
+The model (Eq. 1) is z | y ~ N(μ_y, I), with a flat prior on each mean μ_y. The posterior (Eq. 10)
+is μ_c ~ N(means[c], I / counts[c]), so the moments stand for it. A Gaussian prior is the moments of
+imagined examples, and conditioning it is `merge`.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Float
 
+from ccgjax.base import Array
+from ccgjax.bayes.heads import Head, moments_head
+from ccgjax.bayes.statistics import Moments
 from ccgjax.checks import InputError, is_number
-from ccgjax.common.arrays import log_softmax_among, matmul
 
 
-class Head(NamedTuple):
-    """A Bayesian classifier on embedded examples.
-
-    Attributes:
-        posterior: (z, y, mask, num_classes) -> a posterior, given the rows in the mask.
-        log_predictive: (posterior, z, allowed) -> log probabilities, (rows, classes).
-        kl: (p, q) -> KL(p ‖ q) for each class.
-        whiten: (posterior, z) -> coordinates in which, at fixed counts, that KL grows with the
-            distance between the two sets' means. Selection (Eq. 4) works there.
-        couples_classes: whether one class's examples affect the scores of the others.
-    """
-
-    posterior: Callable[[Array, Array, Array, int], Any]
-    log_predictive: Callable[[Any, Array, Array | None], Array]
-    kl: Callable[[Any, Any], Array]
-    whiten: Callable[[Any, Array], Array] = lambda _, z: z
-    couples_classes: bool = False
-
-
-class Posterior(NamedTuple):
-    """μ_c ~ N(means[c], I / counts[c]). A count of zero leaves the flat prior."""
-
-    means: Array
-    counts: Array
-
-
-def posterior(z: Array, y: Array, mask: Array, num_classes: int) -> Posterior:
-    """Eq. 10: the posterior over each class's mean."""
-    members = (y == jnp.arange(num_classes)[:, None]) & mask
-    counts = members.sum(1)
-    sums = matmul(members.astype(z.dtype), jnp.where(mask[:, None], z, 0))
-    return Posterior(sums / jnp.maximum(counts, 1)[:, None], counts)
-
-
-def condition(prior: Posterior, evidence: Posterior) -> Posterior:
-    """A Gaussian prior, given the examples that turn a flat prior into `evidence`."""
-    counts = prior.counts + evidence.counts
-    share = evidence.counts / jnp.where(counts > 0, counts, 1)
-    return Posterior(prior.means + share[:, None] * (evidence.means - prior.means), counts)
-
-
-def log_predictive(p: Posterior, z: Array, allowed: Array | None, variance: float | None) -> Array:
-    """Eq. 2: log p(y | z), among the allowed classes that have an example."""
+def scores(
+    p: Moments, z: Float[Array, "rows features"], variance: Float[Array, ""] | float | None
+) -> Float[Array, "rows classes"]:
+    """Eq. 2: log p(z | y), less a constant."""
     distances = jnp.square(z[:, None] - p.means).sum(-1)
     if variance is None:
         exact = 1 + 1 / jnp.maximum(p.counts, 1)
-        logits = -0.5 * (distances / exact + z.shape[1] * jnp.log(exact))
-    else:
-        logits = -0.5 * distances / variance
-    return log_softmax_among(logits, p.counts > 0, allowed)
+        return -0.5 * (distances / exact + z.shape[1] * jnp.log(exact))
+    return -0.5 * distances / variance
 
 
-def kl(p: Posterior, q: Posterior) -> Array:
+def kl(p: Moments, q: Moments) -> Float[Array, "classes"]:
     """Eq. 7, for each class. At fixed counts only the means' distance varies, which is Eq. 4."""
     ratio = jnp.maximum(q.counts, 1) / jnp.maximum(p.counts, 1)
     spread = p.means.shape[1] * (ratio - 1 - jnp.log(ratio))
@@ -90,4 +51,15 @@ def gaussian_head(variance: float | None = 1.1) -> Head:
     """
     if variance is not None and not (is_number(variance) and 0 < variance < jnp.inf):
         raise InputError(f"variance must be a positive number, not {variance!r}")
-    return Head(posterior, jax.jit(partial(log_predictive, variance=variance)), kl)
+    return moments_head(jax.jit(partial(scores, variance=variance)), kl=kl, couples_classes=False)
+
+
+def pooled_variance_head() -> Head:
+    """The head of `class_means`: isotropic Gaussians, with the variance found within classes."""
+    return moments_head(_pooled_scores, scatter="trace")
+
+
+def _pooled_scores(p: Moments, z: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+    assert p.scatter is not None
+    variance = p.scatter / p.degrees_of_freedom() / z.shape[1]
+    return scores(p, z, jnp.where(variance > 0, variance, 1))

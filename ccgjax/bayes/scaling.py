@@ -5,56 +5,74 @@ its median. Then a few wild values or a heavy tail would squeeze the rest togeth
 becomes the normal score of its rank. There, a far-off code such as −999 counts as missing.
 """
 
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import ndtr
+from jax.core import Tracer
+from jaxtyping import Bool, Float, Int, Real
 
 Scaling = Literal["robust", "standard"]
+AnyArray = Array | np.ndarray
 # A rare value in a nearly constant column would otherwise outweigh all the other columns.
-CLIP = 5
+CLIP = np.float32(5)
 _KNOTS, _LAST_SCORE, _SAMPLE_ROWS = 17, 2.4, 1024
-_LEVELS = ndtr(np.linspace(-_LAST_SCORE, _LAST_SCORE, _KNOTS, dtype=np.float32))
+_SCORES = np.linspace(-_LAST_SCORE, _LAST_SCORE, _KNOTS, dtype=np.float32)
+_LEVELS = np.array([NormalDist().cdf(score) for score in _SCORES.tolist()], np.float32)
 NINES = 10 ** np.arange(2, 8) - 1
 
 
 class Quantiles(NamedTuple):
-    knots: Any  # (columns, knots), at evenly spaced normal scores
-    spread: Any  # the distance from the median that covers 80% of the values that differ from it
+    """What scaling by rank needs to know of each column.
+
+    Attributes:
+        knots: its values at evenly spaced normal scores.
+        spread: the distance from the median that covers 80% of the values that differ from it.
+    """
+
+    knots: Float[AnyArray, "columns knots"]
+    spread: Float[AnyArray, "columns"]
 
 
 class Sample(NamedTuple):
     """A reservoir of rows as bits, and its quantiles when they were last taken."""
 
-    rows: Array
-    offered: Array
+    rows: Int[AnyArray, "rows columns"]
+    offered: Int[AnyArray, ""]
     quantiles: Quantiles
 
 
 class Scaler(NamedTuple):
-    """Each column's running moments. The deviation is kept, as its square could overflow."""
+    """Each column's moments. The deviation is kept, as its square could overflow.
 
-    observed: Array
-    mean: Array
-    deviation: Array
-    sample: Sample | None = None  # None only standardises
+    Attributes:
+        observed: how many values they are of.
+        sample: for scaling wild columns by rank. None only standardises.
+        clip: no value is left further than this from 0.
+    """
+
+    observed: Float[AnyArray, "columns"]
+    mean: Float[AnyArray, "columns"]
+    deviation: Float[AnyArray, "columns"]
+    sample: Sample | None = None
+    clip: Float[AnyArray, ""] = np.asarray(CLIP)
 
 
-def as_bits(x: Array) -> Array:
+def as_bits(x: Real[AnyArray, "*shape"]) -> Int[Array, "*shape"]:
     """For raw rows in a state, where a NaN would be taken for divergence."""
     return jax.lax.bitcast_convert_type(x.astype("float32"), "int32")
 
 
-def from_bits(bits: Array) -> Array:
+def from_bits(bits: Int[AnyArray, "*shape"]) -> Float[Array, "*shape"]:
     return jax.lax.bitcast_convert_type(bits, "float32")
 
 
-def quantiles_of(rows: Any) -> Quantiles:
-    """For NumPy's arrays or JAX's."""
-    xp = rows.__array_namespace__()
+def quantiles_of(rows: Float[AnyArray, "rows columns"]) -> Quantiles:
+    xp: Any = rows.__array_namespace__()
 
     def at(values: Any, levels: Any) -> Any:
         known = xp.isfinite(values)
@@ -67,51 +85,132 @@ def quantiles_of(rows: Any) -> Quantiles:
     return Quantiles(knots, at(xp.where(gaps > 0, gaps, xp.nan), 0.8)[:, 0])
 
 
-def is_wild(deviation: Any, quantiles: Quantiles) -> Any:
+def is_wild(deviation: Any, quantiles: Quantiles) -> Bool[AnyArray, "columns"]:
     return (quantiles.spread > 0) & (deviation > 2 * quantiles.spread)
 
 
-def is_code(x: Any, knots: Any) -> Any:
+def is_code(
+    x: Real[AnyArray, "*rows columns"], knots: Float[AnyArray, "columns knots"]
+) -> Bool[AnyArray, "*rows columns"]:
     middle, bulk = knots[:, _KNOTS // 2], knots[:, -5] - knots[:, 4]
     return (abs(x[..., None]) == NINES).any(-1) & (abs(x - middle) > 20 * bulk) & (bulk > 0)
 
 
-def rank_scores(x: Any, knots: Any) -> Any:
+def rank_scores(
+    x: Real[AnyArray, "*rows columns"], knots: Float[AnyArray, "columns knots"]
+) -> Float[AnyArray, "*rows columns"]:
     """Piecewise linear through the knots. Tied knots give their middle score."""
-    xp, above, width = (
-        x.__array_namespace__(),
-        x[..., None] - knots[:, :-1],
-        knots[:, 1:] - knots[:, :-1],
-    )
+    xp: Any = x.__array_namespace__()
+    above, width = x[..., None] - knots[:, :-1], knots[:, 1:] - knots[:, :-1]
     passed = xp.where(
         width > 0, above.clip(0, width) / xp.where(width > 0, width, 1), (xp.sign(above) + 1) / 2
     )
     return xp.where(is_code(x, knots), 0, _LAST_SCORE * (2 * passed.mean(-1) - 1))
 
 
-def fresh(columns: int, scaling: Scaling = "standard") -> Scaler:
+def fresh(columns: int, scaling: Scaling = "standard", sample_rows: int = _SAMPLE_ROWS) -> Scaler:
+    """A scaler that has observed nothing."""
     quantiles = Quantiles(jnp.zeros((columns, _KNOTS)), jnp.zeros(columns))
-    sample = Sample(as_bits(jnp.full((_SAMPLE_ROWS, columns), jnp.nan)), jnp.int32(0), quantiles)
+    sample = Sample(as_bits(jnp.full((sample_rows, columns), jnp.nan)), jnp.int32(0), quantiles)
     observed, mean, deviation = jnp.zeros((3, columns))
-    return Scaler(observed, mean, deviation, sample if scaling == "robust" else None)
+    sample = sample if scaling == "robust" else None
+    return Scaler(observed, mean, deviation, sample, jnp.asarray(CLIP))
 
 
-def standardise(scaler: Scaler, x: Array) -> Array:
-    """Missing values, and columns that have been constant, become 0: the middle."""
-    usable = jnp.isfinite(x) & (scaler.deviation > 0)
-    z = jnp.clip((x - scaler.mean) / jnp.where(usable, scaler.deviation, 1), -CLIP, CLIP)
-    if scaler.sample is not None:
-        quantiles = scaler.sample.quantiles
-        z = jnp.where(is_wild(scaler.deviation, quantiles), rank_scores(x, quantiles.knots), z)
-    return jnp.where(usable, z, 0)
+def given(
+    mean: Any,
+    deviation: Any,
+    knots: Sequence[Any] | None = None,
+    clip: float | int = float(CLIP),
+    observed: Any = 0,
+    sample: Any = None,
+    offered: int = 0,
+) -> Scaler:
+    """A scaler on the host, in float64, from figures that were measured elsewhere.
+
+    Args:
+        mean: one for each column, or one for all the values of a row.
+        deviation: likewise.
+        knots: the quantiles of each column to scale by rank, and None for the others. A scaler
+            with any has no rows to take new ones from, so it is not for `observe`.
+        clip: as in Scaler.
+        observed: how many values the figures are of.
+        sample: rows to take the knots from instead, drawn from `offered`. Even none will do.
+        offered: see `sample`.
+    """
+    mean, deviation = np.asarray(mean, float), np.asarray(deviation, float)
+    if sample is not None:
+        sample = _sample_of(np.asarray(sample, np.float32).reshape(-1, len(mean)), offered)
+    elif knots is not None and any(wild := [own is not None for own in knots]):
+        table = np.array([np.zeros(_KNOTS) if own is None else own for own in knots], float)
+        quantiles = Quantiles(table, np.where(wild, deviation / 4, 0))  # as `is_wild` reads it
+        sample = Sample(np.zeros((0, len(mean)), np.int32), np.zeros((), np.int32), quantiles)
+    return Scaler(np.zeros_like(mean) + observed, mean, deviation, sample, np.asarray(clip, float))
+
+
+def figures_of(scaler: Scaler, *, with_sample: bool) -> dict[str, Any]:
+    """A scaler on the host as plain values, which `given` takes back."""
+    figures = {
+        name: getattr(scaler, name).tolist() for name in ("mean", "deviation", "observed", "clip")
+    }
+    if (sample := scaler.sample) is None:
+        return figures
+    if with_sample:
+        return figures | {
+            "sample": np.asarray(sample.rows).view(np.float32),
+            "offered": int(sample.offered),
+        }
+    pairs = zip(sample.quantiles.knots.tolist(), wild_columns(scaler), strict=True)
+    return figures | {"knots": [knots if wild else None for knots, wild in pairs]}
+
+
+def with_figures(like: Scaler, scaler: Scaler) -> Scaler:
+    """A scaler that has the arrays' shapes and types of one, and scales as the other does."""
+    sample: Any = like.sample
+    own = sample._replace(quantiles=(scaler.sample or sample).quantiles)
+    new = scaler._replace(sample=own)
+    return jax.tree.map(
+        lambda old, a: jnp.asarray(np.broadcast_to(a, old.shape), old.dtype), like, new
+    )
+
+
+def wild_columns(scaler: Scaler) -> np.ndarray:
+    """Marks those that are scaled by rank."""
+    if scaler.sample is None:
+        return np.zeros(len(scaler.mean), bool)
+    return np.asarray(is_wild(scaler.deviation, scaler.sample.quantiles))
+
+
+def standardise(scaler: Scaler, x: Real[AnyArray, "*shape"]) -> Float[AnyArray, "*shape"]:
+    """Missing values, and columns that have been constant, become 0: the middle.
+
+    The columns are the last axes of x. NumPy's rows stay on the host, and compile nothing.
+    """
+    on_host = isinstance(x, np.ndarray) and not isinstance(scaler.mean, Tracer)
+    xp: Any = np if on_host else jnp
+    _, mean, deviation, sample, clip = jax.device_get(scaler) if on_host else scaler
+    rows = xp.reshape(x, (-1, len(mean)))
+    usable = xp.isfinite(rows) & (deviation > 0)
+    z = xp.clip((rows - mean) / xp.where(usable, deviation, 1), -clip, clip)
+    if sample is not None:
+        wild, knots = is_wild(deviation, sample.quantiles), sample.quantiles.knots
+        if on_host:  # where the other columns can be skipped
+            z[:, wild] = rank_scores(rows[:, wild], knots[wild])
+        else:
+            z = jnp.where(wild, rank_scores(rows, knots), z)
+    return xp.where(usable, z, 0).astype("float32").reshape(x.shape)
 
 
 def observe(
-    scaler: Scaler, rows: Array, mask: Array, forgetting: float, count: Array | None = None
-) -> tuple[Scaler, Array]:
+    scaler: Scaler,
+    rows: Real[AnyArray, "rows columns"],
+    mask: Bool[AnyArray, "rows"],
+    forgetting: float | int = 0.0,
+    count: Int[Array, ""] | None = None,
+) -> tuple[Scaler, Float[Array, "rows columns"]]:
     """Welford's update with the masked rows. Each of the first `count` is scaled in its turn."""
 
-    def step(i: Array, carry: tuple[Scaler, Array]) -> tuple[Scaler, Array]:
+    def step(i: Any, carry: tuple[Scaler, Array]) -> tuple[Scaler, Array]:
         (scaler, scaled), x, real = carry, jnp.asarray(rows)[i], jnp.asarray(mask)[i]
         present = real & jnp.isfinite(x)
         count = scaler.observed + present
@@ -120,19 +219,58 @@ def observe(
         spread = jnp.sqrt(1 - rate) * jnp.hypot(scaler.deviation, jnp.sqrt(rate) * gap)
         sample = scaler.sample and _sampled(scaler.sample, x, real, forgetting)
         deviation = jnp.where(present, spread, scaler.deviation)
-        scaler = Scaler(count, scaler.mean + rate * gap, deviation, sample)
+        scaler = Scaler(count, scaler.mean + rate * gap, deviation, sample, scaler.clip)
         return scaler, scaled.at[i].set(standardise(scaler, x))
 
     start = scaler, jnp.zeros(rows.shape)
     return jax.lax.fori_loop(0, len(rows) if count is None else count, step, start)
 
 
-def _sampled(sample: Sample, x: Array, real: Array, forgetting: float) -> Sample:
+def observe_at_once(scaler: Scaler, pieces: Iterable[np.ndarray]) -> Scaler:
+    """As `observe` on the host, in float64, for many rows that are scaled only afterwards."""
+    observed, mean, deviation, sample, clip = scaler
+    rows = np.array(sample.rows).view(np.float32) if sample else None
+    offered, room = (
+        int(sample.offered) if sample else 0,
+        min(max(2**22 // len(mean), 64), _SAMPLE_ROWS),
+    )
+    for x in pieces:
+        count = (known := np.isfinite(x)).sum(0)
+        centre = np.sum(x, 0, float, where=known) / np.maximum(count, 1)
+        squares, observed = np.sum((x - centre) ** 2, 0, where=known), observed + count
+        share, gap = count / np.maximum(observed, 1), centre - mean
+        variance = (1 - share) * (deviation**2 + share * gap**2) + squares / np.maximum(observed, 1)
+        mean, deviation = mean + share * gap, np.sqrt(variance)  # Chan's merge
+        if rows is not None:
+            counts, offered = offered + 1 + np.arange(len(x)), offered + len(x)
+            rows = np.resize(rows, (min(offered, room), len(mean)))
+            slots = _slot(counts, counts, room)
+            rows[slots[slots < room]] = x[slots < room]
+    return Scaler(
+        observed, mean, deviation, None if rows is None else _sample_of(rows, offered), clip
+    )
+
+
+def _sample_of(rows: np.ndarray, offered: int) -> Sample:
+    enough = rows if len(rows) > 4 else np.full((1, rows.shape[1]), np.nan)
+    return Sample(rows.view(np.int32), np.asarray(offered), quantiles_of(enough.astype(float)))
+
+
+def _slot(count: Any, horizon: Any, room: int) -> Any:
+    """Where a reservoir puts its row number `count`, from 1. Past its room, the row is dropped."""
+    draw = (count * 0x61C88647).astype("uint32") / 2.0**32  # evenly spread, by the golden ratio
+    return count.__array_namespace__().where(count <= room, count - 1, (draw * horizon).astype(int))
+
+
+def _sampled(sample: Sample, x: Array, real: Array, forgetting: float | int) -> Sample:
     count = sample.offered + real
     horizon = jnp.minimum(count, max(1 / forgetting, _SAMPLE_ROWS)) if forgetting else count
-    draw = (count * 0x61C88647).astype("uint32") / 2.0**32  # evenly spread, by the golden ratio
-    slot = jnp.where(count <= _SAMPLE_ROWS, count - 1, (draw * horizon).astype(int))
-    rows = sample.rows.at[jnp.where(real, slot, _SAMPLE_ROWS)].set(as_bits(x), mode="drop")
+    slot = _slot(count, horizon, _SAMPLE_ROWS)
+    rows = (
+        jnp.asarray(sample.rows)
+        .at[jnp.where(real, slot, _SAMPLE_ROWS)]
+        .set(as_bits(x), mode="drop")
+    )
     # Sorting is slow, so it happens only as the count doubles, unless the stream drifts.
     due = (count & (count - 1) == 0) | (bool(forgetting) & (count % _SAMPLE_ROWS == 0))
     quantiles = jax.lax.cond(

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Float
+
+from ccgjax.base import Array
 
 # One example may shrink a variance to this share of itself, but no further.
 _LEAST_SHARE = 1e-3
@@ -17,26 +19,29 @@ class Splits(NamedTuple):
     """θ ~ N(mean, Σ). Σ itself would lose definiteness in float32, so a square root is kept.
 
     Attributes:
-        mean: (d, nodes).
-        root: (d, d, nodes) with Σ = root rootᵀ; or, for a diagonal Σ, the deviations (d, nodes).
+        root: Σ = root rootᵀ; or, for a diagonal Σ, the deviations.
     """
 
-    mean: Array
-    root: Array
+    mean: Float[Array, "d nodes"]
+    root: Float[Array, "d d nodes"] | Float[Array, "d nodes"]
 
     @property
     def diagonal(self) -> bool:
         return self.root.ndim == self.mean.ndim
 
 
-def margin(splits: Splits, xi: Array) -> tuple[Array, Array]:
+def margin(
+    splits: Splits, xi: Float[Array, "d #nodes"]
+) -> tuple[Float[Array, "nodes"], Float[Array, "d nodes"]]:
     """z = μᵀξ / s with s² = ξᵀΣξ, so that P(left) = Φ(z); and the unit vector e = rootᵀξ / s."""
     v = splits.root * xi if splits.diagonal else (splits.root * xi[:, None]).sum(0)
     inverse = jax.lax.rsqrt(jnp.maximum((v * v).sum(0), 1e-30))
     return (splits.mean * xi).sum(0) * inverse, v * inverse
 
 
-def shrinkage(kappa: Array, z: Array, forget: Array | float) -> Array:
+def shrinkage(
+    kappa: Float[Array, "*nodes"], z: Float[Array, "*nodes"], forget: Float[Array, "*nodes"] | float
+) -> Float[Array, "*nodes"]:
     """The c of Σ ← Σ − c g gᵀ, which is κ(κ + z) (Eq. 17). It is negative when Σ grows.
 
     Forgetting widens Σ along g alone, and only while the split is sure of itself. Widening all
@@ -45,12 +50,17 @@ def shrinkage(kappa: Array, z: Array, forget: Array | float) -> Array:
     return jnp.minimum(kappa * (kappa + z), 1 - _LEAST_SHARE) - forget * (1 - 1 / (1 + z * z))
 
 
-def root_step(c: Array) -> Array:
+def root_step(c: Float[Array, "*nodes"]) -> Float[Array, "*nodes"]:
     """The γ for which (I − γ e eᵀ)² = I − c e eᵀ, in a form that does not cancel."""
     return c / (1 + jnp.sqrt(1 - c))
 
 
-def update(splits: Splits, e: Array, kappa: Array, c: Array) -> Splits:
+def update(
+    splits: Splits,
+    e: Float[Array, "d nodes"],
+    kappa: Float[Array, "nodes"],
+    c: Float[Array, "nodes"],
+) -> Splits:
     """Eq. 16 and 17: with g = Σξ / s, μ ← μ + κ g and Σ ← Σ − c g gᵀ."""
     (mean, root), scale = splits, rescaling(splits.mean)
     if splits.diagonal:
@@ -59,7 +69,7 @@ def update(splits: Splits, e: Array, kappa: Array, c: Array) -> Splits:
     return Splits((mean + kappa * g) * scale, (root - g[:, None] * (root_step(c) * e)) * scale)
 
 
-def rescaling(mean: Array) -> Array:
+def rescaling(mean: Float[Array, "d nodes"]) -> Float[Array, "nodes"]:
     """What brings each mean near unit length. A split ignores θ's scale, which drifts to zero.
 
     It is a power of two, so rescaling rounds nothing.

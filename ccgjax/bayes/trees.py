@@ -6,19 +6,25 @@ all its left children, then all its right ones, so node n has children n + w and
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Bool, Float, Int
 
+from ccgjax.base import Array
 from ccgjax.bayes import dirichlet, splits
 from ccgjax.bayes.splits import Splits
 from ccgjax.common.arrays import HIGHEST, matmul
 
 #: P(left) and P(right) for the nodes of each level.
 Chances = list[tuple[Array, Array]]
-
+Nodes: TypeAlias = Float[Array, "nodes"]
+Leaves: TypeAlias = Float[Array, "leaves"]
+Scalar: TypeAlias = Float[Array, ""]
+Inputs: TypeAlias = Float[Array, "rows width"]
+Known: TypeAlias = Bool[Array, "classes"]
+Predictions: TypeAlias = Float[Array, "rows classes"]
 
 #: A label this improbable surprises a pruned tree, which then lowers its cutoff by this factor.
 SURPRISE, FINER = 1e-3, 10
@@ -29,13 +35,13 @@ class Tree(NamedTuple):
 
     Attributes:
         splits: a Gaussian for each of the 2^depth − 1 nodes.
-        alpha: a Dirichlet for each leaf, (classes, 2^depth).
-        features: which coordinates each node reads, (d, nodes). None if it reads them all.
+        alpha: a Dirichlet for each of the 2^depth leaves.
+        features: which coordinates each node reads. None if it reads them all.
     """
 
     splits: Splits
-    alpha: Array
-    features: Array | None = None
+    alpha: Float[Array, "classes leaves"]
+    features: Int[Array, "d nodes"] | None = None
 
 
 class Example(NamedTuple):
@@ -48,10 +54,10 @@ class Example(NamedTuple):
         active: if False, the tree predicts but does not change.
     """
 
-    xi: Array
-    y: Array
-    known: Array
-    active: Array | bool = True
+    xi: Float[Array, "*rows width"]
+    y: Int[Array, "*rows"]
+    known: Bool[Array, "*rows classes"]
+    active: Bool[Array, "*rows"] | bool = True
 
 
 class Rule(NamedTuple):
@@ -68,14 +74,14 @@ class Rule(NamedTuple):
     cutoff: float = 0.0
 
 
-def node_inputs(tree: Tree, xi: Array) -> Array:
-    """ξ as each node sees it: (..., d, nodes), or (..., d, 1) if all see the same."""
+def node_inputs(tree: Tree, xi: Float[Array, "*rows width"]) -> Float[Array, "*rows d #nodes"]:
+    """ξ as each node sees it. If all see the same, there is one for all."""
     if tree.features is None:
         return xi[..., None]
     return xi.at[..., tree.features].get(mode="promise_in_bounds")
 
 
-def sides(z: Array) -> Chances:
+def sides(z: Nodes) -> Chances:
     """P(left) = Φ(z) and P(right), for each level. The smaller is accurate however small."""
     tail = 0.5 * jax.lax.erfc(jnp.abs(z) * 0.5**0.5)
     left, right = jnp.where(z >= 0, 1 - tail, tail), jnp.where(z >= 0, tail, 1 - tail)
@@ -83,7 +89,7 @@ def sides(z: Array) -> Chances:
     return [(left[level], right[level]) for level in levels]
 
 
-def prune(chances: Chances, cutoff: Array | float) -> Chances:
+def prune(chances: Chances, cutoff: Scalar | float) -> Chances:
     """Closes each side that is reached with probability `cutoff` or less, unless it is likelier.
 
     The other side takes its share. So an example reaches fewer than 1 / cutoff leaves.
@@ -97,7 +103,7 @@ def prune(chances: Chances, cutoff: Array | float) -> Chances:
     return pruned
 
 
-def learning_cutoff(cutoff: float, p: Array) -> Array:
+def learning_cutoff(cutoff: float, p: Scalar) -> Scalar:
     """The cutoff to learn with, for a tree that gave the label the probability p.
 
     A side's posterior weight is up to its probability over p, so after a surprise unlikely ones
@@ -106,7 +112,7 @@ def learning_cutoff(cutoff: float, p: Array) -> Array:
     return jnp.where(p < SURPRISE, cutoff / FINER, cutoff)
 
 
-def descend(chances: Chances) -> tuple[Array, Array]:
+def pass_down(chances: Chances) -> tuple[Nodes, Leaves]:
     """Down the tree: ρ, the probability of reaching each node, and each leaf."""
     reach = [jnp.ones(1)]
     for left, right in chances:
@@ -114,7 +120,7 @@ def descend(chances: Chances) -> tuple[Array, Array]:
     return jnp.concatenate(reach[:-1]), reach[-1]
 
 
-def ascend(chances: Chances, u: Array) -> tuple[Array, Array]:
+def pass_up(chances: Chances, u: Leaves) -> tuple[Scalar, Nodes]:
     """Up from the leaves' likelihoods u: the label's probability, and each u(left) − u(right)."""
     contrasts = []
     for left, right in reversed(chances):
@@ -125,18 +131,18 @@ def ascend(chances: Chances, u: Array) -> tuple[Array, Array]:
 
 
 def traverse(
-    z: Array, chances: Chances, alpha: Array, example: Example, rule: Rule
-) -> tuple[Array, Array, Array, Array]:
+    z: Nodes, chances: Chances, alpha: Float[Array, "classes leaves"], example: Example, rule: Rule
+) -> tuple[Nodes, Nodes, Float[Array, "classes leaves"], Float[Array, "classes"]]:
     """Both traversals, given the margins z. Returns κ, c, the new leaves and the prediction."""
     known, hit = example.known[:, None], jnp.arange(len(alpha))[:, None] == example.y
-    reach, leaf_reach = descend(prune(chances, rule.cutoff) if rule.cutoff else chances)
+    reach, leaf_reach = pass_down(prune(chances, rule.cutoff) if rule.cutoff else chances)
     total = jnp.where(known, alpha, 0).sum(0)
     prediction = matmul(alpha, leaf_reach / total) * example.known
     if rule.cutoff:
         chances = prune(chances, learning_cutoff(rule.cutoff, prediction[example.y]))
-        reach, leaf_reach = descend(chances)
+        reach, leaf_reach = pass_down(chances)
     u = alpha[example.y] / total
-    p, contrast = ascend(chances, u)
+    p, contrast = pass_up(chances, u)
 
     reach, leaf_reach = reach * example.active, leaf_reach * example.active
     kappa = reach * jax.scipy.stats.norm.pdf(z) * contrast / p
@@ -148,7 +154,7 @@ def traverse(
     return kappa, c, rule.match(alpha, known, hit, jnp.minimum(leaf_reach * u / p, 1)), prediction
 
 
-def learn(tree: Tree, example: Example, rule: Rule) -> tuple[Tree, Array]:
+def learn(tree: Tree, example: Example, rule: Rule) -> tuple[Tree, Float[Array, "classes"]]:
     """The tree after one example, and its prediction for that example beforehand."""
     z, e = splits.margin(tree.splits, node_inputs(tree, example.xi))
     kappa, c, alpha, prediction = traverse(z, sides(z), tree.alpha, example, rule)
@@ -158,10 +164,10 @@ def learn(tree: Tree, example: Example, rule: Rule) -> tuple[Tree, Array]:
 def learn_each(
     tree: Tree,
     examples: Example,
-    count: Array,
+    count: Int[Array, ""] | int,
     rule: Rule,
     learn: Callable[..., tuple[Tree, Array]] = learn,
-) -> tuple[Tree, Array]:
+) -> tuple[Tree, Predictions]:
     """Learns the first `count` of a stack of examples, one by one."""
 
     def step(i: Array, carry: tuple[Tree, Array]) -> tuple[Tree, Array]:
@@ -171,16 +177,13 @@ def learn_each(
     return jax.lax.fori_loop(0, count, step, (tree, jnp.zeros(examples.known.shape)))
 
 
-def predict(tree: Tree, xi: Array, known: Array, cutoff: float = 0.0) -> Array:
+def predict(tree: Tree, xi: Inputs, known: Known, cutoff: float = 0.0) -> Predictions:
     """Eq. 13, the posterior predictive, for rows of inputs."""
-    chances = jax.vmap(sides)(margins(tree, xi))
-    if cutoff:
-        chances = jax.vmap(prune, (0, None))(chances, cutoff)
-    return average_leaves(tree, chances, known)
+    return average_leaves(tree, jax.vmap(sides)(margins(tree, xi)), known, cutoff)
 
 
-def margins(tree: Tree, xi: Array) -> Array:
-    """The z of `splits.margin` for many inputs, (rows, nodes)."""
+def margins(tree: Tree, xi: Inputs) -> Float[Array, "rows nodes"]:
+    """The z of `splits.margin` for many inputs."""
     mean, root = tree.splits
     rows, seen = ("rd", xi) if tree.features is None else ("rdn", node_inputs(tree, xi))
     if tree.splits.diagonal:
@@ -191,13 +194,15 @@ def margins(tree: Tree, xi: Array) -> Array:
     return z * jax.lax.rsqrt(jnp.maximum(variance, 1e-30))
 
 
-def average_leaves(tree: Tree, chances: Chances, known: Array) -> Array:
+def average_leaves(tree: Tree, chances: Chances, known: Known, cutoff: float) -> Predictions:
     """For each row, the leaves' predictions weighted by the probability of reaching them."""
-    _, reach = jax.vmap(descend)(chances)
+    if cutoff:
+        chances = jax.vmap(prune, (0, None))(chances, cutoff)
+    _, reach = jax.vmap(pass_down)(chances)
     return matmul(reach, dirichlet.mean(tree.alpha, known[:, None]).T)
 
 
-def predict_path(tree: Tree, xi: Array, known: Array) -> Array:
+def predict_path(tree: Tree, xi: Inputs, known: Known) -> Predictions:
     """For each row, the one leaf that the mean hyperplanes lead to. It needs no covariance."""
     count = tree.splits.mean.shape[1]
 

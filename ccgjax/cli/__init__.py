@@ -22,14 +22,13 @@ from ccgjax.reports.layout import arrange
 from ccgjax.reports.report import write_report
 from ccgjax.reports.tables import default_baseline, tables
 from ccgjax.runs import machine
-from ccgjax.runs.experiment import Experiment
+from ccgjax.runs.commands import folder_of, method_in, settings_of
 from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.runs.inspection import describe_data
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.manifest import lacked_options
 from ccgjax.runs.results import as_text
 from ccgjax.runs.runner import run
-from ccgjax.runs.settings import Settings, method_in
+from ccgjax.settings.experiment import Experiment
 from ccgjax.sweeps.grid import read_sweep
 from ccgjax.sweeps.plan import plan
 from ccgjax.sweeps.sweep import listing, run_sweep, select
@@ -67,12 +66,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(given: dict[str, Any]) -> int:
     out, as_json = given.pop("out"), given.pop("json")
-    execution = Execution.taken_from(given, but=method_in(given).kept)
-    machine.configure(execution)
-    settings = Settings.parse(given)
-    older = Path("runs") / settings.as_before(given).name()
-    out = out or (older if lacked_options(older) else Path("runs") / settings.name())
-    results = run(settings.resuming(given, out), out, execution)
+    own = method_in(given, given.get("trust", False)).own_options
+    machine.configure(execution := Execution.taken_from(given, but=own))
+    settings = settings_of(given, execution.trust)
+    out = out or folder_of(settings, Path("runs"), todays_defaults=execution.rerun_stale)
+    results = run(settings, out, execution)
     if as_json:
         print(json.dumps(results))
     else:
@@ -90,7 +88,7 @@ def _inspect(given: dict[str, Any]) -> int:
 
 def _predict(given: dict[str, Any]) -> int:
     machine.configure(Execution())
-    finished = FinishedRun(given["run"], given["seed"])
+    finished = FinishedRun(given["run"], given["seed"], given["trust"])
     # All are read first, so that a mistake leaves no partial output.
     text = {name: given.get(name) for name in TEXT_OPTIONS}
     jobs = [probabilities(finished, source, given["task"], text) for source in given["inputs"]]
@@ -108,7 +106,7 @@ def _predict(given: dict[str, Any]) -> int:
 
 def _sweep(given: dict[str, Any]) -> int:
     execution, out = Execution.taken_from(given), given["out"] or Path("runs") / given["file"].stem
-    rows = select((sweep := read_sweep(given["file"], out)).rows, given["only"])
+    rows = select((sweep := read_sweep(given["file"], execution.trust)).rows, given["only"])
     if given["dry_run"]:
         print("\n".join(listing(rows, out)))
         return 0

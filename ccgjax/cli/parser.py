@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.data.forms import TEXT_OPTIONS, Reading
-from ccgjax.runs.experiment import Experiment
 from ccgjax.runs.machine import Execution, version
-from ccgjax.runs.options import Option, flag, shown
-from ccgjax.runs.registry import METHODS, find_method
+from ccgjax.settings.experiment import Experiment
+from ccgjax.settings.options import Option, flag, shown, unqualified
+from ccgjax.settings.registry import METHODS, find_method
 
 # The shared options that --help shows.
 _USUAL = {
@@ -69,7 +69,7 @@ def _add_run(command: argparse.ArgumentParser, name: str, in_full: bool) -> None
     command.usage = "%(prog)s [--data NAME_OR_PATH] [--method NAME] [--out FOLDER] [options]"
     command.epilog = "For example: ccgjax run --data birds.csv --label species --method bof"
     method, add = find_method(name), command.add_argument
-    if "help_all" not in method.kept:
+    if "help_all" not in method.own_options:
         add("--help-all", action="help", help="show every option, of every method")
     add("--out", type=Path, help="the run folder (default: one under runs/)")
     add("--json", action="store_true", help="print the results as JSON")
@@ -83,13 +83,15 @@ def _add_run(command: argparse.ArgumentParser, name: str, in_full: bool) -> None
         ("experiment", Experiment.options()),
         ("execution", Execution.options()),
     ]:
-        left = {k: option for k, option in options.items() if k not in method.kept}
+        left = {k: option for k, option in options.items() if k not in method.own_options}
         _add_options(command, title, {"": left}, rare)
     if in_full:
         _add_options(command, "method", others or {name: method.options})
     else:  # other methods' flags are still parsed, to say that they do not apply
         every = {k: v for options in others.values() for k, v in options.items()}
-        hidden = (every.keys() - method.options.keys()) | rare - {*method.parameters.values()}
+        hidden = (every.keys() - method.options.keys()) | rare - {
+            *unqualified(dict.fromkeys(method.parameters.values()))
+        }
         _add_options(command, name, {name: every | method.options}, hidden)
 
 
@@ -106,6 +108,11 @@ def _add_predict(command: argparse.ArgumentParser) -> None:
     add("--task", type=int, metavar="N", help="for a run that had task labels; the first is 0")
     add("--seed", type=int, metavar="N", help="which of the run's seeds (default: the first)")
     add("--all", action="store_true", help="add a column of probabilities for each class")
+    add(
+        "--trust",
+        action="store_true",
+        help="run the code that the folder names, such as its method",
+    )
     _add_options(command, "text tables", {"": {k: Experiment.options()[k] for k in TEXT_OPTIONS}})
 
 

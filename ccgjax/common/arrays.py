@@ -4,14 +4,20 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Bool, Float, Integer
+
+from ccgjax.base import Array
 
 # GPUs and TPUs multiply in reduced precision unless asked not to.
 HIGHEST = jax.lax.Precision.HIGHEST
 matmul = functools.partial(jnp.matmul, precision=HIGHEST)
 
 
-def log_softmax_among(logits: Array, known: Array, allowed: Array | None) -> Array:
+def log_softmax_among(
+    logits: Float[Array, "*rows classes"],
+    known: Bool[Array, "*#rows #classes"] | Bool[Array, ""] | bool,
+    allowed: Bool[Array, "*#rows classes"] | None,
+) -> Float[Array, "*rows classes"]:
     """Normalises over the classes that are both known and allowed; the others get -inf.
 
     A row that allows no known class is uniform over those that it allows.
@@ -24,11 +30,13 @@ def log_softmax_among(logits: Array, known: Array, allowed: Array | None) -> Arr
     return jax.nn.log_softmax(jnp.where(competing, jnp.where(informed, logits, 0), -jnp.inf))
 
 
-def label_losses(log_probs: Array, y: Array, mask: Array) -> Array:
+def label_losses(
+    log_probs: Float[Array, "rows classes"], y: Integer[Array, "rows"], mask: Bool[Array, "rows"]
+) -> Float[Array, "rows"]:
     """Each row's negative log probability of its label, or zero outside the mask."""
     return jnp.where(mask, -jnp.take_along_axis(log_probs, y[:, None], axis=1)[:, 0], 0)
 
 
-def unit_length(vectors: Array) -> Array:
+def unit_length(vectors: Float[Array, "*rows features"]) -> Float[Array, "*rows features"]:
     """Each vector along the last axis, scaled to length 1. Zero stays zero."""
     return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-8)

@@ -29,15 +29,23 @@ class Schema(NamedTuple):
     Attributes:
         names: all of them, in the file's order. Without a header they are "0", "1" and so on.
         inputs: None for each input that is a number, or its categories, which are one-hot.
+        room: how many inputs a column of categories gets, if not one each. Further categories are
+            hashed.
+        blank_is_missing: an empty or unknown category gives NaN, and not zeros.
     """
 
     names: list[str]
     header: bool
     label: str | None
     inputs: dict[str, list[str] | None]
+    room: dict[str, int] = {}  # noqa: RUF012 (never changed)
+    blank_is_missing: bool = False
+
+    def widths(self) -> list[int]:
+        return [1 if k is None else self.room.get(n, len(k)) for n, k in self.inputs.items()]
 
     def width(self) -> int:
-        return sum(1 if kinds is None else len(kinds) for kinds in self.inputs.values())
+        return sum(self.widths())
 
 
 class InputForm(NamedTuple):
@@ -53,6 +61,12 @@ class InputForm(NamedTuple):
     @classmethod
     def of(cls, x: Source, schema: Schema | None = None) -> Self:
         return cls(tuple(x.shape[1:]), x.dtype.name, schema)
+
+    def input_names(self) -> list[str]:
+        """The column that each input comes from. An image's pixels count as one."""
+        if self.schema is None:
+            return list(map(str, range(self.shape[0] if len(self.shape) == 1 else 1)))
+        return np.repeat(list(self.schema.inputs), self.schema.widths()).tolist()
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"schema": self.schema and self.schema._asdict()}

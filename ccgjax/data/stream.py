@@ -10,8 +10,9 @@ from typing import Any, Self, overload
 import numpy as np
 
 from ccgjax.base import Batch
+from ccgjax.batch import make_batch
 from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.rows import make_batch, pad_rows
+from ccgjax.common.rows import pad_rows
 from ccgjax.data.dataset import Dataset, hold_out, warn_of_unscored
 
 

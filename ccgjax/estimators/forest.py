@@ -1,21 +1,19 @@
 """The Bayesian online forest as a scikit-learn estimator."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ccgjax.bayes.scaling import Scaler
-from ccgjax.common.rows import make_batch, pad_rows
-from ccgjax.data.lazy import Source
-from ccgjax.estimators.online import OnlineClassifier, Programs, compiled
-from ccgjax.learners.bof import RECOMMENDED, Uncertainty, bof, bof_uncertainty
+from ccgjax.common.rows import in_pieces, nodes_of
+from ccgjax.estimators.online import OnlineClassifier
+from ccgjax.learners.bof import RECOMMENDED, bof, bof_uncertainty
+from ccgjax.learners.forest import Uncertainty
+from ccgjax.parts.race import RacedState
+from ccgjax.settings.problem import Problem
 
-# Rows are padded to one of these sizes, so that calls of any size share a few programs.
-_SIZES = (1, 256)
 _DEFAULTS = (bof.__kwdefaults__ or {}) | RECOMMENDED
 
 
@@ -56,13 +54,8 @@ class BayesianForestClassifier(OnlineClassifier):
         "cutoff",
         "race",
         "memory",
+        "calibrate",
     )
-    _old_defaults: ClassVar[dict[str, Any]] = {
-        "scaling": "standard",
-        "cutoff": 0.0,
-        "race": False,
-        "memory": 0,
-    }
     _checks: ClassVar[dict[str, Any]] = {"dtype": np.float32, "ensure_all_finite": "allow-nan"}
 
     trees: int = _DEFAULTS["trees"]
@@ -83,51 +76,24 @@ class BayesianForestClassifier(OnlineClassifier):
 
     def predict_uncertainty(self, X: Any) -> Uncertainty:
         """Each row's predictive entropy, and how much of it is disagreement between the trees."""
-        return self._in_pieces(lambda x: bof_uncertainty(self._state, x), X)
+        model = self._fitted
+        measure = functools.partial(bof_uncertainty, model.state)
+        return self._in_pieces(lambda x: in_pieces(measure, x, model.padded(len(x))), X)
 
     @property
     def cumulative_loss_(self) -> np.ndarray:
-        return np.asarray(self._state.cumulative_loss)
+        return np.asarray(self._race.cumulative_loss)
 
     @property
     def depth_(self) -> int:
-        return self._options["depth"][int(self._state.best)]
+        return self._fitted.settings["method.depth"][int(self._race.best)]
+
+    @property
+    def _race(self) -> RacedState:
+        return nodes_of(RacedState, self._fitted.state)[0]
 
     def _learner_options(self) -> dict[str, Any]:
         return super()._learner_options() | {"depth": tuple(np.ravel(self.depth).tolist())}
 
-    def _programs(self, room: int, options: dict[str, Any]) -> Programs:
-        # How to predict may be changed at any time.
-        current = {"prediction": self.prediction, "calibrate": self.calibrate}
-        return compiled(bof, num_classes=room, **options | current)
-
-    def _piece_size(self, rows: Source) -> int:
-        return _SIZES[len(rows) > 1]
-
-    def _running_scaler(self) -> Scaler:
-        return self._state.scaler
-
-    def _learn_predicting(self, x: Source, y: np.ndarray) -> np.ndarray:
-        pieces = self._pieces_learnt(x, y, np.arange(len(y)), np.zeros(len(y), bool))
-        return np.concatenate(list(pieces))[: len(y)]
-
-    def _learn(self, x: Source, y: np.ndarray, order: np.ndarray, revisit: np.ndarray) -> None:
-        for _ in self._pieces_learnt(x, y, order, revisit):
-            pass
-
-    def _pieces_learnt(
-        self, x: Source, y: np.ndarray, order: np.ndarray, revisit: np.ndarray
-    ) -> Iterator[np.ndarray]:
-        """Learns the rows, yielding the predictions for each padded piece."""
-        update, state, size = self._current().update_in_place, self._state, _SIZES[-1]
-        # Copying takes far longer than learning a row. It is for a state that someone else holds,
-        # or that must survive an interrupt between two pieces.
-        if self._shared or len(order) > size:
-            state = jax.tree.map(jnp.array, state)
-        for start in range(0, len(order), size):
-            rows = order[start : start + size]
-            batch = make_batch(x[rows], y[rows], revisit=revisit[start : start + size])
-            # The state holds its randomness.
-            state, info = update(None, state, pad_rows(batch, self._piece_size(rows)))
-            vars(self).update(state_=state, _shared=False)
-            yield np.asarray(info.predictions)
+    def _flags(self, options: dict[str, Any], problem: Problem) -> dict[str, Any]:
+        return options | {"method": "bof"}

@@ -1,58 +1,45 @@
-"""What the estimators share: any labels, classes that come later, and calls of any size."""
+"""A Model under scikit-learn's names: any labels, classes that come later, calls of any size."""
 
 import contextlib
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array, check_random_state, check_X_y
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ccgjax.base import Learner
-from ccgjax.bayes.scaling import Scaler, Scaling
+from ccgjax._fast import backend
+from ccgjax.bayes.scaling import Scaling
 from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.rows import in_pieces, make_batch
-from ccgjax.data.lazy import Lazy, Source
-from ccgjax.estimators.categories import encoded, find_categories
-from ccgjax.estimators.weights import checked_weights, repeated
-from ccgjax.parts.growing import grow
-from ccgjax.runs.column_warnings import out_of_running_range
+from ccgjax.common.rows import row_type
+from ccgjax.data.dataset import Split
+from ccgjax.data.forms import InputForm
+from ccgjax.data.lazy import Lazy, Source, mapped
+from ccgjax.estimators import frames
+from ccgjax.estimators.weights import checked_weights, with_repeats
+from ccgjax.migrations.pickles import converted_estimator, register_stand_ins
+from ccgjax.model.encoding import Encoding
+from ccgjax.model.model import Model
+from ccgjax.nets.layers import are_images
+from ccgjax.settings.importing import name_of_net
+from ccgjax.settings.problem import Problem
+from ccgjax.settings.resolve import Settings, complete, resolve
+from ccgjax.training.loop import NonFiniteError
 
 _RANGE_ROWS = 64  # enough to tell whether most of a column is out of range
-
-
-class Programs(NamedTuple):
-    init: Callable[..., Any]
-    update: Callable[..., Any]
-    predictor: Callable[..., Any]
-    update_in_place: Callable[..., Any]  # which uses up the state that it is given
-    predict: Callable[..., Any]  # the predictor and its call in one, which copies no state
-
-
-@functools.lru_cache(maxsize=32)
-def compiled(build: Callable[..., Learner[Any]], **options: Any) -> Programs:
-    """Kept apart from the estimator, so that clones share programs and pickles hold none."""
-    learner = build(**options)
-
-    def predict(state: Any, x: Any) -> Any:
-        return learner.predictor(state)(x, None, None)
-
-    init, update, predictor = map(jax.jit, learner)
-    in_place = jax.jit(learner.update, donate_argnums=1)
-    return Programs(init, update, predictor, in_place, jax.jit(predict))
+register_stand_ins()
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class OnlineClassifier(ClassifierMixin, BaseEstimator):
-    """A Learner behind `fit` and `partial_fit`. A subclass says which, and how rows are fed."""
+    """A subclass turns its parameters into the flags of a run."""
 
     shuffle: bool = True
     passes: int = 1
@@ -61,40 +48,19 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     _fixed: ClassVar[tuple[str, ...]]  # the parameters that shape the state
     _checks: ClassVar[dict[str, Any]]  # for `validate_data`
-    _old_defaults: ClassVar[dict[str, Any]] = {"scaling": "standard"}  # for pickles that lack them
+
+    def _flags(self, options: dict[str, Any], problem: Problem) -> dict[str, Any]:
+        raise NotImplementedError
 
     @property
     def state_(self) -> Any:
         """The learner's state. Later learning leaves the one that you took as it is."""
-        state, self._shared = self._state, True
+        state, self._shared = self._fitted.state, True
         return state
 
     @state_.setter
     def state_(self, state: Any) -> None:
-        vars(self).update(state_=state, _shared=True)
-
-    @property
-    def _state(self) -> Any:
-        check_is_fitted(self)
-        return vars(self)["state_"]
-
-    def _programs(self, room: int, options: dict[str, Any]) -> Programs:
-        raise NotImplementedError
-
-    def _learn(self, x: Source, y: np.ndarray, order: np.ndarray, revisit: np.ndarray) -> None:
-        raise NotImplementedError
-
-    def _learn_predicting(self, x: Source, y: np.ndarray) -> np.ndarray:
-        """Learns the rows in order. Returns each one's log probabilities from beforehand."""
-        raise NotImplementedError
-
-    def _piece_size(self, rows: Source) -> int:
-        """What to pad these rows to, for prediction."""
-        raise NotImplementedError
-
-    def _running_scaler(self) -> Scaler | None:
-        """The one that clips its inputs, if there is one."""
-        raise NotImplementedError
+        self._model, self._shared = self._fitted.replaced(state=state), True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Starts afresh, and learns the rows.
@@ -104,16 +70,16 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         """
         require_at_least(1, passes=self.passes)
         with self._undone_on_failure():
-            for name in ("state_", "_scaler", "_steps", "_weighted_calls"):
+            for name in ("_model", "_weighted_calls"):
                 vars(self).pop(name, None)
-            x, y = self._start_or_grow(X, y, None)
-            rng, rows = np.random.default_rng(self._seed), np.arange(len(y))
+            rows = self._start_or_grow(X, y, None, more_to_come=False)
+            rng = np.random.default_rng(self._model.seed)
             weights = 1 if sample_weight is None else sample_weight
-            weights = checked_weights(weights, len(y), relative=True)
+            weights = checked_weights(weights, len(rows.y), relative=True)
             for earlier_passes in range(self.passes):
-                order = repeated(rows, weights, rng.spawn(1)[0])
+                order = with_repeats(weights, rng.spawn(1)[0])
                 order = rng.permutation(order) if self.shuffle else order
-                self._learn(x, y, order, _are_repeats(order) | (earlier_passes > 0))
+                self._learn(rows.select(order), _are_repeats(order) | (earlier_passes > 0))
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -122,15 +88,16 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         A row's weight is how often it is learnt, and a fraction is the chance of once more.
         """
         with self._undone_on_failure():
-            x, y = self._start_or_grow(X, y, classes)
-            order, revisit = np.arange(len(y)), np.zeros(len(y), bool)
+            rows, revisit = self._start_or_grow(X, y, classes), None
             if sample_weight is not None:
-                weights = checked_weights(sample_weight, len(y), relative=False)
+                weights = checked_weights(sample_weight, len(rows.y), relative=False)
                 self._weighted_calls = getattr(self, "_weighted_calls", 0) + 1
-                rng = np.random.default_rng([self._seed, self._weighted_calls])
-                revisit = _are_repeats(order := repeated(order, weights, rng))
-            if len(order):
-                self._learn(x, y, order, revisit)
+                rng = np.random.default_rng([self._model.seed, self._weighted_calls])
+                rows, revisit = (
+                    rows.select(order := with_repeats(weights, rng)),
+                    _are_repeats(order),
+                )
+            self._learn(rows, revisit)
         return self
 
     def partial_fit_predict_proba(self, X: Any, y: Any, classes: Any = None) -> np.ndarray:
@@ -140,8 +107,14 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         been learnt, and the very first row has equal probabilities.
         """
         with self._undone_on_failure():
-            log_probs = self._learn_predicting(*self._start_or_grow(X, y, classes))
-        return self._by_class(log_probs)
+            rows, found = self._start_or_grow(X, y, classes), []
+            if self._model.settings.method.row_by_row:
+                return self._by_class(np.concatenate(self._learn(rows))[: len(rows.y)])
+            for start in range(0, len(rows.y), size := self._model.problem.batch_size):
+                batch = rows.select(slice(start, start + size))
+                found.append(self._model.log_probabilities(batch.inputs()))
+                self._learn(batch)
+        return self._by_class(np.concatenate(found))
 
     def partial_fit_predict(self, X: Any, y: Any, classes: Any = None) -> np.ndarray:
         """The likeliest labels of `partial_fit_predict_proba`."""
@@ -150,13 +123,59 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`."""
-        check_is_fitted(self)
-        return self._by_class(self._in_pieces(self._predictor(), X))
+        model = self._with_current_options(strict=False)
+        return self._by_class(self._in_pieces(model.log_probabilities, X))
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest labels."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
+
+    def __getstate__(self) -> Any:
+        state: Any = super().__getstate__()
+        return state | {"_model": self._model.as_stored()} if "_model" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_model" in (state := converted_estimator(state, self._settings_as_json)):
+            stored = state["_model"]
+            if (net := state["_options"].get("net")) is not None:  # whose name lasts for a process
+                stored = stored | {"settings": stored["settings"] | {"net": name_of_net(net)}}
+            state = state | {"_model": Model.from_stored(stored), "_shared": True}
+        super().__setstate__(state)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    @property
+    def _fitted(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._model
+
+    def _learn(self, rows: Split, revisit: np.ndarray | None = None) -> list[Any]:
+        """Returns each batch's `Info.predictions`."""
+        revisit = np.zeros(len(rows.y), bool) if revisit is None else revisit
+        model, predictions = self._model, []
+        with model.on_its_device():
+            if model.encoding.scaler_inside:
+                model = model.with_encoding(model.encoding.after(rows.select(~revisit)))
+            # Copying a forest takes far longer than learning a row. It is for a state that someone
+            # else holds, or that must survive an interrupt between two batches.
+            in_place = model.settings.method.row_by_row
+            if in_place and (self._shared or len(rows.y) > model.problem.batch_size):
+                model = model.replaced(state=jax.tree.map(jnp.array, model.state))
+            for self._model, info in model.learn(rows, revisit, in_place=in_place):
+                self._shared = False
+                # A forest cannot diverge, and waiting for its loss would leave a core idle.
+                if not in_place and not np.isfinite(np.asarray(info.loss)):
+                    raise NonFiniteError("loss", self._model.steps)
+                predictions.append(info.predictions)
+        return predictions
 
     def _by_class(self, log_probs: np.ndarray) -> np.ndarray:
         slots = [self._slots[label] for label in self.classes_.tolist()]
@@ -170,111 +189,117 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             yield
         except BaseException:
             # An interrupt can come just after an update in place, and then that update stands.
-            arrays = jax.tree.leaves(before.get("state_"))
+            arrays = jax.tree.leaves(before["_model"].state) if "_model" in before else ()
             if not any(isinstance(a, jax.Array) and a.is_deleted() for a in arrays):
                 vars(self).clear()
                 vars(self).update(before)
             raise
 
-    def __getstate__(self) -> Any:
-        if self.__sklearn_is_fitted__():
-            self._shared = True  # as a shallow copy will have the same arrays
-        return super().__getstate__()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        old = {name: value for name, value in self._old_defaults.items() if name not in state}
-        if "state_" in state:
-            state = {"_categories": {}, "_shared": True, **state}
-            state["_options"] = state["_options"] | old
-        super().__setstate__(state | old)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "state_" in vars(self)
-
-    def _current(self) -> Programs:
-        return self._programs(self._room, self._options)
-
-    def _predictor(self) -> Callable[[np.ndarray], Any]:
-        return functools.partial(self._current().predict, self._state)
-
     def _learner_options(self) -> dict[str, Any]:
-        names = {field.name for field in dataclasses.fields(self)}
-        return {k: getattr(self, k) for k in sorted(names - {"shuffle", "passes", "random_state"})}
+        def plain(value: Any) -> Any:
+            return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
-    def _inputs(self, x: Source) -> Source:
-        return x
+        names = self.__dataclass_fields__.keys() - {"shuffle", "passes", "random_state"}
+        return {name: plain(vars(self)[name]) for name in names if name[0] != "_"}
 
-    def _start_or_grow(self, X: Any, y: Any, declared: Any) -> tuple[Source, np.ndarray]:
-        """Checks the rows and makes room for their labels. Returns the inputs and label slots."""
-        fresh = not self.__sklearn_is_fitted__()
-        if fresh:
-            self._categories = find_categories(X)
-        x, y = self._validated(X, y, learning=True)
-        options = self._learner_options()
-        if fresh:
-            self._form = x.shape[1:], x.dtype
-        elif changed := [k for k in self._fixed if options[k] != self._options[k]]:
+    def _settings(self, options: dict[str, Any], problem: Problem) -> Settings:
+        flags = {"data": "arrays/", "setting": "as-given"} | self._flags(options, problem)
+        return complete(resolve(flags), problem)
+
+    def _settings_as_json(self, options: dict[str, Any], problem: dict[str, Any]) -> Any:
+        return self._settings(options, Problem.from_json(problem)).as_json()
+
+    def _with_current_options(self, *, strict: bool) -> Model:
+        """A parameter that does not shape the state, such as a rate, may change at any time."""
+        model, options = self._fitted, self._learner_options()
+        if options == self._options:
+            return model
+        if strict and (changed := [k for k in self._fixed if options[k] != self._options[k]]):
             raise InputError(f"{changed[0]} cannot change between calls of partial_fit; call fit")
-        x = self._inputs(x)
+        options |= {name: self._options[name] for name in self._fixed}
+        settings = self._settings(options, model.problem)
+        problem = model.problem._replace(batch_size=settings["batch_size"])
+        model = model.replaced(problem=problem).with_settings(settings)
+        if strict:
+            self._model, self._options = model, options
+        return model
 
+    def _start_or_grow(self, X: Any, y: Any, declared: Any, more_to_come: bool = True) -> Split:
+        """Checks the rows, and makes room for their labels and categories."""
+        if fresh := not self.__sklearn_is_fitted__():
+            schema, slots = frames.schema_of(X, more_to_come=more_to_come), {}
+        else:
+            schema, slots = (
+                self._with_current_options(strict=True).encoding.form.schema,
+                self._slots,
+            )
+        x, y, schema = self._validated(X, y, schema, learning=True)
         given = [y] if declared is None else [y, np.asarray(declared)]
-        slots = {} if fresh else dict(self._slots)
-        known = len(slots)
-        for labels in given:
-            for label in labels.tolist():
-                slots.setdefault(label, len(slots))
-        if len(slots) > known:
-            classes = _sorted_labels(*given, *([] if fresh else [self.classes_]))
-            seed = check_random_state(self.random_state).randint(2**31) if fresh else self._seed
-            if fresh or len(slots) > self._room:
-                room = len(slots) | 3  # it grows in steps, as each size compiles anew
-                state = self._programs(room, options).init(
-                    jax.random.key(seed), make_batch(x[np.arange(1)], [0])
-                )
-                self.state_, self._room = state if fresh else grow(self._state, state), room
-            self.classes_, self._seed = classes, seed
-        self._options, self._slots = options, slots
-        return x, np.array([slots[label] for label in y.tolist()])
+        if not all(slots.keys() >= set(labels.tolist()) for labels in given):
+            self.classes_ = _sorted_labels(*given, *([] if fresh else [self.classes_]))
+            known = dict.fromkeys([*slots, *self.classes_.tolist()])
+            self._slots = slots = {label: slot for slot, label in enumerate(known)}
+            self._model = self._started(x, schema) if fresh else self._grown()
+        if schema != (encoding := self._model.encoding).form.schema:
+            encoding = encoding._replace(form=encoding.form._replace(schema=schema))
+            self._model = self._model.replaced(encoding=encoding)
+        return Split.whole(self._as_learnt(x), np.array([slots[label] for label in y.tolist()]))
 
-    def _in_pieces(self, f: Callable[..., Any], X: Any) -> Any:
-        check_is_fitted(self)
-        x = self._inputs(self._validated(X, None, learning=False)[0])
-        if len(x) > 1 and (scaler := self._running_scaler()):  # one row's call must stay fast
-            sample = x[np.arange(0, len(x), 1 + len(x) // _RANGE_ROWS)]
-            for warning in out_of_running_range(sample, self._input_names(), scaler):
+    def _started(self, x: Source, schema: Any) -> Model:
+        pixels = x.dtype == np.uint8 and are_images(x.shape[1:])
+        form = InputForm(x.shape[1:], "uint8" if pixels else "float32", schema)
+        problem = Problem([], [], False, form._replace(schema=None), 1).with_classes([*self._slots])
+        self._options, self._shared = self._learner_options(), True
+        settings = self._settings(self._options, problem)
+        encoding = Encoding.fit(settings, form, Split.whole(x, np.zeros(len(x))).select(slice(0)))
+        encoding = encoding._replace(scaler_inside=encoding.scaler is not None)
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        with backend.preferring_cpu(settings.method.row_by_row):
+            problem = problem._replace(batch_size=settings["batch_size"])
+            return Model.start(settings, encoding, problem, int(seed))
+
+    def _grown(self) -> Model:
+        model, self._shared = self._model, True
+        if (net := self._options.get("net")) is not None:
+            name_of_net(net)  # as another estimator's may have taken its name since
+        with model.on_its_device():
+            return model.with_classes([*self._slots])
+
+    def _as_learnt(self, x: Source) -> Source:
+        form = self._model.encoding.form
+        if x.shape[1:] != form.shape or (form.dtype == "uint8" and x.dtype != np.uint8):
+            raise InputError(f"each input must be {form} as before, not {row_type(x)}")
+        return x if x.dtype == form.dtype else mapped(lambda rows: rows.astype(np.float32), x)
+
+    def _in_pieces(self, f: Callable[[np.ndarray], Any], X: Any) -> Any:
+        model = self._fitted
+        x = self._as_learnt(self._validated(X, None, model.encoding.form.schema, learning=False)[0])
+        with model.on_its_device():
+            if len(x) == 1:  # which must stay fast
+                return f(x[np.arange(1)])
+            for warning in model.range_warnings(x[np.arange(0, len(x), 1 + len(x) // _RANGE_ROWS)]):
                 warnings.warn(warning, stacklevel=3)
-        return in_pieces(lambda rows: f(x[rows]), np.arange(len(x)), self._piece_size(x))
+            found = [f(piece.inputs()) for piece in Split.whole(x, np.zeros(len(x))).pieces()]
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces), *found)
 
-    def _input_names(self) -> list[str]:
-        """The column that each input comes from."""
-        names = getattr(self, "feature_names_in_", range(vars(self)["n_features_in_"]))
-        widths = {place: each.width for place, each in self._categories.items()}
-        return [str(name) for place, name in enumerate(names) for _ in range(widths.get(place, 1))]
-
-    def _validated(self, X: Any, y: Any, *, learning: bool) -> tuple[Source, Any]:
-        """Rows of numbers, and their labels. Sparse ones are made dense a piece at a time."""
-        if self._is_plainly_valid(X, y, learning):
-            return X.astype(np.float32, copy=False), y
+    def _validated(self, X: Any, y: Any, schema: Any, *, learning: bool) -> tuple[Source, Any, Any]:
+        """Rows of numbers, their labels and the schema. Sparse rows are made dense piecemeal."""
+        if schema is None and self._is_plainly_valid(X, y, learning):
+            return X.astype(np.float32, copy=False), y, None
         checks: Any = self._checks | {"accept_sparse": "csr"}
         reset, labels = not self.__sklearn_is_fitted__(), {"y": y} if learning else {}
-        if self._categories:
+        if schema:
             validate_data(self, X, reset=reset, skip_check_array=True, **labels)
-            table, known = pd.DataFrame(X), self._categories.items()
-            if learning:
-                self._categories = {i: each.extended(table.iloc[:, i]) for i, each in known}
-            check = check_X_y if learning else check_array
-            checked: Any = check(encoded(table, self._categories), **labels, **checks)
+            numbers, schema = frames.encoded(X, schema, learning=learning)
+            checked: Any = (check_X_y if learning else check_array)(numbers, **labels, **checks)
         else:
             checked = validate_data(self, X, reset=reset, **labels, **checks)
         x, y = checked if learning else (checked, None)
         if sparse.issparse(x):
-            return Lazy(x.shape[0], lambda rows: x[rows].toarray()), y
-        return np.asarray(x), y
+            return Lazy(x.shape[0], lambda rows: x[rows].toarray()), y, schema
+        return np.asarray(x), y, schema
 
     def _is_plainly_valid(self, X: Any, y: Any, learning: bool) -> bool:
         """The usual call in a stream, for which scikit-learn's checks take longer than learning."""
@@ -283,8 +308,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         if learning and not (type(y) is np.ndarray and y.shape == X.shape[:1]):
             return False
         known = not learning or (y.dtype.kind in "biuU" and self._slots.keys() >= {*y.tolist()})
-        named = self._categories or hasattr(self, "feature_names_in_")
         fits = X.shape[1:] == (vars(self)["n_features_in_"],) and X.size > 0
+        named = hasattr(self, "feature_names_in_")
         return known and not named and fits and bool(np.abs(X).max() < 1e38)
 
 

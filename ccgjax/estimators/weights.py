@@ -28,6 +28,7 @@ def checked_weights(given: Any, rows: int, *, relative: bool) -> np.ndarray:
     return weights
 
 
-def repeated(order: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row as often as its weight says. A fraction is the chance of once more."""
-    return np.repeat(order, np.floor(weights + rng.random(len(weights))).astype(int)[order])
+def with_repeats(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's number, as often as its weight says. A fraction is the chance of once more."""
+    counts = np.floor(weights + rng.random(len(weights))).astype(int)
+    return np.repeat(np.arange(len(weights)), counts)

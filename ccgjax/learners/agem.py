@@ -56,9 +56,7 @@ def agem(
         new = model.gradient(net_key, state.model, batch)
         old = model.gradient(reference_key, new.weights, replayed)
         weights = model.descend(new.weights, project(new.grads, old.grads), new.loss)
-        batch = memory.first_visits(batch)
-        stored = memory.write(state.memory, batch, parts.reservoir_slots(store_key, state, batch))
-        return parts.ReplayState(weights, stored, state.examples + batch.mask.sum()), Info(new.loss)
+        return memory.remember(store_key, state._replace(model=weights), batch), Info(new.loss)
 
     return parts.replay(model, memory_size, replay_size)._replace(update=update)
 

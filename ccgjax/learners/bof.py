@@ -1,35 +1,25 @@
-"""The Bayesian online forest: Rota Bulò and Kontschieder (2016)."""
+"""The Bayesian online forest for raw streams: the paper's forest, and the wrappers around it."""
 
-import math
+import functools
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import entr
-from jax.tree_util import Partial
 
-from ccgjax._fast import forest as fast_forest
 from ccgjax._fast.hardware import memory_bytes
-from ccgjax._fast.packed import Packed, pack
-from ccgjax.base import Batch, Info, Key, Learner
-from ccgjax.bayes import dirichlet, forest
-from ccgjax.bayes.bagging import draw_repeats
-from ccgjax.bayes.forest import Forest, ForestShape
-from ccgjax.bayes.scaling import Scaler, Scaling, fresh, observe, standardise
-from ccgjax.bayes.trees import Example, Rule
-from ccgjax.checks import InputError, require_at_least, require_one_of, require_share
-from ccgjax.common.arrays import log_softmax_among
-from ccgjax.common.kinds import require_batch
-from ccgjax.common.rows import blank_padding, scan_pieces
-from ccgjax.parts import prequential, quiet_classes
-from ccgjax.parts import race as racing
-from ccgjax.parts.quiet_classes import Store, Visits
-from ccgjax.parts.race import Race
+from ccgjax.base import Batch, Key, Learner, PyTree
+from ccgjax.bayes.scaling import Scaling, standardise
+from ccgjax.checks import InputError
+from ccgjax.common.rows import bytes_of, nodes_of
+from ccgjax.learners.forest import Uncertainty, forest, uncertainty
+from ccgjax.parts.calibration import calibrated
+from ccgjax.parts.quiet_classes import rehearsed
+from ccgjax.parts.race import raced
+from ccgjax.parts.scaling import ScaledState, scaled
 
-LEAVES = {"closed-form": dirichlet.match_moments, "newton": dirichlet.match_log_moments}
 #: What runs and the estimator use by default, in place of the paper's forest.
 RECOMMENDED: dict[str, Any] = {
     "trees": 20,
@@ -40,36 +30,6 @@ RECOMMENDED: dict[str, Any] = {
     "race": True,
     "memory": "auto",
 }
-_PER_CLASS = 100
-
-
-class BOFState(NamedTuple):
-    forests: tuple[Forest | Packed, ...]  # one a depth
-    mean_probability: Array  # given by each forest to the labels, before learning them
-    power_losses: Array  # (forests, POWERS): recent log loss with predictions raised to each
-    scaler: Scaler
-    seen: Array
-    examples: Array  # how many so far
-    key: Key  # for bagging and rehearsal
-    race: Race | None = None
-    memory: Store | None = None
-
-    @property
-    def cumulative_loss(self) -> Array:
-        """The supplement's model-selection loss (section C.3), for each depth."""
-        return -jnp.log(self.mean_probability)
-
-    @property
-    def best(self) -> Array:
-        """Which depth predicts."""
-        return self.race.leader if self.race else self.mean_probability.argmax()
-
-
-class Uncertainty(NamedTuple):
-    """In nats: the prediction's entropy, and the part of it that is disagreement between trees."""
-
-    entropy: Array
-    disagreement: Array
 
 
 def bof(
@@ -91,7 +51,7 @@ def bof(
     cutoff: float = 0.0,
     race: bool = False,
     memory: int | Literal["auto"] = 0,
-) -> Learner[BOFState]:
+) -> Learner[Any]:
     r"""The Bayesian online forest: oblique trees with a posterior over every split and leaf.
 
     A split has a Gaussian $N(\mu, \Sigma)$ over its hyperplane, and a leaf a Dirichlet over the
@@ -107,9 +67,10 @@ def bof(
 
     Paper: Rota Bulò and Kontschieder, "Online Learning with Bayesian Classification Trees" (2016).
 
-    Departures: the priors are ours, and by default the leaves match moments in closed form. Running
-    standardisation, forgetting, calibration, the cutoff, the race and the memory are additions.
-    Runs and the estimator turn the last three on, with 20 trees of depths 7 and 11.
+    Departures: the priors are ours, and by default the leaves match moments in closed form.
+    Forgetting and the cutoff are additions, as are the wrappers in
+    `calibrated(rehearsed(scaled(raced(forests))))`. Runs and the estimator turn on the cutoff, the
+    race and the memory, with 20 trees of depths 7 and 11.
 
     Args:
         num_classes: how many classes there is room for. Spare room changes nothing.
@@ -144,179 +105,53 @@ def bof(
         array([0, 1])
     """
     depths = tuple(depth) if isinstance(depth, Sequence | np.ndarray) else (depth,)
-    require_at_least(1, num_classes=num_classes, trees=trees)
-    for each in depths or [depths]:
-        require_at_least(1, depth=each)
-        if each > 40:  # type: ignore[operator]
-            raise InputError(f"a tree of depth {each} has 2**{each} leaves; choose less --depth")
-    require_one_of("scaling", scaling, ["robust", "standard"])
-    if isinstance(features, str):
-        require_one_of("features", features, ["auto", "all"])
-    else:
-        require_at_least(1, features=features)
-    if projection is not None:
-        require_at_least(1, projection=projection)
-    if not dirichlet.FLOOR <= prior < math.inf:
-        raise InputError(f"prior must be at least {dirichlet.FLOOR}, not {prior!r}")
-    require_share("[)", forgetting=forgetting, cutoff=cutoff)
-    if memory != "auto":
-        require_at_least(0, memory=memory)
-    require_one_of("covariance", covariance, ["full", "diagonal"])
-    require_one_of("leaves", leaves, LEAVES)
-    require_one_of("prediction", prediction, ["posterior", "path"])
-    rule, diagonal = Rule(LEAVES[leaves], forgetting, cutoff), covariance == "diagonal"
+    if not depths:
+        raise InputError("depth must hold at least one depth")
+    of_depth = functools.partial(
+        forest,
+        num_classes=num_classes,
+        trees=trees,
+        features=features,
+        covariance=covariance,
+        projection=projection,
+        bagging=bagging,
+        leaves=leaves,
+        prior=prior,
+        forgetting=forgetting,
+        prediction=prediction,
+        cutoff=cutoff,
+    )
+    forests = [of_depth(depth=each) for each in depths]
+    # A deeper forest learns later, so it gets four rows a leaf before it can lose.
+    patience = [4 * 2 ** int(each) for each in depths]
+    learner: Learner[Any] = scaled(raced(forests, race, patience), scaling, forgetting)
+    learner = learner if memory == 0 else rehearsed(learner, memory, forgetting)
+    learner = calibrated(learner) if calibrate else learner
 
-    def subset(depth: int, width: int) -> int | None:
-        usual = 512 if diagonal else max(int(2 ** (9 - depth / 2)), 16)
-        if cutoff and not diagonal:  # with the bias and the mean, whole vector registers
-            usual = 16 * round(usual / 16) - 2
-        most = {"all": width, "auto": usual}[features] if isinstance(features, str) else features
-        return most if most < width else None
+    def init(key: Key, batch: Batch) -> Any:
+        _require_room(forests, key, batch, max_bytes, covariance)
+        return learner.init(key, batch)
 
-    def init(key: Key, batch: Batch) -> BOFState:
-        require_batch(batch=batch)
-        inputs = math.prod(batch.x.shape[1:])
-        if projection is not None and projection > inputs:
-            raise InputError(f"projection is {projection}, but the data has only {inputs} features")
-        width, classes = projection or inputs, num_classes + 1
-        shapes = [
-            ForestShape(trees, d, inputs, classes, subset(d, width), projection, diagonal)
-            for d in depths
-        ]
-        _require_room(shapes, max_bytes)
-        key, *keys = jax.random.split(key, 1 + len(shapes))
-        forests = [forest.prior(k, shape, prior) for k, shape in zip(keys, shapes, strict=True)]
-        room = (_PER_CLASS * num_classes, _PER_CLASS) if memory == "auto" else (memory, memory)
-        return BOFState(
-            forests=tuple(pack(f, cutoff) if cutoff else f for f in forests),
-            mean_probability=jnp.ones(len(shapes)),
-            power_losses=jnp.zeros((len(shapes), len(prequential.POWERS))),
-            scaler=fresh(inputs, scaling),
-            seen=jnp.zeros(num_classes, bool),
-            examples=jnp.int32(0),
-            key=jax.random.key_data(key),
-            race=racing.start(len(depths)) if race else None,
-            memory=quiet_classes.empty(*room, num_classes, inputs) if memory else None,
-        )
-
-    def learn(
-        state: BOFState, batch: Batch, seen: Array, training: Array
-    ) -> tuple[BOFState, Array]:
-        """Each forest learns the rows that it is `training` on, after predicting them."""
-        key, numbers = jax.random.wrap_key_data(state.key), _numbers(state, batch)
-        stored, visits = None, Visits(batch.x, batch.y, jnp.arange(len(batch.y)), batch.mask.sum())
-        if state.memory:
-            revisit = jnp.zeros_like(batch.mask) if batch.revisit is None else batch.revisit
-            own_key = jax.random.split(key, 3)[2]
-            stored, visits = quiet_classes.rehearse(
-                own_key, state.memory, visits, numbers, revisit, forgetting
-            )
-        place = jnp.arange(len(visits.y))
-        real, new = place < visits.length, jnp.diff(visits.row, prepend=-1) > 0
-        scaler, x = observe(state.scaler, visits.x, real & new, forgetting, visits.length)
-        repeats = None
-        if bagging:  # a replayed row is learnt once
-            repeats = jnp.where(new, draw_repeats(key, numbers, trees)[:, visits.row], 1)
-
-        def one(member: Forest | Packed, training: Array) -> tuple[Forest | Packed, Array]:
-            active = real & training[visits.row]
-            rows = Example(x, visits.y + 1, _with_reserve(seen)[visits.row], active)
-            return fast_forest.learn_rows(member, rows, (active * (place + 1)).max(), repeats, rule)
-
-        forests, before = zip(*map(one, state.forests, training), strict=True)
-        (firsts,) = jnp.nonzero(new, size=len(batch.y))
-        state = state._replace(forests=forests, scaler=scaler, memory=stored)
-        return state, jnp.stack([each[firsts, 1:] for each in before])
-
-    def step(state: BOFState, batch: Batch) -> tuple[BOFState, tuple[Array, Array]]:
-        y, mask, numbers = batch.y, batch.mask, _numbers(state, batch)
-        seen = state.seen | (jnp.cumsum(mask[:, None] * jax.nn.one_hot(y, num_classes), 0) > 0)
-        earlier = jnp.vstack([state.seen, seen[:-1]])
-        novel, training = (seen != earlier).any(1), jnp.ones((len(depths), len(y)), bool)
-        if state.race:
-            training = racing.training(state.race, numbers, novel)
-        state, before = learn(state, batch, seen, training)
-
-        # losses[forest, power, row]. A forest that has stopped counts as guessing.
-        logits = jnp.log(jnp.where((training & mask)[..., None] & seen, before, 1))
-        losses = jax.vmap(lambda a: prequential.losses_by_power(a, seen, y, mask))(logits)
-        plain, so_far = losses[:, prequential.PLAIN], (mask, state.examples)
-        power_losses, powers_before = prequential.recent_sum(state.power_losses, losses, *so_far)
-        race, leaders = None, prequential.leaders(state.mean_probability, plain, *so_far)
-        if state.race:
-            hits = (jnp.where(seen, logits, -jnp.inf).argmax(-1) == y).T
-            race, leaders = racing.judge(state.race, depths, hits, numbers, novel, mask)
-        row = jnp.arange(len(y))
-        logits = logits[leaders, row]
-        if calibrate:
-            logits = prequential.calibrated(logits, powers_before[leaders, :, row])
-        return state._replace(
-            mean_probability=prequential.mean_probability(state.mean_probability, plain, *so_far),
-            power_losses=power_losses,
-            race=race,
-            seen=seen[-1],
-            examples=state.examples + mask.sum(),
-        ), (plain[leaders, row], log_softmax_among(logits, earlier, batch.allowed))
-
-    def update(key: Key, state: BOFState, batch: Batch) -> tuple[BOFState, Info]:
-        order = jnp.argsort(~batch.mask, stable=True)  # real rows first, so loops can stop early
-        rows = jax.tree.map(lambda a: a[order], blank_padding(batch, batch.mask))
-        rows = rows._replace(x=_flat(rows.x))
-        if race and len(order) > racing.NOTICE:
-            state, (losses, predictions) = scan_pieces(step, state, rows, racing.NOTICE)
-        else:
-            state, (losses, predictions) = step(state, rows)
-        loss = losses.sum() / jnp.maximum(batch.mask.sum(), 1)
-        return state, Info(loss, predictions=predictions[jnp.argsort(order)])
-
-    def predict(state: BOFState, x: Array, task: Any, allowed: Array | None) -> Array:
-        logits = jnp.log(_tree_predictions(state, x, prediction).mean(0))
-        if calibrate:
-            logits = prequential.calibrated(logits, state.power_losses[state.best])
-        return log_softmax_among(logits, state.seen, allowed)
-
-    return Learner(init, update, lambda state: Partial(predict, state))
+    return learner._replace(init=init)
 
 
 @jax.jit
-def bof_uncertainty(state: BOFState, x: Array) -> Uncertainty:
+def bof_uncertainty(state: PyTree, x: Array) -> Uncertainty:
     """How unsure the forest's posterior predictive is about each row, before any calibration."""
-    each = _tree_predictions(state, x, "posterior")
-    each = jnp.exp(log_softmax_among(jnp.log(each), state.seen, None))
-    entropy = entr(each.mean(0)).sum(-1)
-    return Uncertainty(entropy, jnp.maximum(entropy - entr(each).sum(-1).mean(0), 0))
+    ((race, scaler),) = nodes_of(ScaledState, state)
+    each = [functools.partial(uncertainty, entrant) for entrant in race.entrants]
+    return jax.lax.switch(race.best, each, standardise(scaler, jnp.asarray(x, jnp.float32)))
 
 
-def _tree_predictions(state: BOFState, x: Array, how: str) -> Array:
-    """Those of the best depth, (trees, rows, classes). They lack the reserve's share."""
-    x, known = standardise(state.scaler, _flat(x)), _with_reserve(state.seen)
-    branches = [
-        lambda f=f: fast_forest.predict_each(f, x, known, how)[..., 1:] for f in state.forests
-    ]
-    return jax.lax.switch(state.best, branches)
-
-
-def _numbers(state: BOFState, batch: Batch) -> Array:
-    return state.examples + jnp.arange(len(batch.y))
-
-
-def _with_reserve(seen: Array) -> Array:
-    """Class 0 of the trees stands for those yet to come. Without it, one class teaches nothing."""
-    return jnp.concatenate([jnp.ones((*seen.shape[:-1], 1), bool), seen], -1)
-
-
-def _flat(x: Array) -> Array:
-    return jnp.asarray(x, jnp.float32).reshape(len(x), -1)
-
-
-def _require_room(shapes: list[ForestShape], limit: int | None) -> None:
+def _require_room(
+    forests: list[Learner[Any]], key: Key, batch: Batch, limit: int | None, covariance: str
+) -> None:
+    size = bytes_of(jax.eval_shape(lambda: [each.init(key, batch).forest for each in forests]))
     # Training holds up to four copies: the state passed in, the new one and the work between.
-    size, limit = sum(shape.nbytes for shape in shapes), limit or memory_bytes() // 4
-    if size > limit:
-        shape = max(shapes, key=lambda shape: shape.nbytes)
+    if size > (limit := limit or memory_bytes() // 4):
         ways = ["fewer trees", "less depth (each level doubles it)"]
-        ways.append(f"fewer features a node than {shape.node_size - 1}, or a projection")
-        ways += [] if shape.diagonal else ["a diagonal covariance"]
+        ways.append("fewer features a node, or a projection")
+        ways += ["a diagonal covariance"] if covariance == "full" else []
         raise InputError(
             f"this forest needs {size / 1e6:,.1f} MB, over the limit of {limit / 1e6:,.1f} MB "
             f"(max_bytes). It shrinks with {'; '.join(ways)}"

@@ -2,13 +2,9 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array
-from jax.tree_util import Partial
-
-from ccgjax.base import Learner, Predictor
-from ccgjax.bayes import gaussian
-from ccgjax.parts.statistics import StreamingState, lifted, streaming_gaussians
+from ccgjax.base import Learner
+from ccgjax.bayes import pooled_variance_head
+from ccgjax.parts.statistics import streaming
 
 
 def class_means(*, num_classes: int, calibrate: bool = False) -> Learner[Any]:
@@ -31,14 +27,4 @@ def class_means(*, num_classes: int, calibrate: bool = False) -> Learner[Any]:
         >>> state.means.tolist()
         [[1.0], [8.0]]
     """
-
-    def predictor(state: StreamingState) -> Predictor:
-        free = (state.counts.sum() - (state.counts > 0).sum()) * state.means.shape[1]
-        variance = jnp.where(state.scatter > 0, state.scatter / jnp.maximum(free, 1), 1)
-        return Partial(_predict, gaussian.Posterior(state.means, state.counts), variance)
-
-    return streaming_gaussians(num_classes, None, False, predictor, calibrate)
-
-
-def _predict(p: Any, variance: Any, x: Array, task: Any, allowed: Array | None) -> Array:
-    return gaussian.log_predictive(p, lifted(None, x), allowed, variance)
+    return streaming(pooled_variance_head(), num_classes=num_classes, calibrate=calibrate)

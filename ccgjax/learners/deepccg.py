@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
 from ccgjax import memory, parts
 from ccgjax._fast import backend
@@ -199,23 +198,19 @@ def deepccg(
         loss = partial(eq_3, queries=queries, support=support)
         (value, (stats, z, stored_z)), grads = gradient(net, loss, net_key, state, queries)
         state = parts.descend(optimiser, state._replace(stats=stats), grads, value)
-        # Lines 8 to 14: update the memory.
-        batch = memory.first_visits(batch)
-        slots = select(select_key, state, batch, z[replay_size:], stored_z)
-        stored = memory.write(state.memory, batch, slots)
-        return state._replace(memory=stored, examples=state.examples + batch.mask.sum()), Info(
-            value
-        )
 
-    def predict(fitted: PyTree, x: Array, task: Any, allowed: Array | None) -> Array:
-        params, stats, posterior = fitted
-        return head.log_predictive(posterior, net.infer(params, stats, x), allowed)
+        # Lines 8 to 14: update the memory.
+        def choose(key: Key, state: DeepCCGState, batch: Batch) -> Array:
+            return select(key, state, batch, z[replay_size:], stored_z)
+
+        return memory.remember(select_key, state, batch, choose), Info(value)
 
     def predictor(state: DeepCCGState) -> Predictor:
         stored, embed = state.memory, partial(net.infer, state.params, state.stats)
         z = parts.embed_memory(embed, stored.x, stored.mask, embed_size or len(stored.y))
         posterior = head.posterior(z, stored.y, stored.mask, num_classes)
-        return Partial(predict, (state.params, state.stats, posterior))
+        features = parts.network_features(net, state.params, state.stats)
+        return parts.head_predictor(features, head, posterior)
 
     return Learner(init, update, predictor)
 

@@ -11,9 +11,9 @@ from jax.tree_util import Partial
 
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
-from ccgjax.bayes import gaussian
+from ccgjax.bayes import Moments, gaussian, merge, moments
 from ccgjax.checks import require_at_least, require_not_negative, require_one_of, require_share
-from ccgjax.common.arrays import log_softmax_among, matmul, unit_length
+from ccgjax.common.arrays import matmul, unit_length
 from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.learners.er_ace import asymmetric_loss
@@ -120,7 +120,7 @@ def deepccg_plus(
 
         def outputs(params: PyTree) -> tuple[parts.Outputs, PyTree]:
             h, stats = embedding.apply(params["net"], state.stats, rows.x, rows.mask, net_key, True)
-            z = _on_sphere(h, *_moments(h, rows.mask))
+            z = _on_sphere(h, *_mean_and_variance(h, rows.mask))
             logits = z @ unit_length(params["prior"]).T / _VARIANCE  # Eq. 2, as all have length 1
             return parts.Outputs(rows, z, logits, seen), stats
 
@@ -139,15 +139,12 @@ def deepccg_plus(
 
         (value, stats), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
         state = parts.descend(optimiser, state._replace(stats=stats, seen=seen), grads, value)
-        queue, batch = queue and memory.enqueue(queue, batch), memory.first_visits(batch)
-        slots = parts.reservoir_slots(store_key, state, batch)
-        return state._replace(
+        state = state._replace(
             average=moving_average(state.average, state.params, decay, state.steps),
-            memory=memory.write(state.memory, batch, slots),
             steps=state.steps + 1,
-            examples=state.examples + batch.mask.sum(),
-            queue=queue,
-        ), Info(value)
+            queue=queue and memory.enqueue(queue, batch),
+        )
+        return memory.remember(store_key, state, batch), Info(value)
 
     def settled_stats(state: PlusState) -> PyTree:
         """Batch statistics for the averaged weights, on all classes and not just the latest."""
@@ -160,24 +157,26 @@ def deepccg_plus(
         steps = _SETTLING_STEPS * bool(jax.tree.leaves(state.stats)) * state.memory.mask.any()
         return jax.lax.fori_loop(0, steps, step, state.stats)
 
-    def predict(fitted: PyTree, x: Array, task: Any, allowed: Array | None) -> Array:
-        net, stats, moments, posterior, offsets = fitted
-        z = _on_sphere(embedding.infer(net, stats, x), *moments)
+    def scores(fitted: PyTree, h: Array, task: Any, allowed: Any) -> Array:
+        standardisation, posterior, offsets = fitted
+        z = _on_sphere(h, *standardisation)
         if similarity == "distance":
-            return gaussian.log_predictive(posterior, z, allowed, _VARIANCE)
-        return log_softmax_among(_products(z, posterior) - offsets, posterior.counts > 0, allowed)
+            return gaussian.scores(posterior, z, _VARIANCE)
+        return _products(z, posterior) - offsets
 
     def predictor(state: PlusState) -> Predictor:
         stored, net, stats = state.memory, state.average["net"], settled_stats(state)
         h = parts.embed_memory(partial(embedding.infer, net, stats), stored.x, stored.mask, _CHUNK)
-        moments = _moments(h, stored.mask)
-        z = _on_sphere(h, *moments)
-        evidence = gaussian.posterior(z, stored.y, stored.mask, num_classes)
-        prior = gaussian.Posterior(unit_length(state.average["prior"]), prior_weight * state.seen)
-        posterior, offsets = gaussian.condition(prior, evidence), 0.0
+        standardisation = _mean_and_variance(h, stored.mask)
+        z = _on_sphere(h, *standardisation)
+        prior = Moments(prior_weight * state.seen, unit_length(state.average["prior"]))
+        evidence = moments(z, stored.y, stored.mask, num_classes, "none")
+        posterior, offsets = merge(prior, evidence), 0.0
         if similarity == "normalised":
             offsets = log_normalisers(_products(z, posterior), stored)
-        return Partial(predict, (net, stats, moments, posterior, offsets))
+        features = parts.network_features(embedding, net, stats)
+        fitted = Partial(scores, (standardisation, posterior, offsets))
+        return parts.StagedPredictor(features, fitted, posterior.counts > 0)
 
     return Learner(init, update, predictor)
 
@@ -204,11 +203,11 @@ def log_normalisers(logits: Array, stored: Batch) -> Array:
     return jnp.where(others.any(0).all(), log_means, 0)
 
 
-def _products(z: Array, posterior: gaussian.Posterior) -> Array:
+def _products(z: Array, posterior: Moments) -> Array:
     return matmul(z, posterior.means.T) / _VARIANCE
 
 
-def _moments(h: Array, mask: Array) -> tuple[Array, Array]:
+def _mean_and_variance(h: Array, mask: Array) -> tuple[Array, Array]:
     def mean(a: Array) -> Array:
         return jnp.where(mask[:, None], a, 0).sum(0) / jnp.maximum(mask.sum(), 1)
 

@@ -85,15 +85,10 @@ def derpp(
             return fresh + alpha * error + beta * stored
 
         found = model.gradient(net_key, state.model, *replayed, batch, loss=loss)
-        batch = memory.first_visits(batch)
-        slots, new = parts.reservoir_slots(store_key, state, batch), widened(found.outputs[-1])
+        state = state._replace(model=model.descend(found.weights, found.grads, found.loss))
+        new = widened(found.outputs[-1])
         rivals = new.classes if batch.allowed is None else new.classes & batch.allowed
-        return DERState(
-            model.descend(found.weights, found.grads, found.loss),
-            memory.write(state.memory, batch, slots),
-            memory.put(state.logits, new.logits, slots),
-            memory.put(state.rivals, rivals, slots),
-            state.examples + batch.mask.sum(),
-        ), Info(found.loss)
+        state = memory.remember(store_key, state, batch, logits=new.logits, rivals=rivals)
+        return state, Info(found.loss)
 
     return Learner(init, update, lambda state: model.predictor(state.model))

@@ -76,10 +76,8 @@ def icarl(
             return both.mean(jnp.where(both.classes, each, 0).sum(1))
 
         weights, value = model.step(net_key, state.model, rows, loss=loss)
-        batch = memory.first_visits(batch)
-        stored = memory.write(stored, batch, parts.reservoir_slots(store_key, state, batch))
-        examples = state.examples + batch.mask.sum()
-        return ICaRLState(weights, teacher._replace(classes=old), stored, examples), Info(value)
+        state = state._replace(model=weights, teacher=teacher._replace(classes=old))
+        return memory.remember(store_key, state, batch), Info(value)
 
     def predictor(state: ICaRLState) -> Predictor:
         net, stats = state.model.params["net"], state.model.stats

@@ -2,13 +2,9 @@
 
 from typing import Any
 
-from jax import Array
-from jax.tree_util import Partial
-
-from ccgjax.base import Learner, Predictor
-from ccgjax.bayes import shared
-from ccgjax.checks import require_at_least, require_share
-from ccgjax.parts.statistics import StreamingState, lifted, streaming_gaussians
+from ccgjax.base import Learner
+from ccgjax.bayes import shared_covariance_head
+from ccgjax.parts.statistics import streaming
 
 
 def lda(
@@ -32,7 +28,7 @@ def lda(
     Args:
         num_classes: how many classes there is room for.
         shrinkage: the weight of an isotropic covariance against the estimate.
-        random_features: first lifts each input to this many values of relu(xW), for a fixed
+        random_features: first maps each input to this many values of relu(xW), for a fixed
             random W. Time and space grow with their square.
         calibrate: fit the probabilities' temperature on the stream, as `calibrated` does.
 
@@ -43,18 +39,7 @@ def lda(
         >>> state.means.tolist()
         [[1.0], [8.0]]
     """
-    require_share("(]", shrinkage=shrinkage)
-    if random_features is not None:
-        require_at_least(1, random_features=random_features)
-
-    def predictor(state: StreamingState) -> Predictor:
-        factor = shared.shrunk_factor(state.scatter, state.counts, shrinkage, None)
-        layer = shared.discriminant(shared.SharedPosterior(state.means, state.counts, factor))
-        return Partial(_predict, state.projection, (*layer, state.counts > 0))
-
-    return streaming_gaussians(num_classes, random_features, True, predictor, calibrate)
-
-
-def _predict(projection: Any, layer: Any, x: Array, task: Any, allowed: Array | None) -> Array:
-    centre, weights, bias, known = layer
-    return shared.linear_predictive(centre, weights, bias, known, lifted(projection, x), allowed)
+    head = shared_covariance_head(shrinkage, target=None)
+    return streaming(
+        head, num_classes=num_classes, random_features=random_features, calibrate=calibrate
+    )

@@ -86,9 +86,8 @@ def mkd(
 
         weights, value = model.step(net_key, state.model, *views, loss=loss)
         teacher = optax.incremental_update(weights.params, state.teacher, teacher_rate)
-        batch = memory.first_visits(batch)
-        stored = memory.write(state.memory, batch, parts.reservoir_slots(store_key, state, batch))
-        return MKDState(weights, teacher, stored, state.examples + batch.mask.sum()), Info(value)
+        state = state._replace(model=weights, teacher=teacher)
+        return memory.remember(store_key, state, batch), Info(value)
 
     def predictor(state: MKDState) -> Predictor:
         mean = optax.incremental_update(state.model.params, state.teacher, 0.5)

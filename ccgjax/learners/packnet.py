@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from ccgjax import parts
-from ccgjax.base import Batch, Info, Key, Learner, PyTree
+from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.checks import InputError, require_share
 
 # Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
@@ -94,20 +94,27 @@ def packnet(
         )
         return state._replace(model=model._replace(params=params, stats=stats)), Info(loss)
 
-    def predict(state: PackNetState, x: Array, task: Array | None, allowed: Array | None) -> Array:
+    def features(state: PackNetState, x: Array, task: Array | None) -> Array:
         if task is None:
             raise InputError("packnet needs task labels to predict")
 
-        def one_task(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            waiting, log_probs = carry
-            chosen = jnp.asarray(task)[waiting.argmax()]
-            found, rows = classifier.predict(view(state, chosen), x, task, allowed), task == chosen
-            return waiting & ~rows, jnp.where(rows[:, None], found, log_probs)
+        def seen_by(chosen: Array) -> Array:
+            return classifier.predictor(view(state, chosen)).features(x, task)
 
-        start = jnp.ones(len(x), bool), jnp.zeros((len(x), num_classes))
+        def one_task(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            waiting, z = carry
+            chosen = jnp.asarray(task)[waiting.argmax()]
+            rows = task == chosen
+            return waiting & ~rows, jnp.where(rows[:, None], seen_by(chosen), z)
+
+        start = jnp.ones(len(x), bool), jnp.zeros_like(jax.eval_shape(seen_by, task[0]))
         return jax.lax.while_loop(lambda carry: carry[0].any(), one_task, start)[1]
 
-    return Learner(init, update, lambda state: Partial(predict, state))
+    def predictor(state: PackNetState) -> Predictor:
+        logits = classifier.predictor(state.model).scores
+        return parts.StagedPredictor(Partial(features, state), logits, state.model.seen)
+
+    return Learner(init, update, predictor)
 
 
 def view(state: PackNetState, task: Array) -> parts.Weights:

@@ -2,16 +2,10 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array
-from jax.scipy.linalg import cho_solve
-from jax.tree_util import Partial
-
-from ccgjax.base import Learner, Predictor
-from ccgjax.bayes import shared
-from ccgjax.checks import require_at_least, require_share
-from ccgjax.common.arrays import log_softmax_among, matmul
-from ccgjax.parts.statistics import StreamingState, lifted, streaming_gaussians
+from ccgjax.base import Learner
+from ccgjax.bayes import ridge_head
+from ccgjax.checks import require_at_least
+from ccgjax.parts.statistics import streaming
 
 
 def ranpac(
@@ -47,32 +41,8 @@ def ranpac(
         >>> ccgjax.predict_log_proba(learner, state, batch.x).argmax(1).tolist()
         [0, 1]
     """
-    require_share("()", shrinkage=shrinkage)
     require_at_least(1, random_features=random_features)
-
-    def predictor(state: StreamingState) -> Predictor:
-        weights = ridge_weights(state, shrinkage)
-        return Partial(_predict, state.projection, weights, state.counts > 0)
-
-    return streaming_gaussians(num_classes, random_features, True, predictor, calibrate)
-
-
-def ridge_weights(state: StreamingState, shrinkage: float) -> Array:
-    """HᵀH is the scatter plus a term of the class means, which Woodbury's identity takes apart.
-
-    Adding the two would round away much of the scatter in float32.
-    """
-    counts = state.counts
-    factor = shared.shrunk_factor(state.scatter, counts, shrinkage, None)
-    degrees = shared.degrees_of_freedom(counts)
-    solved = cho_solve((factor, True), state.means.T) * (1 - shrinkage) / degrees
-    between = matmul(state.means, solved) + jnp.diag(1 / jnp.maximum(counts, 1))
-    return jnp.linalg.solve(between, solved.T).T
-
-
-def _predict(
-    projection: Array, weights: Array, known: Array, x: Array, task: Any, allowed: Array | None
-) -> Array:
-    # A score estimates a probability, so its logit is like a logarithm that allows negatives.
-    logits = 3 * jnp.arcsinh(10 * matmul(lifted(projection, x), weights))
-    return log_softmax_among(logits, known, allowed)
+    head = ridge_head(shrinkage)
+    return streaming(
+        head, num_classes=num_classes, random_features=random_features, calibrate=calibrate
+    )

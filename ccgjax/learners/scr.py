@@ -91,11 +91,7 @@ def scr(
 
         (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
         state = parts.descend(optimiser, state._replace(stats=stats), grads, value)
-        batch = memory.first_visits(batch)
-        stored = memory.write(state.memory, batch, parts.reservoir_slots(store_key, state, batch))
-        return state._replace(memory=stored, examples=state.examples + batch.mask.sum()), Info(
-            value
-        )
+        return memory.remember(store_key, state, batch), Info(value)
 
     def predictor(state: SCRState) -> Predictor:
         net = state.params["net"]

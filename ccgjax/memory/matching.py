@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Bool, Float, Integer
 
-from ccgjax.base import Batch, Key
+from ccgjax.base import Array, Batch, Key
 from ccgjax.common.arrays import matmul
 from ccgjax.memory.store import vacancies
 
@@ -34,7 +34,9 @@ class Search(NamedTuple):
     swaps: int = 4
 
 
-def centred_gram(z: Array, valid: Array) -> Array:
+def centred_gram(
+    z: Float[Array, "rows features"], valid: Bool[Array, "rows"]
+) -> Float[Array, "rows rows"]:
     """Inner products of the valid rows about their mean, scaled to unit variance."""
     count = jnp.maximum(valid.sum(), 1)
     z = jnp.where(valid[:, None], z, 0)
@@ -43,18 +45,28 @@ def centred_gram(z: Array, valid: Array) -> Array:
     return gram / jnp.maximum(jnp.trace(gram) / count, 1e-30)
 
 
-def mean_error(weights: Array, gram: Array) -> Array:
+def mean_error(
+    weights: Float[Array, "rows"] | Bool[Array, "rows"], gram: Float[Array, "rows rows"]
+) -> Float[Array, ""]:
     """Eq. 4: the squared distance from the candidates' mean to their weighted mean."""
     weights = weights.astype(gram.dtype)
     return matmul(weights, matmul(gram, weights)) / jnp.maximum(weights.sum(), 1e-6) ** 2
 
 
-def lasso_loss(beta: Array, gram: Array, penalty: float) -> Array:
+def lasso_loss(
+    beta: Float[Array, "rows"], gram: Float[Array, "rows rows"], penalty: float
+) -> Float[Array, ""]:
     """Eq. 5, for β between 0 and 1."""
     return mean_error(beta, gram) + penalty * beta.sum()
 
 
-def lasso(beta: Array, gram: Array, valid: Array, search: Search, unroll: bool = False) -> Array:
+def lasso(
+    beta: Float[Array, "rows"],
+    gram: Float[Array, "rows rows"],
+    valid: Bool[Array, "rows"],
+    search: Search,
+    unroll: bool = False,
+) -> Float[Array, "rows"]:
     """Projected gradient descent on Eq. 5. (Algorithm 2 prints the sign of ascent.)"""
 
     def step(_: int, beta: Array) -> Array:
@@ -64,7 +76,9 @@ def lasso(beta: Array, gram: Array, valid: Array, search: Search, unroll: bool =
     return jax.lax.fori_loop(0, search.steps, step, beta * valid, unroll=unroll)
 
 
-def best_swap(kept: Array, gram: Array, valid: Array) -> Array:
+def best_swap(
+    kept: Bool[Array, "rows"], gram: Float[Array, "rows rows"], valid: Bool[Array, "rows"]
+) -> Bool[Array, "rows"]:
     """Makes the one exchange that lowers Eq. 4 most, if any does."""
     pull, own = 2 * matmul(gram, kept.astype(gram.dtype)), jnp.diagonal(gram)
     change = (own - pull)[:, None] + (own + pull) - 2 * gram  # row leaves, column enters
@@ -75,8 +89,13 @@ def best_swap(kept: Array, gram: Array, valid: Array) -> Array:
 
 
 def choose(
-    key: Key, z: Array, valid: Array, size: int, search: Search, unroll: bool = False
-) -> Array:
+    key: Key,
+    z: Float[Array, "rows features"],
+    valid: Bool[Array, "rows"],
+    size: int,
+    search: Search,
+    unroll: bool = False,
+) -> Bool[Array, "rows"]:
     """Marks `size` of the valid rows of z, or all of them if there are no more than that."""
     gram = centred_gram(z, valid)
 
@@ -93,14 +112,14 @@ def choose(
 def match_means(
     key: Key,
     memory: Batch,
-    stored_z: Array,
+    stored_z: Float[Array, "slots features"],
     batch: Batch,
-    z: Array,
+    z: Float[Array, "rows features"],
     per_class: int,
     search: Search = Search(),  # noqa: B008 (immutable)
     *,
     unroll: bool = False,
-) -> Array:
+) -> Integer[Array, "rows"]:
     """A slot for each row of the batch, or -1, that best preserves each class's mean (Eq. 4).
 
     Args:

@@ -1,15 +1,22 @@
 """Reservoir sampling: every example so far is equally likely to be in memory."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Bool, Integer
 
-from ccgjax.base import Key
+from ccgjax.base import Array, Batch, Key
 
 
 def reservoir(
-    key: Key, size: int, count: Array, mask: Array, *, filled: Array | None = None
-) -> Array:
+    key: Key,
+    size: int,
+    count: Integer[Array, ""] | int,
+    mask: Bool[Array, "rows"],
+    *,
+    filled: Integer[Array, ""] | int | None = None,
+) -> Integer[Array, "rows"]:
     """A slot for each row, or -1, as if the rows arrived one by one.
 
     Args:
@@ -27,3 +34,9 @@ def reservoir(
     # A scatter with repeated indices has no defined order, so settle clashes here.
     overwritten = jnp.triu(slots[:, None] == slots, k=1).any(1)
     return jnp.where(overwritten, -1, slots)
+
+
+def reservoir_slots(key: Key, state: Any, batch: Batch, *_: Any) -> Integer[Array, "rows"]:
+    """Reservoir sampling, as the storage of `replay` or the selection of `ccgjax.deepccg`."""
+    filled = state.memory.mask
+    return reservoir(key, len(filled), state.examples, batch.mask, filled=filled.sum())

@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Bool, Integer, Real, Shaped
 
-from ccgjax.base import Batch, Key
+from ccgjax.base import Array, Batch, Key
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_batch
 from ccgjax.common.rows import blank_padding, row_type
@@ -22,7 +22,7 @@ def empty_by_class(like: Batch, num_classes: int, per_class: int) -> Batch:
     return empty(like, size)._replace(y=jnp.arange(size, dtype=jnp.int32) // per_class)
 
 
-def take(rows: Batch, indices: Array) -> Batch:
+def take(rows: Batch, indices: Integer[Array, "..."] | Bool[Array, "rows"]) -> Batch:
     """The rows at the given indices."""
     return jax.tree.map(lambda a: jnp.asarray(a)[indices], rows)
 
@@ -36,7 +36,7 @@ def join(first: Batch, second: Batch | None = None, *more: Batch) -> Batch:
     return blank_padding(rows, rows.mask)
 
 
-def sample_slots(key: Key, memory: Batch, size: int) -> Array:
+def sample_slots(key: Key, memory: Batch, size: int) -> Integer[Array, "drawn"]:
     """Distinct slots, drawn uniformly. Unfilled slots come only after all the filled ones."""
     return _highest(memory, jax.random.uniform(key, memory.mask.shape), size)
 
@@ -52,7 +52,7 @@ def split(key: Key, memory: Batch, size: int) -> tuple[Batch, Batch]:
     return take(memory, slots), memory._replace(mask=jnp.asarray(memory.mask).at[slots].set(False))
 
 
-def top(rows: Batch, scores: Array, size: int) -> Batch:
+def top(rows: Batch, scores: Real[Array, "rows"], size: int) -> Batch:
     """The `size` real rows with the highest scores. If there are fewer, the rest are padding."""
     return take(rows, _highest(rows, scores, size))
 
@@ -62,7 +62,7 @@ def first_visits(batch: Batch) -> Batch:
     return batch if batch.revisit is None else batch._replace(mask=batch.mask & ~batch.revisit)
 
 
-def write(memory: Batch, batch: Batch, slots: Array) -> Batch:
+def write(memory: Batch, batch: Batch, slots: Integer[Array, "rows"]) -> Batch:
     """Puts row i of the batch in slots[i]. Padding, revisits and rows with slot -1 are left out."""
     _require_alike(memory, batch)
     slots = jnp.where(first_visits(batch).mask, slots, -1)
@@ -75,17 +75,21 @@ def enqueue(queue: Batch, batch: Batch) -> Batch:
     return top(rows, -jnp.arange(len(rows.y), dtype=float), len(queue.y))
 
 
-def put(column: Array, values: Array, slots: Array) -> Array:
+def put(
+    column: Shaped[Array, "slots *each"],
+    values: Shaped[Array, "..."],
+    slots: Integer[Array, "rows"],
+) -> Shaped[Array, "slots *each"]:
     """`write` for one more column that is kept beside a memory."""
     return jnp.asarray(column).at[jnp.where(slots < 0, len(column), slots)].set(values, mode="drop")
 
 
-def vacancies(stays: Array, enters: Array) -> Array:
+def vacancies(stays: Bool[Array, "slots"], enters: Bool[Array, "rows"]) -> Integer[Array, "rows"]:
     """For each row that enters, its own slot among those not staying. The other rows get -1."""
     return jnp.where(enters, jnp.argsort(stays, stable=True)[jnp.cumsum(enters) - 1], -1)
 
 
-def _highest(rows: Batch, scores: Array, size: int) -> Array:
+def _highest(rows: Batch, scores: Real[Array, "rows"], size: int) -> Integer[Array, "drawn"]:
     return jax.lax.top_k(jnp.where(rows.mask, scores, -jnp.inf), min(size, len(scores)))[1]
 
 

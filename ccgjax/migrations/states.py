@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ccgjax.migrations import forests, statistics
+from ccgjax.migrations import forests
 
 
 def converted_state(arrays: Mapping[str, Any], fresh: Mapping[str, Any]) -> dict[str, Any]:
     """Both are by path, as in "state/memory/x". `fresh` is a state of today's learner."""
-    return forests.converted(statistics.converted(dict(arrays), fresh), fresh)
+    return forests.converted(dict(arrays), fresh)

@@ -10,14 +10,15 @@ from jax.tree_util import Partial
 
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, State
 from ccgjax.checks import require_at_least
-from ccgjax.common.arrays import label_losses
 from ccgjax.common.kinds import require_learner
 from ccgjax.common.rows import blank_padding
-from ccgjax.parts.prequential import recent_sum
+from ccgjax.memory.store import first_visits
+from ccgjax.parts.wrapping import count_classes, predicted
 
 _POWERS = np.geomspace(2**-12, 2**4, 65, dtype=np.float32)
-# Without it, a few rows that were all right would ask for certainty.
+# Favours the power 1, as a few rows that were all right would otherwise ask for certainty.
 _PRIOR_LOSS = 0.1 * np.square(np.log(_POWERS))
+_ROWS_AT_ONCE = 32
 
 
 class CalibratedState(NamedTuple, Generic[State]):
@@ -26,7 +27,7 @@ class CalibratedState(NamedTuple, Generic[State]):
     scored: Array  # how many rows that counts
     waiting: Array  # how many rows are to pass before the next are scored
     counts: Array  # of each class's rows
-    arrivals: Array  # for each class, how many rows came before its first batch
+    arrivals: Array  # for each class, how many rows came before its first
 
 
 def calibrated(learner: Learner[State], interval: int = 0) -> Learner[CalibratedState[State]]:
@@ -35,13 +36,16 @@ def calibrated(learner: Learner[State], interval: int = 0) -> Learner[Calibrated
     $$p(y \mid x) \propto q(y \mid x)^\beta$$
 
     β minimises the log loss of those predictions, in which later rows count for more. Rows of a
-    class that is still arriving are left out, as they understate the finished model. Training and
-    labels are unchanged.
+    class that is still arriving are left out, as they understate the finished model, and so are
+    rows marked `revisit`. Training and labels are unchanged.
+
+    If the learner gives `Info.predictions`, those are scored, and each is passed on under the power
+    that was best before its row. Otherwise its predictor scores each batch before the update.
 
     Args:
         learner: any learner.
-        interval: after scoring a batch, let this many rows pass, its own included. Each scoring
-            calls `learner.predictor`, which may cost much more than an update.
+        interval: after scoring a batch, let this many rows pass, its own included. It applies
+            where scoring calls `learner.predictor`, which may cost much more than an update.
 
     Examples:
         >>> learner, key = ccgjax.calibrated(ccgjax.lda(num_classes=2)), jax.random.key(0)
@@ -53,44 +57,95 @@ def calibrated(learner: Learner[State], interval: int = 0) -> Learner[Calibrated
     require_learner(learner=learner)
     require_at_least(0, interval=interval)
 
-    def predicted(latest: State, rows: Batch) -> Array:
-        return learner.predictor(latest)(rows.x, rows.task, rows.allowed)
-
     def init(key: Key, batch: Batch) -> CalibratedState[State]:
         latest, zero = learner.init(key, batch), jnp.int32(0)
-        classes = jnp.zeros(jax.eval_shape(predicted, latest, batch).shape[1], jnp.int32)
+        classes = jnp.zeros(count_classes(learner, latest, batch), jnp.int32)
         return CalibratedState(latest, jnp.zeros(len(_POWERS)), zero, zero, classes, classes)
 
-    def score(state: CalibratedState[State], batch: Batch) -> tuple[Array, Array]:
-        rows = blank_padding(batch, batch.mask)
-        log_probs, known = predicted(state.latest, rows), rows.mask & _settled(state)[rows.y]
-        known &= jnp.isfinite(label_losses(log_probs, rows.y, known))
-        losses = jax.vmap(lambda power: label_losses(_raised(log_probs, power), rows.y, known))
-        total, _ = recent_sum(state.power_losses, losses(_POWERS), known, state.scored)
-        return total, state.scored + known.sum()
+    def score_whole(state: CalibratedState[State], rows: Batch) -> CalibratedState[State]:
+        due, usable = state.waiting <= 0, rows.mask & _settled(state.counts, state.arrivals)[rows.y]
+
+        def score() -> tuple[Array, Array]:
+            return _scored(state, predicted(learner, state.latest, rows), rows.y, usable)[:2]
+
+        kept = state.power_losses, state.scored
+        losses, scored = jax.lax.cond(due & usable.any(), score, lambda: kept)
+        waiting = jnp.where(due, interval, state.waiting) - rows.mask.sum()
+        arrivals = jnp.where(state.counts > 0, state.arrivals, state.counts.sum())
+        return state._replace(
+            power_losses=losses, scored=scored, waiting=waiting, arrivals=arrivals
+        )
 
     def update(
         key: Key, state: CalibratedState[State], batch: Batch
     ) -> tuple[CalibratedState[State], Info]:
-        due, kept = state.waiting <= 0, (state.power_losses, state.scored)
-        losses, scored = jax.lax.cond(due, lambda: score(state, batch), lambda: kept)
         latest, info = learner.update(key, state.latest, batch)
-        waiting = jnp.where(due, interval, state.waiting) - batch.mask.sum()
-        arrivals = jnp.where(state.counts > 0, state.arrivals, state.counts.sum())
-        counts = state.counts.at[batch.y].add(batch.mask)
-        return CalibratedState(latest, losses, scored, waiting, counts, arrivals), info
+        rows = first_visits(blank_padding(batch, batch.mask))
+        if info.predictions is None:
+            state = score_whole(state, rows)
+        else:
+            state, powers = _score_in_turn(state, rows, info.predictions)
+            info = info._replace(predictions=_raised(info.predictions, powers[:, None]))
+        return state._replace(latest=latest, counts=state.counts.at[rows.y].add(rows.mask)), info
 
     def predictor(state: CalibratedState[State]) -> Predictor:
-        power = jnp.asarray(_POWERS)[(state.power_losses + _PRIOR_LOSS).argmin()]
-        return Partial(_predict, learner.predictor(state.latest), power)
+        return Partial(_predict, learner.predictor(state.latest), _best(state.power_losses))
 
     return Learner(init, update, predictor)
 
 
-def _settled(state: CalibratedState[Any]) -> Array:
+def _score_in_turn(
+    state: CalibratedState[State], rows: Batch, log_probs: Array
+) -> tuple[CalibratedState[State], Array]:
+    """As if the rows came one at a time. Returns the best power before each, too."""
+    labels = rows.mask[:, None] & (rows.y[:, None] == jnp.arange(len(state.counts)))
+    counts = state.counts + jnp.cumsum(labels, 0) - labels
+    arrivals = jnp.where(counts > 0, state.arrivals, counts.sum(1, keepdims=True)).max(0)
+    usable = (labels & jax.vmap(_settled, (0, None))(counts, arrivals)).any(1)
+    losses, scored, before = _scored(state, log_probs, rows.y, usable)
+    return state._replace(power_losses=losses, scored=scored, arrivals=arrivals), _best(before)
+
+
+def _scored(
+    state: CalibratedState[Any], log_probs: Array, y: Array, usable: Array
+) -> tuple[Array, Array, Array]:
+    """The power losses and their count after these rows, and the power losses before each.
+
+    Of n rows, row i has the weight (i / n)⁴, as a later one met a model that is nearer today's.
+    """
+    of_label = log_probs[jnp.arange(len(y)), y]
+    usable &= jnp.isfinite(of_label)
+    numbers = state.scored + jnp.append(0, jnp.cumsum(usable))
+    weights = ((jnp.maximum(numbers, 1) / jnp.maximum(numbers[-1], 1)) ** 4)[:, None]
+    losses = jnp.vstack([state.power_losses, _losses_by_power(log_probs, of_label, usable)])
+    totals = jnp.cumsum(weights * losses, 0) / weights
+    return totals[-1], numbers[-1], totals[:-1]
+
+
+def _losses_by_power(log_probs: Array, of_label: Array, usable: Array) -> Array:
+    """(rows, powers). Rows that are not usable get 0, and cost next to nothing."""
+    size = min(len(usable), _ROWS_AT_ONCE)
+    (chosen,) = jnp.nonzero(usable, size=len(usable) + size, fill_value=len(usable))
+
+    def block(number: Array, losses: Array) -> Array:
+        rows = jax.lax.dynamic_slice_in_dim(chosen, number * size, size)
+        most = log_probs[rows].max(1, keepdims=True)
+        sums = jnp.exp(_POWERS[:, None] * (log_probs[rows] - most)[:, None]).sum(-1)
+        own = jnp.log(sums) + _POWERS * (most - of_label[rows, None])
+        return losses.at[rows].set(own, mode="drop")
+
+    start = jnp.zeros((len(usable), len(_POWERS)))
+    return jax.lax.fori_loop(0, -(-usable.sum() // size), block, start)
+
+
+def _settled(counts: Array, arrivals: Array) -> Array:
     """The classes that have had most of a usual class's rows, or are rare and not merely new."""
-    total, known = state.counts.sum(), state.counts > 0
-    return known & ((state.counts >= 0.75 * total / known.sum()) | (state.arrivals < total / 2))
+    total, known = counts.sum(), counts > 0
+    return known & ((counts >= 0.75 * total / known.sum()) | (arrivals < total / 2))
+
+
+def _best(power_losses: Array) -> Array:
+    return jnp.asarray(_POWERS)[(power_losses + _PRIOR_LOSS).argmin(-1)]
 
 
 def _predict(predictor: Any, power: Array, x: Array, task: Any, allowed: Array | None) -> Array:

@@ -12,12 +12,13 @@ from jax import Array
 from jax.tree_util import Partial
 
 from ccgjax import memory
-from ccgjax.base import Batch, Key, Predictor, PyTree
+from ccgjax.base import Batch, Key, PyTree
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.common.arrays import label_losses, log_softmax_among, unit_length
 from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.parts.optimisers import descend
+from ccgjax.parts.predictors import StagedPredictor, network_features
 
 
 class Weights(NamedTuple):
@@ -202,14 +203,15 @@ class Classifier:
         self, weights: Weights, x: Array, task: Array | None, allowed: Array | None
     ) -> Array:
         """Log probabilities, among the classes that are both seen and allowed."""
-        z = self.embedding.infer(weights.params["net"], weights.stats, x)
-        return log_softmax_among(self._logits(weights.params, z, task), weights.seen, allowed)
+        return self.predictor(weights)(x, task, allowed)
 
-    def predictor(self, weights: Weights) -> Predictor:
+    def predictor(self, weights: Weights) -> StagedPredictor:
         """`predict` with these weights, as a Learner must give it."""
-        return Partial(self.predict, weights._replace(opt_state=None))
+        features = network_features(self.embedding, weights.params["net"], weights.stats)
+        layer = {name: weights.params[name] for name in ("weights", "bias")}
+        return StagedPredictor(features, Partial(self._logits, layer), weights.seen)
 
-    def _logits(self, params: PyTree, z: Array, task: Array | None) -> Array:
+    def _logits(self, params: PyTree, z: Array, task: Array | None, allowed: Any = None) -> Array:
         weights, bias = params["weights"], params["bias"]
         if self._cosine:
             z, weights, bias = self._scale * unit_length(z), unit_length(weights), 0 * bias

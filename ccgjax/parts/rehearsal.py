@@ -1,7 +1,7 @@
 """A replay learner whose loss, retrieval and storage can each be replaced."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 from ccgjax import memory
 from ccgjax.base import Batch, Info, Key, Learner
 from ccgjax.checks import require_at_least, require_kind
+from ccgjax.memory.sampling import reservoir_slots
 from ccgjax.parts.classifier import Classifier, Outputs, Weights, cross_entropy
 
 
@@ -25,12 +26,6 @@ class ReplayState(NamedTuple):
     model: Weights
     memory: Batch
     examples: Array
-
-
-def reservoir_slots(key: Key, state: Any, batch: Batch, *_: Any) -> Array:
-    """Reservoir sampling, as the storage of `replay` or the selection of `ccgjax.deepccg`."""
-    filled = state.memory.mask
-    return memory.reservoir(key, len(filled), state.examples, batch.mask, filled=filled.sum())
 
 
 def replay(
@@ -75,9 +70,6 @@ def replay(
         replay_key, net_key = jax.random.split(step_key)
         replayed = retrieve(replay_key, state, batch)
         weights, value = model.step(net_key, state.model, replayed, batch, loss=loss)
-        batch = memory.first_visits(batch)
-        slots = store(store_key, state._replace(model=weights), batch)
-        stored = memory.write(state.memory, batch, slots)
-        return ReplayState(weights, stored, state.examples + batch.mask.sum()), Info(value)
+        return memory.remember(store_key, state._replace(model=weights), batch, store), Info(value)
 
     return Learner(init, update, lambda state: model.predictor(state.model))

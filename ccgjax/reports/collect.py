@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from ccgjax.checkpoint import FORMAT
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged, read_json, require_format
-from ccgjax.runs.manifest import FORMAT
+from ccgjax.migrations.runs import converted_results
+from ccgjax.runs.manifest import read_manifest
 from ccgjax.runs.results import read_results
+from ccgjax.settings.options import unqualified
 
 
 class Entry(NamedTuple):
@@ -53,7 +56,7 @@ def collect(paths: Sequence[Path]) -> list[Entry]:
 
 
 def from_plan(plan: Mapping[str, Any], out: Path) -> Iterator[Entry]:
-    for row in plan["rows"]:
+    for row in (converted_results(row | {"format": plan["format"]}) for row in plan["rows"]):
         for seed, cell in zip(row["settings"]["seeds"], row["folders"], strict=True):
             entry = Entry(row["settings"], seed, None, None, row["name"], row["tuned"])
             if cell and (path := out / cell / "results.json").exists():
@@ -72,7 +75,7 @@ def _from_folder(folder: Path) -> Iterator[Entry]:
         yield from _from_file(folder / "results.json")
     elif (record := folder / "run.json").exists():
         with damaged(record):
-            settings = read_json(record, "settings")["settings"]
+            settings = unqualified(read_manifest(folder)["settings"])
             yield from (Entry(settings, seed, None) for seed in settings["seeds"])
     else:
         for inner in sorted(folder.iterdir()):

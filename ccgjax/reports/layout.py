@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.reports.collect import Entry
-from ccgjax.runs.changes import completed
-from ccgjax.runs.experiment import Experiment
-from ccgjax.runs.options import defaults, described, shown
-from ccgjax.runs.registry import METHODS
-from ccgjax.runs.settings import problem_title
+from ccgjax.settings.experiment import Experiment
+from ccgjax.settings.options import defaults, described, shown
+from ccgjax.settings.registry import METHODS
+from ccgjax.settings.resolve import problem_title
 
 # The batch size goes with the method, as each method has its own default.
 _IGNORED = {"seeds", "eval_every", "eval_steps", "method"}
@@ -150,7 +149,7 @@ def _problem(entry: Entry) -> dict[str, Any]:
 def _settings(entry: Entry) -> dict[str, Any]:
     """All that may tell two entries apart."""
     method = METHODS.get(entry.settings["method"])  # a report never imports a user's own
-    settings = {**(defaults(method.options) if method else {}), **completed(entry.settings)}
+    settings = {**(defaults(method.options) if method else {}), **entry.settings}
     options = {k: v for k, v in settings.items() if k not in _IGNORED and k not in _PROBLEM}
     options |= dict.fromkeys(entry.tuned, "tuned")
     # Two methods may share a name.

@@ -8,6 +8,7 @@ import numpy as np
 
 from ccgjax.reports.layout import Layout
 from ccgjax.runs.confusion import read_confusion
+from ccgjax.runs.fonts import can_draw
 from ccgjax.runs.plot import averages, draw_matrix, label_curves, new_figure
 
 _MOST_PANELS = 48
@@ -102,7 +103,11 @@ def _draw_confusion(axes: Any, found: tuple[list[str], np.ndarray]) -> Any:
     labels, counts = found
     axes.set(xlabel="predicted", ylabel="true class")
     if len(labels) <= 20:
-        names, upright = [label[:12] for label in labels], max(map(len, labels)) > 2
+        names = [label[:12] for label in labels]
+        if not can_draw("".join(names)):
+            names = [str(number) for number in range(1, len(labels) + 1)]
+            axes.set_xlabel("predicted, numbered as in confusion-SEED.csv", fontsize="small")
+        upright = max(map(len, names)) > 2
         axes.set_xticks(range(len(names)), names, rotation=90 * upright, parse_math=False)
         axes.set_yticks(range(len(names)), names, parse_math=False)
     return axes.imshow(100 * counts / np.maximum(counts.sum(1, keepdims=True), 1), vmin=0, vmax=100)

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from ccgjax.checks import require_one_of
 from ccgjax.metrics import mean_of_known, standard_error
 from ccgjax.reports.layout import Layout
-from ccgjax.runs.options import described
+from ccgjax.settings.options import described
 
 # Each measure's title, and whether more of it is better.
 _MORE = {

@@ -3,55 +3,68 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ccgjax.checks import InputError
-from ccgjax.data import Dataset, Stream, with_epochs
+from ccgjax.common.files import damaged
+from ccgjax.data import Dataset, Stream, with_boundaries, with_epochs
 from ccgjax.data.dataset import Split
 from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading, look_alikes
 from ccgjax.data.sources import read, reconcile
-from ccgjax.runs.column_scales import sample_rows
-from ccgjax.runs.column_warnings import suspicious_columns
-from ccgjax.runs.experiment import Experiment
-from ccgjax.runs.importing import find_object
-from ccgjax.runs.options import flag, parameters_of
-from ccgjax.runs.preparation import InputOptions, Preparation
+from ccgjax.model.column_warnings import sample_rows, suspicious_columns
+from ccgjax.model.encoding import Encoding
+from ccgjax.model.model import Model
+from ccgjax.runs.manifest import has_begun, read_manifest
 from ccgjax.runs.prequential import in_stored_order
-from ccgjax.runs.settings import Settings
-from ccgjax.runs.stored import StoredRun
+from ccgjax.runs.split import held_out_rows, with_stored_split
+from ccgjax.runs.staleness import has_data
 from ccgjax.runs.unseen_classes import relabelled, without_unseen_classes
+from ccgjax.settings.experiment import Experiment
+from ccgjax.settings.importing import find_object
+from ccgjax.settings.method import Method
+from ccgjax.settings.options import flag, parameters_of
+from ccgjax.settings.resolve import Settings
 
 _NEED_DATA = """data test label ignore categorical header image_size task_column task_folders
 encoding delimiter decimal per_class imbalance label_noise outliers"""
 
 
 class RunData(NamedTuple):
-    """`about` goes in run.json. `earlier_tests` covers a continued run's old classes."""
+    """
+    Attributes:
+        identity: the data's `classes` and `fingerprint`, by which a change is noticed.
+        held_out: as in `held_out_rows`.
+        earlier_tests: those of a continued run's old classes.
+    """
 
     streams: dict[int, Stream]
-    about: dict[str, Any]
+    encoding: Encoding
+    identity: dict[str, Any]
+    held_out: np.ndarray | None
     earlier_tests: dict[int, Split]
 
 
-def run_data(settings: Settings, data: Dataset | None, earlier: Mapping[int, StoredRun]) -> RunData:
-    experiment, inputs, seeds = (
-        settings.experiment,
-        InputOptions.of(settings),
-        settings.experiment.seeds,
-    )
-    before = earlier.get(seeds[0])
-    like, known = (before.form, before.problem.classes) if before else (None, ())
-    streams = _users_streams(experiment)
-    if streams is None:
-        data = _read(experiment, data, experiment.reading(inputs.backbone_size or MIXED_SIZE, like))
-    else:
-        data = streams[seeds[0]].data
-    data = _checked(experiment.stream or experiment.data, data, like)
+def identify(settings: Settings, begun: Path, given: Dataset | None = None) -> dict[str, Any]:
+    """What shows whether a run's data has changed. It builds no learner, and computes nothing."""
+    like = None
+    if source := settings["continue_from"]:
+        like = InputForm.from_json(read_manifest(Path(source))["encoding"]["form"])
+    return _identity(settings.experiment, _source(settings, given, like, begun)[0])
+
+
+def run_data(
+    settings: Settings, given: Dataset | None, earlier: Mapping[int, Model], begun: Path
+) -> RunData:
+    experiment, first = settings.experiment, settings.experiment.seeds[0]
+    before = earlier.get(first)
+    like, known = (before.encoding.form, before.problem.classes) if before else (None, ())
+    data, streams, held_out = _source(settings, given, like, begun)
+    identity, outliers = _identity(experiment, data), None
     for text in _warnings(data, before):
         warnings.warn(text, stacklevel=1)
-    outliers, prequential = None, experiment.setting == "prequential"
-    if prequential:
-        data = in_stored_order(data, experiment.validation)
     if experiment.outlier_data:
         outliers = read(experiment.outlier_data, None, Reading(like=data.form))
 
@@ -59,25 +72,21 @@ def run_data(settings: Settings, data: Dataset | None, earlier: Mapping[int, Sto
     changes_inputs = experiment.setting in ("permuted", "rotated", "own")
     if changes_inputs:
         streams = streams or _streams(experiment, data, known, outliers)
-    source = streams[seeds[0]].data if streams else data
-    preparation = before.preparation if before else Preparation.fit(inputs, source)
-    about = {
-        "classes": list(source.classes),
-        "fingerprint": _fingerprint(experiment, data),
-        "form": source.form.as_json(),
-        "preparation": preparation._asdict(),
-    }
-    if preparation.weights and experiment.per_class and not before:
+    source = streams[first].data if streams else data
+    if has_begun(begun) and has_data(begun, identity) and _encodes_alike(settings, begun):
+        with damaged(begun / "run.json"):
+            encoding = Encoding.from_json(read_manifest(begun)["encoding"])
+    elif before:
+        encoding = before.encoding.after(source.train)
+    else:
+        encoding = Encoding.fit(settings, source.form, source.train)
+    if encoding.backbone and experiment.per_class and not before:
         streams = streams or _streams(experiment, data, known, outliers)
     if streams:
-        streams = {
-            k: s.replaced(data=preparation.apply(inputs, s.data)) for k, s in streams.items()
-        }
+        streams = {seed: s.replaced(data=encoding.apply(s.data)) for seed, s in streams.items()}
     else:
-        data = preparation.apply(inputs, data)
-        streams = _streams(
-            experiment, data, known, outliers and preparation.apply(inputs, outliers)
-        )
+        data = encoding.apply(data)
+        streams = _streams(experiment, data, known, outliers and encoding.apply(outliers))
 
     earlier_tests = {}
     for seed, stream in streams.items():
@@ -92,13 +101,47 @@ def run_data(settings: Settings, data: Dataset | None, earlier: Mapping[int, Sto
                 )
             stream = stream.after(old.problem.classes, len(old.problem.tasks))
             # Tuning must not see the test set.
-            if experiment.validation is None and not changes_inputs and not prequential:
-                earlier_tests[seed] = relabelled(data.test, data, old.problem.classes)._replace(
-                    task=None
-                )
-        arrange = settings.method.arrange
-        streams[seed] = arrange(stream, seed=seed) if arrange else stream
-    return RunData(streams, about, earlier_tests)
+            if not (experiment.validation or changes_inputs or experiment.setting == "prequential"):
+                test = relabelled(data.test, data, old.problem.classes)
+                earlier_tests[seed] = test._replace(task=None)
+        streams[seed] = _arranged(stream, settings.method, seed)
+    return RunData(streams, encoding, identity, held_out, earlier_tests)
+
+
+def _source(
+    settings: Settings, given: Dataset | None, like: InputForm | None, begun: Path
+) -> tuple[Dataset, dict[int, Stream] | None, np.ndarray | None]:
+    """The data as it is read, the streams if they bring it, and the rows that were held out."""
+    experiment = settings.experiment
+    if streams := _users_streams(experiment):
+        data = streams[experiment.seeds[0]].data
+    else:
+        reading = experiment.reading(settings["backbone_size"] or MIXED_SIZE, like)
+        data = _read(experiment, given, reading)
+    held_out = None
+    if given is None and not streams:
+        held_out = held_out_rows(data := with_stored_split(data, begun))
+    data = _checked(experiment.stream or experiment.data, data, like)
+    if experiment.setting == "prequential":
+        data = in_stored_order(data, experiment.validation)
+    return data, streams, held_out
+
+
+def _identity(experiment: Experiment, data: Dataset) -> dict[str, Any]:
+    """A user's stream may make classes of its own, so there the fingerprint alone decides."""
+    classes = {} if experiment.stream else {"classes": list(data.classes)}
+    return classes | {"fingerprint": _fingerprint(experiment, data)}
+
+
+def _encodes_alike(settings: Settings, begun: Path) -> bool:
+    """If not, the folder holds another run, which claiming it will say."""
+    stored = read_manifest(begun)["settings"]
+    return all(stored.get(name) == settings[name] for name in ("backbone", "standardise"))
+
+
+def _arranged(stream: Stream, method: Method, seed: int) -> Stream:
+    stream = with_boundaries(stream) if method.boundaries else stream
+    return method.arrange(stream, seed=seed) if method.arrange else stream
 
 
 def _read(experiment: Experiment, given: Dataset | None, reading: Reading) -> Dataset:
@@ -116,7 +159,7 @@ def _checked(name: str, data: Dataset, like: InputForm | None) -> Dataset:
     return reconcile(name, data, like)
 
 
-def _warnings(data: Dataset, before: StoredRun | None) -> Iterator[str]:
+def _warnings(data: Dataset, before: Model | None) -> Iterator[str]:
     yield from (note.removeprefix(WARNING) for note in data.notes if note.startswith(WARNING))
     yield from suspicious_columns(data)
     if before:
@@ -125,7 +168,7 @@ def _warnings(data: Dataset, before: StoredRun | None) -> Iterator[str]:
             if pair not in own:
                 yield f"with the earlier run's, the labels {pair} count as two classes."
         if len(data.form.shape) == 1:
-            yield from before.preparation.range_warnings(sample_rows(data), data.form)
+            yield from before.range_warnings(sample_rows(data))
 
 
 def _streams(
@@ -151,7 +194,7 @@ def _users_streams(experiment: Experiment) -> dict[int, Stream] | None:
     found = find_object(experiment.stream)
     if callable(found) and "data" in parameters_of(found):
         return None
-    for name in sorted(experiment.given().keys() & set(_NEED_DATA.split())):
+    for name in sorted(experiment.changed().keys() & set(_NEED_DATA.split())):
         raise InputError(f"{flag(name)} does not apply, as {experiment.stream} brings its own data")
     streams = {seed: _call(experiment, seed) for seed in experiment.seeds}
     if experiment.validation is None:

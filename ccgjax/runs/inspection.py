@@ -6,8 +6,8 @@ from tabulate import tabulate
 from ccgjax.data import Dataset
 from ccgjax.data.dataset import listed
 from ccgjax.data.forms import WARNING
-from ccgjax.runs.column_scales import input_names, moments, wild_knots, wild_note
-from ccgjax.runs.column_warnings import suspicious_columns
+from ccgjax.model.column_warnings import suspicious_columns
+from ccgjax.model.encoding import fitted_scaler, wild_note
 
 _MOST_LINES = 60
 
@@ -36,7 +36,7 @@ def _columns(data: Dataset, notes: list[str]) -> str:
         missing += np.isnan(x).sum(0)
     rows, constant = {}, []
     for name, least, most, absent in zip(
-        input_names(data.form), low, high, np.ravel(missing), strict=True
+        data.form.input_names(), low, high, np.ravel(missing), strict=True
     ):
         if data.schema and (kinds := data.schema.inputs[name]):
             rows[name] = name, f"{len(kinds):,} categories", listed(kinds)[:60], ""
@@ -46,7 +46,7 @@ def _columns(data: Dataset, notes: list[str]) -> str:
     if constant:
         notes.append(f"{WARNING}the columns {listed(constant)} never vary in training.")
     notes += [WARNING + text for text in suspicious_columns(data)]
-    notes += wild_note(data, wild_knots(data, moments(data)[1]))
+    notes += wild_note(data.form, fitted_scaler(data.form, data.train, "robust"))
     return _table(["column", "kind", "values", "missing"], list(rows.values()))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from ccgjax.common.files import named_if_full, write_text
+from ccgjax.common.files import inert, named_if_full, write_text
 from ccgjax.training.loop import Progress
 
 Callback = Callable[[dict[str, Any]], Any]
@@ -23,7 +23,7 @@ class Log:
     def steps(self, progress: Progress[Any]) -> None:
         names, columns = ["loss", *progress.metrics], [progress.losses, *progress.metrics.values()]
         if not self.file.tell():
-            csv.writer(self.file, lineterminator="\n").writerow(["step", *names])
+            csv.writer(self.file, lineterminator="\n").writerow(["step", *map(inert, names)])
         numbers = itertools.count(progress.step - len(progress.losses) + 1)
         rows = list(zip(numbers, *(column.tolist() for column in columns), strict=False))
         line = "%d" + ",%.9g" * len(names) + "\n"  # nine digits give a float32 back exactly

@@ -18,7 +18,7 @@ from ccgjax._fast import backend
 from ccgjax._fast.cores import cores, request_cpu_devices
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.files import cache_dir, writable
-from ccgjax.runs.options import OptionClass
+from ccgjax.settings.options import OptionClass
 
 _PACKAGES = ("ccgjax", "jax", "jaxlib", "flax", "optax", "numpy", "tensorflow-datasets")
 
@@ -33,15 +33,19 @@ class Execution(OptionClass):
         checkpoint_seconds: the time between checkpoints.
         deterministic: repeat bit for bit on a GPU, more slowly.
         tensorboard: also log for TensorBoard, which needs the tensorboard extra.
-        rerun_stale: if your method, network or stream has been edited since, run afresh. The old
+        accelerator: use it even for a method that learns row by row, and so waits for it at each.
+        rerun_stale: run afresh if your code, the data or a default has changed since. The old
             result is kept.
+        trust: run the code that a stored run names, such as the method of one that is continued.
     """
 
     seeds_at_once: int | None = None
     checkpoint_seconds: float = 10.0
     deterministic: bool = False
     tensorboard: bool = False
+    accelerator: bool = False
     rerun_stale: bool = False
+    trust: bool = False
 
     def __post_init__(self) -> None:
         if self.seeds_at_once is not None:

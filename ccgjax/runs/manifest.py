@@ -1,35 +1,54 @@
-"""A run folder's files, by name and format."""
+"""A run folder's record of itself, run.json, and what it takes to act on that."""
 
-import contextlib
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from ccgjax.checkpoint import FORMAT
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged, read_json, require_format
-from ccgjax.runs.changes import completed, lacked
-
-FORMAT = 1
+from ccgjax.migrations.runs import converted_manifest
+from ccgjax.settings import importing
+from ccgjax.settings.registry import METHODS, find_method
+from ccgjax.settings.resolve import code_in
 
 
 def checkpoint_path(folder: Path, seed: int) -> Path:
     return folder / f"checkpoint-{seed}.npz"
 
 
+def has_begun(folder: Path) -> bool:
+    return (folder / "run.json").is_file()
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """The contents of run.json, with the old value of any default that has changed since."""
-    if not (path := folder / "run.json").is_file():
+    """The contents of run.json. Reading it runs no code that the user has not trusted."""
+    if not has_begun(folder):
         problem = "has no run.json, so it is not a run folder" if folder.exists() else "is missing"
         raise InputError(f"{folder} {problem}")
-    require_format(path, read_json(path, "format")["format"], FORMAT)
-    manifest = read_json(path, "settings", "data")
+    require_format(path := folder / "run.json", read_json(path, "format")["format"], FORMAT)
     with damaged(path):
-        return manifest | {"settings": completed(manifest["settings"])}
+        manifest = converted_manifest(read_json(path, "settings", "data"), _own_options)
+        return manifest | {key: manifest[key] for key in ("given", "encoding", "sources")}
 
 
-def lacked_options(folder: Path) -> set[str]:
-    """The changed defaults that a stored run is older than. None if there is no such run."""
-    for path in (folder / "run.json", folder / "results.json"):
-        if path.is_file():
-            with contextlib.suppress(InputError), damaged(path):  # opening the run reports that
-                return lacked(read_json(path, "settings")["settings"])
-    return set()
+def trusted_manifest(folder: Path, trust: bool) -> dict[str, Any]:
+    """For a run whose method and network are about to be built."""
+    with damaged(folder / "run.json"):
+        values = read_manifest(folder)["settings"]
+        require_trusted(folder, {key: values.get(key) for key in ("method", "net")}, trust)
+    return read_manifest(folder)
+
+
+def require_trusted(folder: Path, values: Mapping[str, Any], trust: bool) -> None:
+    importing.trust(code_in(values) if trust else ())
+    if unknown := [name for name in code_in(values) if not importing.is_trusted(name)]:
+        raise InputError(
+            f"opening {folder} would run the code {' and '.join(unknown)}. If you trust that, "
+            "give --trust, or in Python trust=True"
+        )
+
+
+def _own_options(method: str) -> Collection[str]:
+    known = method in METHODS or (":" in method and importing.is_trusted(method))
+    return find_method(method).own_options if known else ()

@@ -8,7 +8,8 @@ import numpy as np
 
 from ccgjax import metrics
 from ccgjax.common.files import atomic_write
-from ccgjax.runs.settings import title
+from ccgjax.runs.fonts import escaped, fonts_for
+from ccgjax.settings.resolve import title
 
 
 def plot_accuracy(results: Mapping[str, Any], path: Path) -> None:
@@ -55,7 +56,12 @@ def new_figure(heading: str, size: tuple[float, float]) -> Any:
 
 def save_figure(figure: Any, path: Path) -> None:
     import matplotlib
+    from matplotlib.text import Text
 
+    for text in figure.findobj(Text):
+        if not text.get_text().isascii():
+            text.set_text(escaped(text.get_text()))
+            text.set_fontfamily(fonts_for(text.get_text()))
     # Conferences refuse the default, Type 3 fonts.
     with atomic_write(path) as file, matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(file, format=path.suffix[1:], dpi=120)

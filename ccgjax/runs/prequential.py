@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from ccgjax import metrics
-from ccgjax.base import Batch, Info, Key, Learner, State
 from ccgjax.checks import InputError, require_share
 from ccgjax.common.files import damaged, inert, named_if_full
 from ccgjax.data import Dataset, Stream
@@ -42,19 +41,6 @@ def in_stored_order(data: Dataset, validation: float | None) -> Dataset:
         train = train.select(slice(max(round(validation * len(train.y)), 1)))
     kind, train = "prequential" if validation is None else "validation", train._replace(task=None)
     return dataclasses.replace(data, train=train, test=train, test_kind=kind, notes=notes)
-
-
-def predicting_first(learner: Learner[State]) -> Learner[State]:
-    """A learner that gives no predictions of its own predicts each batch, and then learns it."""
-
-    def update(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
-        after, info = learner.update(key, state, batch)
-        if getattr(info, "predictions", None) is None:
-            before = learner.predictor(state)(batch.x, None, None)
-            info = Info(info.loss, getattr(info, "metrics", {}), before)
-        return after, info
-
-    return learner._replace(update=update)
 
 
 class Predictions:

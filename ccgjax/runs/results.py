@@ -9,12 +9,12 @@ import jax
 import numpy as np
 
 from ccgjax import metrics
-from ccgjax.checkpoint import plain_array
+from ccgjax.checkpoint import FORMAT, plain_array
 from ccgjax.common.files import damaged, read_json, require_format
 from ccgjax.data import Stream
+from ccgjax.migrations.runs import converted_results
 from ccgjax.runs import machine
-from ccgjax.runs.manifest import FORMAT
-from ccgjax.runs.settings import Settings, title
+from ccgjax.settings.resolve import Settings, title
 from ccgjax.training.evaluation import Scores
 from ccgjax.training.loop import Progress
 
@@ -110,7 +110,7 @@ def summarise(
             notes.append("To score the earlier ones too, give a test set that includes them.")
     if stream.data.test_kind == "held-out":
         notes.append("The data has no test set, so a seeded part of each class was held out.")
-    if prequential and stream.batch_size > 1 and settings.experiment.method != "bof":
+    if prequential and stream.batch_size > 1 and not settings.method.row_by_row:
         notes.append(f"Each batch of {stream.batch_size} rows is predicted whole, and then learnt.")
     if not drops and not prequential:
         why = "has one task" if len(stream.tasks) == 1 else "was scored only at its end"
@@ -125,15 +125,15 @@ def summarise(
         "scored_on": stream.data.test_kind,
         "allowed_classes": {"training": in_training, "testing": allowed},
         "notes": notes,
-        "settings": settings.as_dict(),
+        "settings": settings.as_flags(),
         "runs": runs,
         **machine.describe(),
     }
 
 
 def _along(curve: metrics.Curve, stream: Stream) -> dict[str, float | None]:
-    """What needs each task's accuracy at each evaluation, which the first release did not keep."""
-    if stream.mixes_tasks or not all("accuracies" in point for point in curve):
+    """What needs each task's accuracy at each evaluation."""
+    if stream.mixes_tasks or not all(point["accuracies"] for point in curve):
         return dict.fromkeys(["stability_gap", "worst_case_accuracy", "forward_transfer"])
     # Without task labels, the rivals are all classes of the tasks before.
     rivals = stream.allowed if stream.task_labels else np.roll(stream.allowed.cumsum(0) > 0, 1, 0)
@@ -149,6 +149,7 @@ def read_results(path: Path) -> dict[str, Any]:
     results = read_json(path, "format")
     require_format(path, results["format"], FORMAT)
     with damaged(path):
+        results = converted_results(results)
         if not (title(results["settings"]) and results["scored_on"]):
             raise ValueError("it does not say what was run")
         runs = results["runs"]

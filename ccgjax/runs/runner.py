@@ -1,5 +1,6 @@
 """Running an experiment: from settings to finished run folders."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -9,26 +10,27 @@ import jax
 import numpy as np
 
 from ccgjax._fast import backend, hardware
-from ccgjax.base import Key
 from ccgjax.checks import InputError
 from ccgjax.common.files import write_json
 from ccgjax.data import Dataset
-from ccgjax.parts.growing import grow
+from ccgjax.model.encoding import with_absolute_backbone
+from ccgjax.model.model import Model
 from ccgjax.parts.schedules import start_schedules
-from ccgjax.runs import folder, prequential
-from ccgjax.runs.changes import is_own_data
-from ccgjax.runs.data import run_data
+from ccgjax.parts.wrapping import predicting_first
+from ccgjax.runs import commands, folder, prequential
+from ccgjax.runs.data import identify, run_data
 from ccgjax.runs.logs import Callback
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.manifest import checkpoint_path
+from ccgjax.runs.manifest import checkpoint_path, has_begun
 from ccgjax.runs.plot import plot_accuracy
-from ccgjax.runs.preparation import located
-from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import summarise
 from ccgjax.runs.seeds import Seed, finish
-from ccgjax.runs.settings import Settings
-from ccgjax.runs.sizes import require_room
+from ccgjax.runs.sizes import explaining_lack_of_memory, require_room
+from ccgjax.runs.staleness import staleness
 from ccgjax.runs.stored import read_run
+from ccgjax.settings.build import build
+from ccgjax.settings.problem import Problem
+from ccgjax.settings.resolve import Settings, complete, widened
 from ccgjax.training.evaluation import score_tasks
 
 
@@ -40,46 +42,53 @@ def run(
     callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Runs, or resumes, every seed in the folder `out`. Returns what results.json holds."""
-    earlier, seeds = settings.experiment.continue_from, settings.experiment.seeds
+    earlier, seeds = settings["continue_from"], settings["seeds"]
     if earlier and Path(earlier).resolve() == out.resolve():
         raise InputError(f"the run in {out} stays as it is, so continuing it needs another --out")
-    runner = Runner(settings, execution, data)
+    may_rerun = execution.rerun_stale and has_begun(out)
+    if may_rerun and any(staleness(settings, out, identify(settings, out, data))):
+        folder.set_aside(out)
+    commands.warn_of_older_defaults(out, commands.older_defaults(settings, out))
+    runner = Runner(commands.resumed(settings, out, execution.trust), execution, out, data)
     with runner.claim(out, seeds):
         return runner.run({out: seeds}, callback)[0]
 
 
 class Runner:
-    """The data, the streams and one learner for all seeds, so that it compiles only once."""
+    """The data, the streams and one learner for all seeds, so that it compiles only once.
+
+    If a run with these settings has `begun` in that folder, its split and its encoding are kept.
+    """
 
     def __init__(
-        self, settings: Settings, execution: Execution, data: Dataset | None = None
+        self, settings: Settings, execution: Execution, begun: Path, data: Dataset | None = None
     ) -> None:
-        experiment, self.execution = settings.experiment, execution
         hardware.warn_of_idle_gpu()
-        usual = 1 if backend.on_cpu() else len(backend.devices())
-        self.at_once = min(execution.seeds_at_once or usual, len(experiment.seeds))
-        self.settings = _, method, options = located(settings)
+        settings, self.execution = with_absolute_backbone(settings), execution
+        self.on_cpu = settings.method.row_by_row and not execution.accelerator
+        if self.on_cpu and not backend.on_cpu():
+            message = f"{settings['method']} learns row by row, so it runs on the CPU"
+            print(f"{message}; --accelerator overrides that", file=sys.stderr)
 
-        source = experiment.continue_from
-        self.earlier = {s: read_run(Path(source), s) for s in experiment.seeds} if source else {}
-        before = self.earlier.get(experiment.seeds[0])
-        self.streams, self.about_data, self.earlier_tests = run_data(
-            self.settings, data, self.earlier
-        )
-        problem = self._problem(experiment.seeds[0])
-        options = method.widened(options, before.problem, problem) if before else options
-        # Seeds that train together need the cores themselves.
-        alone, own = self.at_once == 1, is_own_data(settings.as_dict())
-        options, self.learner = method.build(options, problem, split_cores=alone, own_data=own)
-        self.settings = settings._replace(options=options)
-        if experiment.setting == "prequential":
-            self.learner = prequential.predicting_first(self.learner)
-        require_room(self.learner, problem, options)
+        seeds, source = settings["seeds"], settings["continue_from"]
+        with explaining_lack_of_memory(settings):
+            with backend.preferring_cpu(self.on_cpu):
+                self.earlier = {s: read_run(Path(source), s) for s in seeds} if source else {}
+            self.data = run_data(settings, data, self.earlier, begun)  # a backbone keeps the GPU
+        problem, before = self._problem(seeds[0]), self.earlier.get(seeds[0])
+        settings = widened(settings, before.problem, problem) if before else settings
+        self.settings = complete(settings, problem)
+        with backend.preferring_cpu(self.on_cpu):
+            usual = 1 if backend.on_cpu() else len(backend.devices())
+            self.at_once = min(execution.seeds_at_once or usual, len(seeds))
+            # Seeds that train together need the cores themselves.
+            self.learner = build(self.settings, problem, split_cores=self.at_once == 1)
+            if settings["setting"] == "prequential":
+                self.learner = predicting_first(self.learner)
+            require_room(self.learner, self.settings, problem)
 
     def claim(self, out: Path, seeds: Sequence[int]) -> AbstractContextManager[None]:
-        earlier = [self.earlier[seed].checksum() for seed in seeds if seed in self.earlier]
-        about = self.about_data | {"earlier": earlier}
-        return folder.claim(out, self.settings.with_seeds(seeds), about, self.execution.rerun_stale)
+        return folder.claim(out, self.settings.with_seeds(seeds), self.data)
 
     def run(
         self, folders: Mapping[Path, Sequence[int]], callback: Callback | None = None
@@ -88,59 +97,55 @@ class Runner:
         places = [(out, seed) for out, seeds in folders.items() for seed in seeds]
         records: dict[Path, dict[int, Any]] = {out: {} for out in folders}
         kept: dict[int, Any] = {}
-        execution = self.execution
-        for first in range(0, len(places), self.at_once):
-            group = {place: self._seed(*place) for place in places[first : first + self.at_once]}
-            with backend.tuned(backend.tuning()._replace(deterministic=execution.deterministic)):
-                finish(list(group.values()), execution, callback)
-            for (out, number), seed in group.items():
-                records[out][number], kept[number] = seed.record, self._kept(seed)
-        return [self._write(out, records[out], kept) for out in folders]
+        with (
+            explaining_lack_of_memory(self.settings, self.at_once),
+            backend.preferring_cpu(self.on_cpu),
+            backend.tuned(backend.tuning()._replace(deterministic=self.execution.deterministic)),
+        ):
+            for first in range(0, len(places), self.at_once):
+                group = {at: self._seed(*at) for at in places[first : first + self.at_once]}
+                finish(list(group.values()), self.execution, callback)
+                for (out, number), seed in group.items():
+                    records[out][number], kept[number] = seed.record, self._kept(seed.model)
+            return [self._write(out, records[out], kept) for out in folders]
 
     def _problem(self, seed: int) -> Problem:
         earlier = self.earlier.get(seed)
-        return Problem.of(self.streams[seed], earlier.problem if earlier else None)
+        return Problem.of(self.data.streams[seed], earlier.problem if earlier else None)
 
-    def _start(self, number: int) -> tuple[Key, Any]:
-        """A seed's key for training, and its state before the first step."""
-        stream = self.streams[number]
-        init_key, key = jax.random.split(jax.random.key(number))
-        state = jax.jit(self.learner.init)(init_key, stream[0])
-        if earlier := self.earlier.get(number):
-            key, grown = jax.random.fold_in(key, stream.first_task), grow(earlier.state, state)
-            state = jax.tree.map(_placed_like, grown, state)
-        if "schedule" in self.settings.method.shared_options:
-            state = start_schedules(state, len(stream) * self.settings.options["steps_per_batch"])
-        return key, state
+    def _start(self, seed: int) -> Model:
+        """A seed's model before the first step."""
+        stream, settings = self.data.streams[seed], self.settings
+        model = Model.start(settings, self.data.encoding, self._problem(seed), seed, self.learner)
+        if earlier := self.earlier.get(seed):
+            key = jax.random.fold_in(model.key, stream.first_task)
+            model = model.continuing(earlier).replaced(key=key)
+        steps = len(stream) * (settings["steps_per_batch"] or 1)
+        return model.replaced(state=start_schedules(model.state, steps))
 
     def _seed(self, out: Path, number: int) -> Seed:
-        stream, (key, state) = self.streams[number], self._start(number)
-        schedule = self.settings.experiment.schedule(stream)
-        path, problem = checkpoint_path(out, number), self._problem(number)
-        seed = Seed(self.learner, stream, problem, number, key, state, schedule, path)
-        if (experiment := self.settings.experiment).setting == "prequential":
+        stream, experiment = self.data.streams[number], self.settings.experiment
+        path = checkpoint_path(out, number)
+        seed = Seed(self._start(number), stream, experiment.schedule(stream), path)
+        if experiment.setting == "prequential":
             seed.predictions = prequential.Predictions(out, number, stream, experiment.window)
         return seed
 
-    def _kept(self, seed: Seed) -> dict[str, float | None] | None:
+    def _kept(self, model: Model) -> dict[str, float | None] | None:
         """The accuracy on the earlier run's tasks, before and after this one."""
-        test = self.earlier_tests.get(seed.number)
+        test = self.data.earlier_tests.get(model.seed)
         if test is None or not len(test.y):
             return None
-        tasks = len(self.earlier[seed.number].problem.tasks)
-        allowed = np.array([seed.problem.allowed(task) for task in range(tasks)])
-        scoring = test, allowed, tasks, 0 if seed.problem.task_labels else None
-        states = {"before": self._start(seed.number)[1], "after": seed.latest[0]}
+        tasks = len(self.earlier[model.seed].problem.tasks)
+        allowed = np.array([model.problem.allowed(task) for task in range(tasks)])
+        scoring = test, allowed, tasks, 0 if model.problem.task_labels else None
+        states = {"before": self._start(model.seed).state, "after": model.state}
         return {k: score_tasks(self.learner, s, *scoring).accuracy for k, s in states.items()}
 
     def _write(self, out: Path, records: dict[int, Any], kept: dict[int, Any]) -> dict[str, Any]:
-        results = summarise(self.settings.with_seeds(list(records)), self.streams, records, kept)
-        results["fingerprint"] = self.about_data["fingerprint"]
+        settings = self.settings.with_seeds(list(records))
+        results = summarise(settings, self.data.streams, records, kept)
+        results["fingerprint"] = self.data.identity["fingerprint"]
         plot_accuracy(results, out / "accuracy.png")
         write_json(out / "results.json", results)  # last, as it marks the run as finished
         return results
-
-
-def _placed_like(array: jax.Array, like: jax.Array) -> jax.Array:
-    """On the devices of a fresh state, where a resumed run would have it too."""
-    return jax.device_put(array, like.sharding) if like.committed else array

@@ -10,17 +10,16 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ccgjax import checkpoint
-from ccgjax.base import Key, Learner
 from ccgjax.common.files import damaged
 from ccgjax.data import Stream
+from ccgjax.migrations.runs import converted_record
+from ccgjax.model.model import Model
 from ccgjax.runs.confusion import write_confusion
-from ccgjax.runs.experiment import Schedule
 from ccgjax.runs.logs import Callback, Log, open_log
 from ccgjax.runs.machine import Execution, device_name
 from ccgjax.runs.prequential import Predictions
-from ccgjax.runs.problem import Problem
 from ccgjax.runs.results import Record
+from ccgjax.settings.experiment import Schedule
 from ccgjax.training.evaluation import evaluate
 from ccgjax.training.loop import Progress, train
 from ccgjax.training.parallel import train_together
@@ -30,23 +29,24 @@ from ccgjax.training.parallel import train_together
 class Seed:
     """How far one seed has come. It starts from its checkpoint if there is one, or from `fresh`."""
 
-    learner: Learner[Any]
+    fresh: dataclasses.InitVar[Model]
     stream: Stream
-    problem: Problem
-    number: int
-    key: Key
-    fresh: dataclasses.InitVar[Any]
     schedule: Schedule
     path: Path
     predictions: Predictions | None = None  # in a prequential run
 
-    def __post_init__(self, fresh: Any) -> None:
+    def __post_init__(self, fresh: Model) -> None:
         # One name for the pair, so that an interrupt cannot fall between updating the two.
-        self.latest = fresh, Record()
+        self.latest, self.number = (fresh, Record()), fresh.seed
         if self.path.exists():
-            state, notes = checkpoint.load(self.path, fresh)
+            model, notes = fresh.loaded(self.path)
             with damaged(self.path):
-                self.latest = state, Record(**notes["record"])
+                record = Record(**converted_record(notes["record"]))
+            self.latest = model.replaced(steps=record.steps), record
+
+    @property
+    def model(self) -> Model:
+        return self.latest[0]
 
     @property
     def record(self) -> Record:
@@ -65,22 +65,21 @@ class Seed:
                 record = record._replace(prequential=summary)
             else:
                 tasks = stream.scorable(begun)
-                scores = evaluate(self.learner, progress.state, stream, tasks=tasks)
+                scores = evaluate(self.model.learner, progress.state, stream, tasks=tasks)
             seconds, is_row = time.perf_counter() - began, progress.step in self.schedule.rows
             record = record.after_evaluation(scores, learnt, begun, is_row, seconds)
             each = {f"accuracy/task-{t}": a for t, a in enumerate(scores.accuracies, 1)}
             log.tell(progress.step, {"accuracy": record.accuracy_curve[-1]["accuracy"], **each})
             if progress.step == len(stream):
                 write_confusion(self.path.parent, self.number, stream.data.classes, scores)
-        self.latest = progress.state, record
+        self.latest = self.model.replaced(state=progress.state, steps=progress.step), record
 
     def save(self, log: Log) -> None:
         log.sync()
         if self.predictions:
             self.predictions.sync()
-        state, record = self.latest
-        notes = {"record": record._asdict(), "problem": self.problem.as_json()}
-        checkpoint.save(self.path, state, notes | {"length": len(self.stream)})
+        model, record = self.latest
+        model.save(self.path, {"record": record._asdict(), "length": len(self.stream)})
 
 
 def finish(seeds: Sequence[Seed], execution: Execution, callback: Callback | None) -> None:
@@ -120,8 +119,8 @@ def finish(seeds: Sequence[Seed], execution: Execution, callback: Callback | Non
 
 
 def _chunks(seeds: Sequence[Seed]) -> Iterator[dict[int, Progress[Any]]]:
-    learner = seeds[0].learner
-    runs = [(s.key, s.latest[0], s.stream, s.record.steps, s.schedule.points) for s in seeds]
+    learner = seeds[0].model.learner
+    runs = [(s.model.key, s.model.state, s.stream, s.model.steps, s.schedule.points) for s in seeds]
     if len(runs) > 1:
         keys, states, streams, starts, stops = zip(*runs, strict=True)
         return train_together(

@@ -4,12 +4,13 @@ import statistics
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ccgjax.checkpoint import FORMAT
 from ccgjax.common.files import read_json, write_json
 from ccgjax.runs import folder
-from ccgjax.runs.manifest import FORMAT
+from ccgjax.runs.commands import folder_of
 from ccgjax.runs.results import read_results
-from ccgjax.runs.settings import Settings
-from ccgjax.sweeps.grid import Row, cells_folder
+from ccgjax.settings.resolve import Settings
+from ccgjax.sweeps.grid import Candidate, Row
 
 Status = Literal["finished", "diverged", "failed", "running", "started", "not run"]
 
@@ -52,30 +53,31 @@ class Cell(NamedTuple):
 
 
 def cells_of(settings: Settings, out: Path) -> list[Cell]:
-    common, parent = settings.with_seeds([0]), cells_folder(settings, out)
-    return [Cell(common, seed, parent / f"seed-{seed}") for seed in settings.experiment.seeds]
+    """Their folder depends on the settings alone, so sweeps with one `out` share cells."""
+    parent = folder_of(common := settings.with_seeds([0]), out / "cells")
+    return [Cell(common, seed, parent / f"seed-{seed}") for seed in settings["seeds"]]
 
 
 def tuning_cells(row: Row, out: Path) -> list[Cell]:
-    return [cell for _, settings in row.candidates for cell in cells_of(settings, out)]
+    return [cell for candidate in row.candidates for cell in cells_of(candidate.trial, out)]
 
 
-def choice(row: Row, out: Path) -> dict[str, Any] | None:
-    """The tuned options with the best validation accuracy, once every candidate has ended."""
+def choice(row: Row, out: Path) -> Candidate | None:
+    """The one with the best validation accuracy, once every candidate has ended."""
+    if not row.candidates:
+        return Candidate({}, row.settings, row.settings)
     scored = []
-    for options, settings in row.candidates:
-        cells = cells_of(settings, out)
+    for candidate in row.candidates:
+        cells = cells_of(candidate.trial, out)
         statuses = {cell.status() for cell in cells}
         if not statuses <= {"finished", "diverged"}:
             return None
         if statuses == {"finished"}:
-            scored.append((statistics.fmean(cell.accuracy() for cell in cells), options))
-    if not row.candidates:
-        return {}
+            scored.append((statistics.fmean(cell.accuracy() for cell in cells), candidate))
     return max(scored, key=lambda pair: pair[0])[1] if scored else None
 
 
 def final_cells(row: Row, out: Path) -> list[Cell]:
     """The cells that a report shows. A tuned row has none until its options are chosen."""
     chosen = choice(row, out)
-    return [] if chosen is None else cells_of(row.settings.with_values(chosen), out)
+    return cells_of(chosen.final.with_seeds(row.settings["seeds"]), out) if chosen else []

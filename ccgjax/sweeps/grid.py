@@ -4,33 +4,42 @@ import contextlib
 import itertools
 import math
 import tomllib
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ccgjax.checks import InputError, require_one_of
-from ccgjax.common.files import read_text, require_format
-from ccgjax.runs.experiment import Experiment
-from ccgjax.runs.manifest import lacked_options
-from ccgjax.runs.options import Option
-from ccgjax.runs.registry import METHODS, find_method
-from ccgjax.runs.settings import Settings, method_in
+from ccgjax.common.files import require_format
+from ccgjax.common.text import read_text
+from ccgjax.runs.commands import method_in, settings_of
+from ccgjax.runs.manifest import trusted_manifest
+from ccgjax.settings.experiment import Experiment
+from ccgjax.settings.options import Option
+from ccgjax.settings.registry import METHODS, find_method
+from ccgjax.settings.resolve import Settings
 
 FORMAT = 1
 MOST_ROWS = 100_000
+
+
+class Candidate(NamedTuple):
+    """One choice of a row's tuned options, with its validation run, and its run if it is chosen."""
+
+    options: dict[str, Any]
+    trial: Settings
+    final: Settings
 
 
 class Row(NamedTuple):
     """One combination of options, for all its seeds.
 
     Attributes:
-        candidates: if it is tuned, each choice of the tuned options with its validation run.
+        candidates: if it is tuned, each choice of the tuned options.
     """
 
     settings: Settings
     name: str | None
-    candidates: tuple[tuple[dict[str, Any], Settings], ...]
+    candidates: tuple[Candidate, ...]
 
 
 class Sweep(NamedTuple):
@@ -39,9 +48,9 @@ class Sweep(NamedTuple):
     slurm: dict[str, Any]
 
 
-def read_sweep(path: Path, out: Path | None = None) -> Sweep:
-    """Rows whose cells in `out` are older than a change of default keep the old one."""
-    text, out = read_text(path), out and out.resolve()
+def read_sweep(path: Path, trust: bool = False) -> Sweep:
+    """`trust` is for the code that any runs to continue name."""
+    text = read_text(path)
     try:
         if not (top := _keys(tomllib.loads(text))):
             raise InputError("it sets no key, so it names nothing to run")
@@ -50,7 +59,7 @@ def read_sweep(path: Path, out: Path | None = None) -> Sweep:
         grids = top.pop("grid", {})
         grids = [_table("grid", grid) for grid in (grids if isinstance(grids, list) else [grids])]
         with contextlib.chdir(path.parent):  # where users' modules are found
-            rows = _rows(top, grids or [{}], tuning, out)
+            rows = _rows(top, grids or [{}], tuning, trust)
     except (InputError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path}: {error}") from None
     return Sweep(path, rows, slurm)
@@ -72,7 +81,7 @@ def _table(name: str, value: Any) -> dict[str, Any]:
 
 
 def _rows(
-    top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, Any], out: Path | None
+    top: dict[str, Any], grids: list[dict[str, Any]], tuning: dict[str, Any], trust: bool
 ) -> Any:
     for key in tuning:
         require_one_of("key of [tuning]", key, ["validation", "seeds", "per_class"])
@@ -84,7 +93,7 @@ def _rows(
         search = {k: v for k, v in _tuned(top).items() if k not in grid} | _tuned(grid)
         if name is not None and not (isinstance(name, str) and name.strip()):
             raise InputError(f"name must be some text, not {name!r}")
-        for fixed in _methods(axes):
+        for fixed in _methods(axes, trust):
             kinds = Experiment.options() | find_method(str(fixed["method"])).options
             known |= kinds.keys()
             lists = [_values(k, v, kinds[k]) for k, v in (axes | fixed).items() if k in kinds]
@@ -94,7 +103,6 @@ def _rows(
             for values in _product(axes | fixed, kinds):
                 tuned = {key: options for key, options in search.items() if key in kinds}
                 row = _row(values, name, tuned, kinds, tuning)
-                row = _as_begun(row, values | tuned, out) if out else row
                 used |= {*tuned, *values.keys() - _unused(values)}
                 key = repr((row.settings.with_seeds([0]).name(), name, tuned))
                 seeds = [s for r in (rows.get(key, row), row) for s in r.settings.experiment.seeds]
@@ -107,31 +115,16 @@ def _rows(
     return tuple(rows.values())
 
 
-def _as_begun(row: Row, given: Mapping[str, Any], out: Path) -> Row:
-    candidates = tuple((choice, s.as_before(given)) for choice, s in row.candidates)
-    if (older := Row(row.settings.as_before(given), row.name, candidates)) == row:
-        return row
-    runs = [older.settings, *(settings for _, settings in candidates)]
-    cells = (cell for settings in runs for cell in cells_folder(settings, out).glob("seed-*"))
-    if not any(map(lacked_options, cells)):
-        return row
-    warnings.warn(f"some cells of {out} began under older defaults, and keep them", stacklevel=1)
-    return older
-
-
-def cells_folder(settings: Settings, out: Path) -> Path:
-    """Its name depends on the settings alone, so sweeps with one `out` share cells."""
-    return out / "cells" / settings.with_seeds([0]).name()
-
-
-def _methods(axes: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _methods(axes: Mapping[str, Any], trust: bool) -> list[dict[str, Any]]:
     """Those that are named, or else that of each run to continue."""
-    if "method" in axes or "continue_from" not in axes:
+    runs = _values("continue_from", axes["continue_from"], None) if "continue_from" in axes else []
+    for run in runs if trust else ():
+        trusted_manifest(Path(str(run)), trust)
+    if "method" in axes or not runs:
         names = _values("method", axes.get("method", Experiment.method), None)
         return [{"method": name} for name in names]
-    runs = _values("continue_from", axes["continue_from"], None)
     starts = [{"continue_from": run} for run in runs]
-    return [start | {"method": Settings.parse(start).experiment.method} for start in starts]
+    return [start | {"method": settings_of(start)["method"]} for start in starts]
 
 
 def _named(table: Mapping[str, Any]) -> set[str]:
@@ -172,10 +165,11 @@ def _product(axes: Mapping[str, Any], kinds: Mapping[str, Option]) -> Iterator[d
 
 
 def _unused(values: Mapping[str, Any]) -> set[str]:
-    kept = method_in(values).kept
-    names = {"data", "method", "setting", "continue_from", "task_column", "task_folders"} - kept
-    names |= {"stream"} - kept if values.get("setting", "own") == "own" else set()
-    return Settings.parse({k: values[k] for k in names & values.keys()}).experiment.unused() - kept
+    """The options of the other settings."""
+    own = method_in(values).own_options.keys()
+    names = {"data", "method", "setting", "continue_from", "task_column", "task_folders", "net"}
+    names |= {"stream"} if values.get("setting", "own") == "own" else set()
+    return settings_of({k: values[k] for k in names & values.keys()}).experiment.unused() - own
 
 
 def _row(
@@ -185,7 +179,7 @@ def _row(
     kinds: Mapping[str, Option],
     tuning: dict[str, Any],
 ) -> Row:
-    own = {"batch_size", *method_in(values).kept}
+    own = {"batch_size", *method_in(values).own_options}
     for key in tuned.keys() & Experiment.options().keys() - own:
         raise InputError(f"{key} cannot be tuned: it changes the problem, not the method")
     dropped = {*_unused(values), *tuned}
@@ -197,10 +191,13 @@ def _row(
         ]
         for key, a in tuned.items()
     }
-    settings = Settings.parse(values)
+    settings = settings_of(values)
     # A continued run has only the seeds of the run before it.
     seeds = settings.experiment.seeds[:1] if settings.experiment.continue_from else [100]
     tuning = {"validation": 0.1, "seeds": seeds, "eval_every": 0} | tuning
     choices = _product(tuned, kinds) if tuned else ()
-    candidates = tuple((choice, Settings.parse(values | tuning | choice)) for choice in choices)
+    candidates = tuple(
+        Candidate(choice, settings_of(values | tuning | choice), settings_of(values | choice))
+        for choice in choices
+    )
     return Row(settings, name, candidates)

@@ -8,23 +8,28 @@ from typing import Any
 
 from filelock import FileLock
 
+from ccgjax.checkpoint import FORMAT
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged, read_json, write_json
 from ccgjax.data.sources import is_path
-from ccgjax.runs.manifest import FORMAT
-from ccgjax.runs.options import as_stored
+from ccgjax.runs.commands import older_defaults
+from ccgjax.settings.options import as_stored
 from ccgjax.sweeps.cells import choice, final_cells
 from ccgjax.sweeps.grid import Row, Sweep
 
 
 def plan(sweep: Sweep, out: Path) -> dict[str, Any]:
     def describe(row: Row) -> dict[str, Any]:
-        folders = {c.seed: c.folder.relative_to(out).as_posix() for c in final_cells(row, out)}
-        undecided = dict.fromkeys(row.candidates[0][0] if row.candidates else ())
+        cells = final_cells(row, out)
+        folders = {cell.seed: cell.folder.relative_to(out).as_posix() for cell in cells}
+        kept = {
+            k: v for cell in cells for k, v in older_defaults(cell.settings, cell.folder).items()
+        }
+        chosen = choice(row, out)
         return {
             "name": row.name,
-            "settings": row.settings.as_dict(),
-            "tuned": choice(row, out) or undecided,
+            "settings": row.settings.with_values(kept).as_flags(),
+            "tuned": chosen.options if chosen else dict.fromkeys(row.candidates[0].options),
             "folders": [folders.get(seed) for seed in row.settings.experiment.seeds],
         }
 
@@ -58,7 +63,7 @@ def _require_same_files(sweep: Sweep, out: Path, path: Path) -> None:
     with damaged(path):
         other = read_json(path)
         theirs = local_names([row["settings"] for row in other["rows"]])
-        shared = theirs & local_names([row.settings.as_dict() for row in sweep.rows])
+        shared = theirs & local_names([row.settings.as_flags() for row in sweep.rows])
         if shared and other["directory"] != _directory(sweep, out):
             raise InputError(
                 f"{out} holds a sweep from another folder, where {min(shared)} may be another "

@@ -4,15 +4,19 @@ import contextlib
 import functools
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.data.sources import is_path
 from ccgjax.runs import folder
+from ccgjax.runs.commands import warn_of_older_defaults
+from ccgjax.runs.data import identify
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.options import shown
+from ccgjax.runs.manifest import has_begun
+from ccgjax.runs.staleness import edit_warning, staleness
+from ccgjax.settings.options import shown
 from ccgjax.sweeps.cells import Cell, choice, final_cells, tuning_cells
 from ccgjax.sweeps.grid import Row, Sweep
 from ccgjax.sweeps.local import Processes
@@ -38,15 +42,17 @@ def run_sweep(
     at_once = execution.seeds_at_once or 1
     engine = Slurm(out / "slurm", sweep.slurm, at_once, job) if slurm else Processes(workers, job)
 
-    write_plan(sweep, out)
+    def current(cells_of: Callable[[Row, Path], list[Cell]]) -> list[Cell]:
+        """Setting a cell aside may free its row from the folder that an earlier release named."""
+        write_plan(sweep, out)
+        _notice_changes(_distinct(rows, cells_of, out), directory, execution.rerun_stale)
+        write_plan(sweep, out)
+        return _distinct(rows, cells_of, out)
+
     # A candidate that diverges has lost, and is no failure of the sweep.
-    trials = _distinct(cell for row in rows for cell in tuning_cells(row, out))
-    _notice_edits(trials, directory, execution.rerun_stale)
+    trials = current(tuning_cells)
     _run_cells(engine, [cell for cell in trials if cell.status() != "diverged"])
-    write_plan(sweep, out)
-    finals = _distinct(cell for row in rows for cell in final_cells(row, out))
-    _notice_edits(finals, directory, execution.rerun_stale)
-    _run_cells(engine, finals)
+    _run_cells(engine, finals := current(final_cells))
 
     failed = [c for c in trials if c.status() == "failed"] + [c for c in finals if c.failure()]
     undecided = [row.settings.describe() for row in rows if choice(row, out) is None]
@@ -69,7 +75,7 @@ def listing(rows: Sequence[Row], out: Path) -> list[str]:
 
 def select(rows: Sequence[Row], only: Sequence[str]) -> list[Row]:
     """The rows and seeds that match every KEY=VALUE, where VALUE may be a list with commas."""
-    known = {key for row in rows for key in row.settings.as_dict()} | {"name", "seed"}
+    known = {key for row in rows for key in row.settings.as_flags()} | {"name", "seed"}
     chosen = list(rows)
     for condition in only:
         key, equals, text = condition.partition("=")
@@ -86,30 +92,41 @@ def _narrow(row: Row, key: str, wanted: set[str]) -> Row | None:
     if key in ("seed", "seeds"):
         seeds = [seed for seed in row.settings.experiment.seeds if str(seed) in wanted]
         return row._replace(settings=row.settings.with_seeds(seeds)) if seeds else None
-    value = (row.settings.as_dict() | {"name": row.name}).get(key)
+    value = (row.settings.as_flags() | {"name": row.name}).get(key)
     spellings = {shown(value), f"{value:g}" if isinstance(value, float) else str(value).lower()}
     return row if wanted & spellings else None
 
 
-def _notice_edits(cells: Sequence[Cell], directory: Path, rerun: bool) -> None:
-    """Finds the ended cells whose code has been edited since. Workers see to the others."""
-    stale, names = [], {}
+def _notice_changes(cells: Sequence[Cell], directory: Path, rerun: bool) -> None:
+    """Sets aside the cells whose data has changed, and with `rerun` all that are stale."""
+    identities, edits, kept = {}, [], {}
     for cell in cells:
+        if not has_begun(begun := cell.folder.resolve()) or cell.status() == "running":
+            continue
+        settings = cell.settings.with_seeds([cell.seed])
         with contextlib.chdir(directory):
-            sources = cell.settings.sources()
-        if cell.status() in ("finished", "diverged") and (
-            edited := folder.edited_sources(cell.folder, sources)
-        ):
-            stale.append(cell)
-            names |= dict.fromkeys(edited)
-    for cell in stale if rerun else ():
-        folder.set_aside(cell.folder)
-    if stale and not rerun:
-        _say(f"warning: {folder.stale_warning(f'{len(stale)} of the cells', list(names))}")
+            reading = repr((settings.experiment.source(), settings["backbone_size"]))
+            if reading not in identities and settings.experiment.has_own_data():
+                identities[reading] = identify(settings, begun)
+            stale = staleness(settings, begun, identities.get(reading))
+        if stale.other_data or (rerun and any(stale)):
+            with contextlib.suppress(folder.Claimed):
+                folder.set_aside(begun)
+                _say(f"{cell} is out of date, so it runs afresh; {begun / 'earlier'} keeps it")
+        else:
+            edits += [stale.edited] * bool(stale.edited)
+            kept[repr(stale.defaults)] = stale.defaults
+    if edits:
+        names = list(dict.fromkeys(name for edited in edits for name in edited))
+        _say(f"warning: {edit_warning(f'{len(edits)} of the cells', names)}")
+    for defaults in kept.values():
+        warn_of_older_defaults("a row of this sweep", defaults)
 
 
-def _distinct(cells: Iterable[Cell]) -> list[Cell]:
-    return list({cell.folder: cell for cell in cells}.values())
+def _distinct(
+    rows: Sequence[Row], cells_of: Callable[[Row, Path], list[Cell]], out: Path
+) -> list[Cell]:
+    return list({cell.folder: cell for row in rows for cell in cells_of(row, out)}.values())
 
 
 def _run_cells(engine: Processes | Slurm, cells: Sequence[Cell]) -> None:

@@ -16,10 +16,13 @@ from filelock import FileLock
 
 from ccgjax.checks import InputError
 from ccgjax.runs import machine
+from ccgjax.runs.commands import resumed
 from ccgjax.runs.folder import Claimed
 from ccgjax.runs.machine import Execution
+from ccgjax.runs.manifest import has_begun
 from ccgjax.runs.runner import Runner
-from ccgjax.runs.settings import Settings
+from ccgjax.settings import importing
+from ccgjax.settings.resolve import Settings, code_in
 from ccgjax.sweeps.cells import Cell
 from ccgjax.training.loop import NonFiniteError
 
@@ -30,7 +33,7 @@ stopping = threading.Event()
 def job_for(cells: Sequence[Cell], directory: Path, execution: Execution) -> dict[str, Any]:
     """Instructions for `work`, as plain JSON values."""
     return {
-        "settings": cells[0].settings.as_dict(),
+        **cells[0].settings.as_json(),
         "folders": [[cell.seed, str(cell.folder.resolve())] for cell in cells],
         "directory": str(directory.resolve()),
         "modules": str(Path.cwd()),
@@ -53,10 +56,18 @@ def work(job: dict[str, Any]) -> None:
     sys.path.append(job["modules"])
     execution = Execution.parse(job["execution"])
     machine.configure(execution)
-    settings = Settings.parse(job["settings"])
+    importing.trust(code_in(job["settings"]))  # the sweep has vetted it
+    settings = Settings.from_json(job)
     cells = [Cell(settings, seed, Path(folder)) for seed, folder in job["folders"]]
     try:
-        runner = Runner(settings.with_seeds([cell.seed for cell in cells]), execution)
+        # More seeds of a row go on as its first began.
+        begun = next(
+            filter(has_begun, sorted(cells[0].folder.parent.glob("seed-*"))), cells[0].folder
+        )
+        settings = resumed(
+            settings.with_seeds([cell.seed for cell in cells]), begun, execution.trust
+        )
+        runner = Runner(settings, execution, begun)
     except Exception as error:
         for cell in filter(Cell.is_open, cells):
             _record(cell, error)

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from ccgjax.base import Batch
+from ccgjax.batch import as_batch
 from ccgjax.checks import InputError
-from ccgjax.common.rows import as_batch, pad_rows, row_type
+from ccgjax.common.rows import pad_rows, row_type
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -13,13 +13,15 @@ from jax import Array
 from ccgjax import metrics
 from ccgjax._fast import backend, compiler
 from ccgjax.base import Learner, Predictor, State
+from ccgjax.batch import make_batch
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.kinds import require_learner
-from ccgjax.common.rows import in_pieces, make_batch, pad_rows
-from ccgjax.data import Dataset, Stream
-from ccgjax.data.dataset import Split
+from ccgjax.common.rows import in_pieces, pad_rows
 from ccgjax.training.batches import checked_batches
 from ccgjax.training.loop import count_classes
+
+if TYPE_CHECKING:  # importing them would load the readers of files
+    from ccgjax.data.dataset import Split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +66,7 @@ def predict_with(predictor: Predictor, x: Any, task: Any, allowed: Any) -> np.nd
 
 
 def evaluate(
-    learner: Learner[State], state: State, stream: Iterable[Any], *, tasks: int | None = None
+    learner: Learner[State], state: State, stream: Any, *, tasks: int | None = None
 ) -> Scores:
     """Scores a Stream's test set, or any iterable of test batches, as `train` takes them.
 
@@ -83,9 +85,9 @@ def evaluate(
     """
     require_learner(learner=learner)
     require_at_least(1, tasks=1 if tasks is None else tasks)
-    if isinstance(stream, Dataset):
+    if hasattr(stream, "test_kind"):
         raise InputError("evaluate takes a Stream, as from ccgjax.data.disjoint(data), or batches")
-    if not isinstance(stream, Stream):
+    if not hasattr(stream, "boundaries"):
         return _score_batches(learner, state, stream, tasks)
     tasks = tasks or len(stream.tasks)
     if tasks > len(stream.tasks):
@@ -98,7 +100,7 @@ def evaluate(
 def score_tasks(
     learner: Learner[State],
     state: State,
-    test: Split,
+    test: "Split",
     allowed: np.ndarray,
     tasks: int,
     first_task: int | None,

@@ -1,6 +1,7 @@
 """The jobs of `python -m experiments.accelerator`. Each returns plain JSON values."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,23 +14,25 @@ import numpy as np
 
 import ccgjax
 from ccgjax._fast import backend
+from ccgjax.learners.bof import RECOMMENDED
 from ccgjax.runs import machine
 from ccgjax.training.batches import checked_batches
 from experiments import sweep
 from experiments.speed.steps import Steps, Window, timed
 
-#: Each departs from the default in one choice of `backend.Tuning`, or in one option of the run.
+# XLA leaves convolutions and loops out of its CUDA graphs, as not all of them can be captured.
+GRAPHS = "--xla_gpu_graph_min_graph_size=1 --xla_gpu_enable_command_buffer=+CONVOLUTION"
+#: Each departs from the default in one choice of `backend.Tuning`, option of the run or XLA flag.
 VARIANTS = {
     "default": {},
     "bfloat16": {"precision": "bfloat16"},
-    "xla's own graphs": {"cuda_graphs": ()},
-    "loops in graphs": {"cuda_graphs": (*backend.GPU.cuda_graphs, "WHILE")},
-    "host loop": {"host_loop": True},
-    "padded channels": {"pad_channels": True},
-    "padded channels in bfloat16": {"pad_channels": True, "precision": "bfloat16"},
-    "no autotuning": {"autotune": False},
+    "convolutions in graphs": {"xla_flags": GRAPHS},
+    "compiled loop": {"host_loop": False},
+    "width 16": {"width": 16},  # which suits tensor cores, as the paper's 11 does not
+    "width 16 in bfloat16": {"width": 16, "precision": "bfloat16"},
+    "no autotuning": {"xla_flags": "--xla_gpu_autotune_level=0"},
 }
-DEEPCCG_VARIANTS = {"chunks": {"single_pass_values": 0}, "selection in loops": {"unroll": False}}
+DEEPCCG_VARIANTS = {"chunks": {"single_pass": False}, "selection in loops": {"unroll": False}}
 
 
 class Context(NamedTuple):
@@ -66,12 +69,15 @@ def beside_pytorch(method, graphs, context):
 def variant(method, changes, context):
     """A step's time. Compiling is timed with an empty cache, and then again from that cache."""
     changes, data = dict(changes), ccgjax.data.load("cifar100")
-    options = context.options | {"precision": changes.pop("precision", None)}
+    # The job has a process of its own, in which XLA has not started yet.
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {changes.pop('xla_flags', '')}"
+    options = {name: changes.pop(name, None) for name in ("precision", "width")} | context.options
     usual = backend.GPU if backend.on_cpu() else backend.tuning()
     with tempfile.TemporaryDirectory() as folder, backend.tuned(usual._replace(**changes)):
         jax.config.update("jax_compilation_cache_dir", folder)
         compiling = []
         for _ in range(2):
+            jax.clear_caches()
             ours = Steps(method, data, **options)
             compiling.append(timed(partial(ours.train, ours.position(1)[0], 1)))
         seconds = [
@@ -124,21 +130,16 @@ def tests(path, context):
     return {"status": ran.returncode, "summary": ran.stdout.strip().rpartition("\n")[2]}
 
 
-def forest(context):
-    """A row's time by the number of trees, on data of letter's shape."""
-    rows, result = 64 if context.miniature else 4096, {}
-    x = np.random.default_rng(0).normal(size=(rows, 16))
-    stream = ccgjax.data.shuffled(
-        ccgjax.data.from_arrays(x, np.arange(rows) % 26, x, np.arange(rows) % 26), batch_size=256
-    )
-    for trees in [2] if context.miniature else [16, 128]:
-        learner, key = ccgjax.bof(num_classes=26, trees=trees), jax.random.key(0)
-        training = partial(
-            ccgjax.train, learner, key, jax.jit(learner.init)(key, stream[0]), stream
-        )
-        seconds = [timed(lambda f=training: list(f())) for _ in range(2)]
-        result[f"ms_of_{trees}_trees"] = 1000 * seconds[1] / rows
-    return result
+def forest(on_cpu, context):
+    """A row's time for the default forest, on data of letter's shape."""
+    rows, small = (64, {"trees": 2, "depth": 3}) if context.miniature else (4096, {})
+    x, y = np.random.default_rng(0).normal(size=(rows, 16)), np.arange(rows) % 26
+    stream = ccgjax.data.shuffled(ccgjax.data.from_arrays(x, y, x, y), batch_size=256)
+    with backend.preferring_cpu(on_cpu):
+        learner, key = ccgjax.bof(num_classes=26, **RECOMMENDED | small), jax.random.key(0)
+        state = jax.jit(learner.init)(key, stream[0])
+        seconds = [timed(lambda: list(ccgjax.train(learner, key, state, stream))) for _ in range(2)]
+        return {"ms": 1000 * seconds[1] / rows, "device": machine.device_name()}
 
 
 def cells(name, only, context):
@@ -170,7 +171,8 @@ JOBS = {
             "runs",
         )
     },
-    "forest": forest,
+    "forest/on the cpu": partial(forest, True),
+    "forest/on the accelerator": partial(forest, False),
     "cells/table5": partial(cells, "table5", "data=cifar100"),
     "cells/table2": partial(cells, "table2", "data=cifar100"),
     "cells/table4": partial(cells, "table4", "data=cifar100"),

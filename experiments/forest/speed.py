@@ -32,7 +32,7 @@ def blocks_against_plain(rows=256):
     ways = {"blocks": fast_forest.learn_each, "plain": partial(trees.learn_each, learn=fused.learn)}
     for name, learn_each in ways.items():
         learn_tree = partial(learn_each, count=rows, rule=trees.Rule())
-        learn = jax.jit(partial(forest.learn, learn_tree=learn_tree))
+        learn = jax.jit(partial(forest.learn_trees, learn_tree=learn_tree))
         jax.block_until_ready(learn(start, examples))  # compiles, and touches its memory
         (_, predictions[name]), seconds[name] = timed(
             lambda f=learn: jax.block_until_ready(f(start, examples))
@@ -49,10 +49,16 @@ def latency_and_throughput():
     table, ours = common.load("satimage"), BayesianForestClassifier()
     ours.fit(table.x[:256], table.y[:256])
     amf, rows = river_forest.AMFClassifier(100, seed=0), common.as_dicts(table.x[:1000])
-    ones = [timed(lambda i=i: ours.partial_fit(table.x[[i]], table.y[[i]]))[1] for i in range(1000)]
-    theirs = [
-        timed(lambda p=p: amf.learn_one(*p))[1] for p in zip(rows, table.y.tolist(), strict=False)
-    ]
+
+    def one_by_one():
+        for i in range(len(rows)):
+            ours.partial_fit(table.x[[i]], table.y[[i]])
+        return ours.depth_  # which waits for the last row
+
+    ours.partial_fit(table.x[[0]], table.y[[0]])  # compiles
+    pairs = list(zip(rows, table.y.tolist(), strict=False))
+    _, seconds = timed(one_by_one)
+    _, theirs = timed(lambda: [amf.learn_one(*pair) for pair in pairs])
 
     rates = {"AMF": len(rows) / timed(lambda: list(map(amf.predict_proba_one, rows)))[1]}
     for how in ("posterior", "path"):
@@ -60,8 +66,8 @@ def latency_and_throughput():
         rates[how] = len(table.x) / timed(lambda: ours.predict_proba(table.x))[1]
     return {
         "one_row_ms": {
-            "ccgjax": round(1000 * np.median(ones), 2),
-            "AMF": round(1000 * np.median(theirs), 2),
+            "ccgjax": round(1000 * seconds / len(rows), 2),
+            "AMF": round(1000 * theirs / len(rows), 2),
         },
         "predictions_a_second": {name: round(rate) for name, rate in rates.items()},
     }

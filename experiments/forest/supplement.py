@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import ccgjax
+from ccgjax.bayes.forest import Forest
 from ccgjax.estimators import BayesianForestClassifier
 from experiments.common import IMAGES, resumable
 from experiments.forest import common
@@ -29,6 +30,13 @@ VARIANTS = {
 SIZES, ROWS = (1, 2, 4, 8, 16), (250, 500, 1000, 2000, 4000, 7291)
 
 
+def first_trees(state, count):
+    def cut(node):
+        return jax.tree.map(lambda a: a[:count], node) if isinstance(node, Forest) else node
+
+    return jax.tree.map(cut, state, is_leaf=lambda node: isinstance(node, Forest))
+
+
 def ensemble_effect(depth):
     """Figure 5. Trees learn independently, so the first n of a forest are a forest of n."""
     table = common.load("usps")
@@ -37,9 +45,7 @@ def ensemble_effect(depth):
     for start, end in zip((0, *ROWS), ROWS, strict=False):
         state = model.partial_fit(table.x[start:end], table.y[start:end]).state_
         for size in SIZES:
-            model.state_ = state._replace(
-                forests=jax.tree.map(lambda a, n=size: a[:n], state.forests)
-            )
+            model.state_ = first_trees(state, size)
             scores[size].append(round(100 * model.score(table.x_test, table.y_test), 2))
         model.state_ = state
     return scores
@@ -56,7 +62,7 @@ def loss_curves():
         chunks = ccgjax.train(
             learner, key, jax.jit(learner.init)(key, batches[0]), batches, chunk_size=1
         )
-        curves.append([chunk.state.cumulative_loss for chunk in chunks])
+        curves.append([chunk.state.latest.cumulative_loss for chunk in chunks])
     return dict(zip(range(3, 9), np.mean(curves, 0, dtype=float).T.round(3).tolist(), strict=True))
 
 

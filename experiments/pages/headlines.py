@@ -1,9 +1,7 @@
-"""The README's table and picture, the step times, and the defaults that changed."""
+"""The README's table and picture, and the step times."""
 
 from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import record
-from ccgjax.runs.changes import CHANGES
-from ccgjax.runs.options import typed
 from ccgjax.runs.plot import draw_matrix, new_figure, save_figure
 from experiments.common import IMAGES
 from experiments.pages import forest
@@ -99,10 +97,4 @@ def draw_picture():
     save_figure(figure, IMAGES / "forgetting.png")
 
 
-def changes():
-    rows = [[c.where, c.now, f"`{typed(c.option, c.old)}`"] for c in CHANGES]
-    lines = [["In", "Now", "For the old behaviour"], ["---"] * 3, *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-TABLES = {"headlines": headlines, "steps": steps, "changes": changes}
+TABLES = {"headlines": headlines, "steps": steps}

@@ -9,8 +9,9 @@ import numpy as np
 import ccgjax
 from ccgjax.common.rows import pad_rows
 from ccgjax.memory import match_means
-from ccgjax.runs.problem import Problem
-from ccgjax.runs.settings import Settings
+from ccgjax.settings.build import build
+from ccgjax.settings.problem import Problem
+from ccgjax.settings.resolve import complete, resolve
 
 
 def timed(work):
@@ -21,9 +22,10 @@ def timed(work):
 
 class Steps:
     def __init__(self, method, data, split_cores=True, **options):
-        experiment, row, values = Settings.parse({"data": "cifar100", "method": method, **options})
-        self.method, self.stream = method, experiment.stream_of(data, 0)
-        _, self.learner = row.build(values, Problem.of(self.stream), split_cores=split_cores)
+        settings = resolve({"data": "cifar100", "method": method, **options})
+        self.method, self.stream = method, settings.experiment.stream_of(data, 0)
+        problem = Problem.of(self.stream)
+        self.learner = build(complete(settings, problem), problem, split_cores=split_cores)
         self.key = jax.random.key(0)
         self.state = jax.jit(self.learner.init)(self.key, self.stream[0])
 

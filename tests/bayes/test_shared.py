@@ -73,9 +73,9 @@ def test_streaming_equals_the_offline_fit_in_any_order(method, shrinkage):
 def test_random_features_separate_what_a_plane_cannot():
     x = np.random.default_rng(0).normal(size=(1000, 2))
     stream = ccgjax.data.shuffled(ccgjax.data.from_arrays(x, x.prod(1) > 0), batch_size=100)
-    plain, lifted = (ccgjax.lda(num_classes=2, random_features=n) for n in (None, 50))
+    plain, random = (ccgjax.lda(num_classes=2, random_features=n) for n in (None, 50))
     assert ccgjax.evaluate(plain, fit(plain, stream), stream).accuracy < 0.7
-    assert ccgjax.evaluate(lifted, fit(lifted, stream), stream).accuracy > 0.9
+    assert ccgjax.evaluate(random, fit(random, stream), stream).accuracy > 0.9
 
 
 def test_ranpacs_scores_are_those_of_offline_ridge_regression():

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,12 +13,10 @@ import pytest
 from filelock import FileLock
 from helpers import assert_equal, outcome, save_blobs
 
+import ccgjax
 from ccgjax import checkpoint, cli
 from ccgjax.runs import seeds as runner
-from ccgjax.runs.experiment import Experiment
-from ccgjax.runs.machine import Execution
-from ccgjax.runs.method import GIVE_WAY
-from ccgjax.runs.registry import METHODS, find_method
+from ccgjax.settings.registry import METHODS
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +53,7 @@ def test_with_no_flags_it_learns_the_digits(tmp_path, capsys):
     assert json.loads((folder / "results.json").read_text())["accuracy"] > 0.95
     assert (folder / "accuracy.png").read_bytes().startswith(b"\x89PNG")
     record = json.loads((folder / "run.json").read_text())
-    assert record["format"] == 1 and record["settings"]["memory"] == 100
+    assert record["format"] == 2 and record["settings"]["memory"] == 100
     assert record["versions"]["jax"] and record["hardware"]["devices"]
 
 
@@ -101,7 +100,15 @@ def test_evaluating_rarely_gives_the_same_state(run, tmp_path):
 
 
 def test_every_method_stopped_at_step_7_and_resumed_in_a_new_process(run, tmp_path, monkeypatch):
-    flags = {name: f"--method {name} --setting disjoint --batch-size 10" for name in METHODS}
+    small = {
+        "random-lda": "--random-features 99",
+        "ranpac": "--random-features 99",
+        "bof": "--depth 2 3",
+    }
+    flags = {
+        name: f"--method {name} --setting disjoint --batch-size 10 {small.get(name, '')}"
+        for name in METHODS
+    }
     train = runner.train
 
     def interrupted(*args, stops, **options):
@@ -165,21 +172,24 @@ def test_a_users_own_learner(run, tmp_path):
         assert message in run(f"--out other --method {flags}", status=2)
 
 
-TAKEN = """
-augment average backbone backbone_size batch_size blur categorical checkpoint_seconds class_order
-continue_from data deterministic eval_every eval_steps fine_tune header ignore image_size imbalance
-label label_noise learning_rate method net norm optimiser outlier_data outliers per_class seeds
-seeds_at_once setting standardise steps_per_batch tasks test validation weight_decay width window
-wrap
-"""
+def clashing(
+    net, optimiser, num_classes, momentum=2, window="wide", tensorboard=3, learning_rate=0.3
+):
+    assert (momentum, window, tensorboard, learning_rate) == (5, "tall", 7, 0.3)
+    return ccgjax.sgd(net, optimiser, num_classes=num_classes)
 
 
-def test_no_new_flag_takes_a_name_from_users_methods():
-    """Any other name may be a parameter of someone's method, and must go on reaching it."""
-    shared = Experiment.options() | Execution.options() | find_method("ccgjax:sgd").options
-    assert sorted(shared.keys() - GIVE_WAY) == TAKEN.split()
-    of_methods = find_method("ccgjax:sgd").options
-    assert all(of_methods[name].default is None for name in GIVE_WAY & of_methods.keys())
+def test_a_users_parameter_has_its_own_namespace(run):
+    """So no option that a later release adds can take a flag from someone's method."""
+    flags = f"--method {__name__}:clashing --momentum 5 --window tall --tensorboard 7"
+    assert cli.main(f"run --data blobs.npz --out out {flags}".split()) == 0
+    stored = json.loads(Path("out/run.json").read_text())["settings"]
+    assert (stored["momentum"], stored["method.momentum"], stored["learning_rate"]) == (
+        None,
+        5,
+        0.3,
+    )
+    assert len(ccgjax.load_run("out").classes) == 4
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import ccgjax
 from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
 from ccgjax.learners.bof import RECOMMENDED
-from ccgjax.runs.registry import METHODS
+from ccgjax.settings.registry import METHODS
 
 IRIS = load_iris(as_frame=True)
 ORDER = np.random.default_rng(0).permutation(150)
@@ -116,9 +116,7 @@ def test_copies_go_on_learning_apart():
 
 
 def test_the_forest_has_the_same_defaults_in_python_as_an_estimator_and_as_flags():
-    flags = {
-        k: v.default for k, v in METHODS["bof"].options.items() if k in METHODS["bof"].parameters
-    }
+    flags = {name: option.default for name, option in METHODS["bof"].own_options.items()}
     flags["scaling"] = METHODS["bof"].defaults["scaling"]  # which it shares with other methods
     function = {name: p.default for name, p in inspect.signature(ccgjax.bof).parameters.items()}
     for other in (function | RECOMMENDED, BayesianForestClassifier().get_params()):
@@ -127,8 +125,7 @@ def test_the_forest_has_the_same_defaults_in_python_as_an_estimator_and_as_flags
 
 def test_a_network_built_from_a_list():
     assert DeepCCGClassifier(net=ccgjax.nets.MLP([8, 8])).fit(X, Y).score(X, Y) > 0.7
-    with pytest.raises(ValueError, match="tuples, not lists"):
-        DeepCCGClassifier(net=nn.Sequential([nn.Dense(8)])).fit(X, Y)
+    assert DeepCCGClassifier(net=nn.Sequential([nn.Dense(8)])).fit(X, Y).score(X, Y) > 0.7
 
 
 def test_deepccg_learns_five_digits_and_after_pickling_five_more():

@@ -38,7 +38,7 @@ def test_text_and_categories(make):
     np.testing.assert_array_equal(unknown, missing)
     with pytest.raises(ValueError, match="feature names"):
         model.predict(TABLE[["code", "town", "size", "new"]])
-    with pytest.raises(ValueError, match="'size' must hold numbers"):
+    with pytest.raises(ValueError, match="'size': 'large' is not a plain finite number"):
         model.predict(TABLE.assign(size="large"))
 
 
@@ -49,9 +49,9 @@ def test_categories_that_come_later_are_learnt(first):
     assert model.partial_fit(TABLE, Y).score(TABLE, Y) > 0.95
 
 
-def test_a_word_among_numbers_is_refused():
-    with pytest.raises(ValueError, match=r"'size' holds numbers, but also '\?'"):
-        forest().fit(TABLE.assign(size=["?", *map(str, range(399))]), Y)
+def test_a_word_among_numbers_is_refused_as_in_a_file():
+    with pytest.raises(ValueError, match=r"'size': 'big' is not a plain.*dtype 'category'"):
+        forest().fit(TABLE.assign(size=["big", *map(str, range(399))]), Y)
 
 
 @both
@@ -60,18 +60,29 @@ def test_a_sparse_matrix_is_its_dense_one(make):
     np.testing.assert_array_equal(got, want)
 
 
-@both
-def test_a_weight_is_a_number_of_repeats(make):
-    weights, model = RNG.integers(0, 3, 400), make().set_params(shuffle=False)
-    model.set_params(**{"memory": 0} if make is forest else {})
-    weights[:20] = 1
-    want = model.fit(X.repeat(weights, 0), Y.repeat(weights)).predict_proba(X)
-    np.testing.assert_allclose(model.fit(X, Y, weights).predict_proba(X), want, atol=1e-4)
+def test_the_trees_learn_a_row_as_often_as_its_weight_and_the_scaler_counts_it_once():
+    weights = RNG.integers(0, 3, 400)
+    state = forest().set_params(memory=0).fit(X, Y, weights).state_
+    assert state.latest.entrants[0].examples == weights.sum()
+    np.testing.assert_allclose(state.scaler.mean, X[weights > 0].mean(0), atol=1e-5)
+
+
+def test_deepccg_learns_a_row_as_often_as_its_weight_and_stores_it_once():
+    weights = RNG.integers(0, 3, 30)
+    model = DeepCCGClassifier(batch_size=1).fit(X[:30], np.arange(30) % 3, weights)
+    assert (
+        model._model.steps == weights.sum()
+        and model.state_.memory.mask.sum() == (weights > 0).sum()
+    )
+
+
+def rows_met(state):
+    return state.memory.arrivals.sum()
 
 
 def test_weights_that_sum_to_one_and_weights_that_are_wrong():
-    assert forest().fit(X, Y, np.full(400, 1 / 400)).state_.examples == 400
-    assert 70 < forest().partial_fit(X, Y, sample_weight=np.full(400, 0.25)).state_.examples < 130
+    assert rows_met(forest().fit(X, Y, np.full(400, 1 / 400)).state_) == 400
+    assert 70 < rows_met(forest().partial_fit(X, Y, sample_weight=np.full(400, 0.25)).state_) < 130
     for weights, message in [(-np.ones(400), "0 or more"), ([1], "400 rows"), (1e6, "its mean")]:
         with pytest.raises(ValueError, match=message):
             forest().fit(X, Y, weights)
@@ -90,4 +101,4 @@ def test_a_state_that_was_taken_survives_more_learning():
     model = forest().partial_fit(X[:9], Y[:9])
     taken = model.state_
     model.partial_fit(X[:1], Y[:1]).partial_fit(X[:1], Y[:1])
-    assert (taken.examples, model.state_.examples) == (9, 11)
+    assert (rows_met(taken), rows_met(model.state_)) == (9, 11)

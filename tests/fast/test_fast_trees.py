@@ -58,7 +58,7 @@ def test_trees_in_groups(tuning):
             jax.jit(functools.partial(learn, learn_tree=learn_tree))(
                 start, stack_of_examples(20, 16)
             )
-            for learn in (fast_forest.learn, forest.learn)
+            for learn in (fast_forest.learn_trees, forest.learn_trees)
         )
     jax.tree.map(assert_close, (got[0].trees.alpha, got[1]), (want[0].trees.alpha, want[1]))
 
@@ -77,12 +77,14 @@ def test_visiting_only_the_open_nodes(shape, rule, bagged):
     # Leaves that are sure of one class, so that some labels are a surprise.
     start = start._replace(trees=start.trees._replace(alpha=start.trees.alpha.at[:, 0].set(20)))
     rows = stack_of_examples(40, 8)
-    repeats = np.random.default_rng(0).integers(0, 3, (3, 40)) if bagged else None
+    repeats = jax.random.randint(KEY, (3, 40), 0, 3) if bagged else None
 
     def outcome(tuning, start, rule):
         def run(start):
             after, before = fast_forest.learn_rows(start, rows, jax.numpy.int32(37), repeats, rule)
-            later = fast_forest.predict_each(after, rows.xi, rows.known[0], "posterior")
+            later = fast_forest.predict_each(
+                after, rows.xi, rows.known[0], "posterior", rule.cutoff
+            )
             return packed.unpack(after).trees.alpha, before[:37], later
 
         with backend.tuned(tuning):
@@ -92,6 +94,24 @@ def test_visiting_only_the_open_nodes(shape, rule, bagged):
     jax.tree.map(assert_close, got, outcome(backend.GPU, packed.pack(start, rule.cutoff), rule))
     exact = outcome(backend.GPU, start, rule._replace(cutoff=0))
     assert np.allclose(got[2], exact[2], atol=1e-3) == (rule.cutoff < 1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"bagging": True}, {"cutoff": 0.05, "features": 4, "forgetting": 0.01}],
+    ids=["exact", "pruned"],
+)
+def test_the_fast_learner_is_the_plain_ones_twin(options):
+    rows = stack_of_examples(60, 8)
+    batch = ccgjax.Batch(rows.xi, rows.y, rows.active)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def outcome(fast):
+        learner = ccgjax.forest(num_classes=3, trees=3, depth=3, fast=fast, **options)
+        state, info = learner.update(KEY, learner.init(KEY, batch), batch)
+        return info, learner.predictor(state)(batch.x, None, None)
+
+    jax.tree.map(assert_close, outcome(True), outcome(False))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +141,7 @@ def test_kernels_take_constants(rows):
 
 def test_the_rescaling():
     mean = np.float32(np.geomspace(1e-12, 1e12, 50) * np.ones((3, 1)))
-    np.testing.assert_array_equal(fused.rescaling(mean), splits.rescaling(mean))
+    np.testing.assert_array_equal(fused.rescaling(mean), jax.jit(splits.rescaling)(mean))
 
 
 @pytest.mark.parametrize("size", [1, 17, 32, 53])

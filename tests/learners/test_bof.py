@@ -1,6 +1,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import KEY, blobs, fit
@@ -10,9 +11,10 @@ from sklearn.datasets import load_digits
 import ccgjax
 from ccgjax import InputError, make_batch
 from ccgjax._fast import forest as fast_forest
-from ccgjax.bayes import bagging, forest, scaling, trees
-from ccgjax.common.rows import pad_rows
+from ccgjax.bayes import bagging, forest, trees
+from ccgjax.common.rows import nodes_of, pad_rows
 from ccgjax.learners.bof import RECOMMENDED
+from ccgjax.parts.race import RacedState
 from ccgjax.testing import check_learner
 
 VARIANTS = {
@@ -39,6 +41,10 @@ def shuffled_blobs(count):
     return rows.inputs(), rows.y
 
 
+def race_in(state):
+    return nodes_of(RacedState, state)[0]
+
+
 def accuracy(model, state, x, y):
     return np.mean(ccgjax.predict_log_proba(model, state, x).argmax(1) == y)
 
@@ -55,8 +61,9 @@ def test_it_learns_and_the_cut_into_batches_does_not_matter(options):
     assert accuracy(model, whole, x, y) > 0.9
     got, want = (np.exp(ccgjax.predict_log_proba(model, state, x)) for state in (pieces, whole))
     np.testing.assert_allclose(got, want, atol=2e-3)
-    np.testing.assert_allclose(pieces.cumulative_loss, whole.cumulative_loss, rtol=1e-3)
-    np.testing.assert_allclose(pieces.power_losses, whole.power_losses, rtol=1e-2)
+    np.testing.assert_allclose(*(race_in(s).cumulative_loss for s in (pieces, whole)), rtol=1e-3)
+    if options.get("calibrate"):
+        np.testing.assert_allclose(pieces.power_losses, whole.power_losses, rtol=1e-2, atol=1e-4)
 
 
 def test_one_tree_alone_learns_the_digits():
@@ -71,9 +78,9 @@ def test_bagging_repeats_each_row_as_often_as_drawn(columns):
     start = forest.prior(KEY, forest.ForestShape(3, 2, columns, 2, None, None, False), 0.1)
     x = np.random.default_rng(0).normal(size=(40, columns)).astype("f")
     rows = trees.Example(x, (x[:, 0] > 0) * 1, np.ones((40, 2), bool), np.arange(40) < 37)
-    repeats = bagging.draw_repeats(KEY, np.arange(40), 3)
+    repeats = bagging.draw_repeats(KEY, jnp.arange(40), 3)
     learn_tree = functools.partial(fast_forest.learn_each, count=64, rule=trees.Rule())
-    learn = jax.jit(forest.learn, static_argnums=2)
+    learn = jax.jit(forest.learn_trees, static_argnums=2)
     bagged, _ = learn(
         start, rows, functools.partial(bagging.learn_bagged, learn_tree, count=37), repeats
     )
@@ -86,7 +93,7 @@ def test_bagging_repeats_each_row_as_often_as_drawn(columns):
 
 
 def test_bagging_draws_are_poisson():
-    draws = np.asarray(bagging.draw_repeats(KEY, np.arange(5000), 4))
+    draws = np.asarray(bagging.draw_repeats(KEY, jnp.arange(5000), 4))
     np.testing.assert_allclose(
         np.bincount(draws.ravel())[:3] / 2e4, [0.368, 0.368, 0.184], atol=0.01
     )
@@ -103,25 +110,27 @@ def test_each_node_reads_distinct_features_and_the_bias():
 def test_model_selection_follows_section_c3():
     model, (x, y) = small(depth=(1, 4)), shuffled_blobs(30)
     state = fit(model, cut(x, y))
-    assert (
-        state.cumulative_loss[1] < state.cumulative_loss[0] and accuracy(model, state, x, y) > 0.9
-    )
-    shallow = state._replace(mean_probability=state.mean_probability[::-1])
-    assert accuracy(model, shallow, x, y) < 0.9
+    race = state.latest
+    assert race.cumulative_loss[1] < race.cumulative_loss[0] and accuracy(model, state, x, y) > 0.9
+    shallow = race._replace(mean_probability=race.mean_probability[::-1])
+    assert accuracy(model, state._replace(latest=shallow), x, y) < 0.9
 
     model = small()
     (*chunks,) = ccgjax.train(model, KEY, model.init(KEY, cut(x, y)[0]), cut(x, y, 1))
     given = np.exp(-np.concatenate([chunk.losses for chunk in chunks]))
-    assert chunks[-1].state.cumulative_loss[0] == pytest.approx(-np.log(given.mean()), 1e-3)
+    firsts = np.sort(np.unique(y, return_index=True)[1])
+    given[firsts] = 1 / np.arange(1, 7)  # a class's first row is a guess
+    assert race_in(chunks[-1].state).cumulative_loss[0] == pytest.approx(
+        -np.log(given.mean()), 1e-3
+    )
 
 
 def test_calibration_lowers_the_log_loss_and_keeps_the_labels():
     x, y = shuffled_blobs(60)
     plain, calibrated = small(), small(calibrate=True)
-    state = fit(plain, cut(x[:300], y[:300]))
-    before, after = (
-        ccgjax.predict_log_proba(model, state, x[300:]) for model in (plain, calibrated)
-    )
+    state = fit(calibrated, cut(x[:300], y[:300]))
+    before = ccgjax.predict_log_proba(plain, state.latest, x[300:])
+    after = ccgjax.predict_log_proba(calibrated, state, x[300:])
     np.testing.assert_array_equal(before.argmax(1), after.argmax(1))
     assert -after[range(60), y[300:]].mean() < -0.8 * before[range(60), y[300:]].mean()
 
@@ -135,15 +144,6 @@ def test_uncertainty():
     np.testing.assert_allclose(unsure.entropy, want, atol=1e-2)
     assert (unsure.disagreement < unsure.entropy).all()
     assert unsure.disagreement.mean() > 3 * sure.disagreement.mean() > 0
-
-
-def test_the_scaler_matches_numpy_and_skips_missing_values():
-    x = np.random.default_rng(0).normal([0, 1e6, 5, 0], [1, 1e3, 0, 1e25], (500, 4)).astype("f")
-    x[::3, 0] = np.nan
-    scaler, z = scaling.observe(scaling.fresh(4), x, np.ones(500, bool), 0)
-    np.testing.assert_allclose(scaler.deviation, np.nanstd(np.float64(x), 0), rtol=1e-3)
-    np.testing.assert_allclose(scaler.mean, np.nanmean(np.float64(x), 0), rtol=1e-3)
-    assert np.isfinite(z).all() and not z[::3, 0].any() and not z[:, 2].any()
 
 
 def test_awkward_columns_keep_the_accuracy():
@@ -189,7 +189,7 @@ def test_the_size_is_known_before_training_and_never_grows(options):
     x = np.random.default_rng(0).normal(size=(20_000, 61)).astype("f")
     batches, tiny = cut(x, x[:, 0] > 0), {"trees": 1, "depth": 3} | options
     model = small(2, **tiny)
-    size = sum(a.nbytes for a in jax.tree.leaves(fit(model, batches).forests))
+    size = sum(a.nbytes for a in jax.tree.leaves(fit(model, batches).latest.entrants[0].forest))
     jax.eval_shape(small(2, **tiny, max_bytes=size).init, KEY, batches[0])
     with pytest.raises(InputError, match="over the limit"):
         small(2, **tiny, max_bytes=size - 1).init(KEY, batches[0])
@@ -242,3 +242,17 @@ def test_a_pruned_forest_follows_a_boundary_that_moves_after_it_was_sure():
     model = small(2, cutoff=0.05, prior=1e-4)
     state, between = fit(model, cut(x, y)), x[(x[:, 0] > 0.2) & (x[:, 0] < 0.8)]
     assert accuracy(model, state, between, 0) > 0.95
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_a_checkpoint_holds_the_papers_arrays_whatever_the_path(covariance, tmp_path):
+    options = {"trees": 2, "depth": 2, "features": 3, "cutoff": 0.05, "covariance": covariance}
+    batch, path = make_batch(np.ones((1, 5)), [0]), tmp_path / "state.npz"
+    fast, plain = (
+        jax.jit(ccgjax.forest(num_classes=2, fast=fast, **options).init)(KEY, batch)
+        for fast in (True, False)
+    )
+    for saved, other in [(fast, plain), (plain, fast)]:
+        ccgjax.checkpoint.save(path, saved)
+        loaded, _ = ccgjax.checkpoint.load(path, jax.tree.map(jnp.zeros_like, other))
+        jax.tree.map(np.testing.assert_array_equal, loaded, other)

@@ -7,8 +7,8 @@ from scipy.special import log_softmax, softmax
 
 import ccgjax
 from ccgjax.learners.deepccg_plus import log_normalisers
-from ccgjax.runs.registry import LARGE_PRESET
-from ccgjax.runs.settings import Settings
+from ccgjax.settings.registry import LARGE_PRESET
+from ccgjax.settings.resolve import resolve
 from ccgjax.testing import check_learner
 
 STREAM = ccgjax.data.class_incremental(blobs(), class_order=range(6))
@@ -97,8 +97,8 @@ def test_the_large_preset_sets_defaults_that_flags_override(workplace):
     assert (
         results["runs"][0]["steps"] > 0 and len(ccgjax.load_run("out").predict("photos/red")) == 10
     )
-    assert Settings.parse(options).describe().endswith("(preset large, width 4, replay 20)")
-    assert Settings.parse(options).name() != Settings.parse(options | {"replay": 64}).name()
+    assert resolve(options).describe().endswith("(preset large, width 4, replay 20)")
+    assert resolve(options).name() != resolve(options | {"replay": 64}).name()
     with pytest.raises(ccgjax.InputError, match="--preset large is for learning from images"):
         ccgjax.run(blobs(), "table", **options)
 

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -103,3 +105,17 @@ def test_floats_cannot_enter_a_memory_of_pixels():
     stored = memory.empty(ccgjax.make_batch(np.zeros((1, 2), np.uint8), [0]), 3)
     with pytest.raises(ccgjax.InputError, match=r"uint8\[2\].*float32\[2\]"):
         memory.join(stored, ccgjax.make_batch([[0.5, 1]], [0]))
+
+
+class Notes(NamedTuple):
+    memory: ccgjax.Batch
+    examples: jax.Array
+    notes: jax.Array
+
+
+def test_remembering_stores_and_counts_only_first_visits():
+    batch = pad_rows(ccgjax.make_batch([[1], [2], [3]], [0, 0, 0], revisit=[False, True, False]), 4)
+    state = Notes(memory.empty(batch, 4), jnp.int32(5), jnp.zeros(4))
+    state = memory.remember(KEY, state, batch, lambda *_: jnp.arange(4), notes=jnp.arange(5.0, 9))
+    assert state.examples == 7 and state.memory.mask.tolist() == [True, False, True, False]
+    assert state.memory.x[:, 0].tolist() == [1, 0, 3, 0] and state.notes.tolist() == [5, 0, 7, 0]

@@ -1,5 +1,8 @@
 """Calibration on the stream, on data whose true probabilities are known."""
 
+import math
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,6 +49,42 @@ def test_it_skips_the_interval_and_a_class_that_is_still_arriving():
     assert scored([0] * 10 + [1] * 6, 0) == 90 and scored([0] * 10 + [1] * 8, 0) == 110
 
 
+def test_a_learners_own_predictions_are_calibrated_as_if_one_row_at_a_time():
+    inner = overconfident(8)
+
+    def update(key, state, batch):
+        predictions = inner.predictor(state)(batch.x, None, None)
+        return state, ccgjax.Info(jnp.float32(0), predictions=predictions)
+
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.normal(size=(300, 3)))
+    y = (x + rng.gumbel(size=x.shape) - (np.arange(300)[:, None] < 100) * [0, 0, 99]).argmax(1)
+
+    def outcome(learner, size):
+        model = ccgjax.calibrated(learner)
+        batches = [ccgjax.make_batch(x[i : i + size], y[i : i + size]) for i in range(0, 300, size)]
+        chunks = list(ccgjax.train(model, KEY, model.init(KEY, batches[0]), batches))
+        return chunks[-1].state, [chunk.predictions for chunk in chunks]
+
+    own = inner._replace(update=update)
+    (whole, given), (ones, in_turn), (plain, _) = (
+        outcome(own, 300),
+        outcome(own, 1),
+        outcome(inner, 1),
+    )
+    for state in (whole, ones):
+        np.testing.assert_allclose(state.power_losses, plain.power_losses, rtol=1e-3)
+        np.testing.assert_array_equal(state.arrivals, plain.arrivals)
+    np.testing.assert_allclose(np.concatenate(given), np.concatenate(in_turn), atol=1e-4)
+    np.testing.assert_allclose(given[0][0], jax.nn.log_softmax(8 * x[0]), atol=1e-4)
+    assert abs(np.exp(given[0][-50:]) - softmax(x[-50:], 1)).mean() < 0.07
+
+
+def test_revisited_rows_are_not_scored():
+    batches = [ccgjax.make_batch(np.ones((4, 2)), [0] * 4, revisit=r) for r in (False, True, False)]
+    assert fit(ccgjax.calibrated(overconfident(1)), batches).scored == 4
+
+
 @pytest.mark.parametrize("method", ["class-means", "lda", "ranpac"])
 def test_a_runs_head_is_calibrated_and_keeps_its_labels(method, workplace):
     y = np.arange(12_000) % 6
@@ -66,3 +105,12 @@ def test_it_grows():
     grown = ccgjax.grow(state := fit(small, [batch] * 3), large.init(KEY, batch))
     want = ccgjax.predict_log_proba(small, state, batch.x)
     np.testing.assert_allclose(ccgjax.predict_log_proba(large, grown, batch.x)[:, :2], want, 1e-5)
+
+
+def test_a_step_among_thousands_of_classes_tries_the_powers_on_a_few_rows_at_a_time():
+    """Trying all 65 on a whole padded batch made a stream of small tasks ten times slower."""
+    model = ccgjax.lda(num_classes=3000, calibrate=True)
+    batch = ccgjax.make_batch(np.zeros((256, 8)), np.zeros(256, int))
+    step = jax.make_jaxpr(model.update)(KEY, jax.eval_shape(model.init, KEY, batch), batch)
+    shapes = re.findall(r"f32\[([\d,]+)\]", str(step))
+    assert max(math.prod(map(int, shape.split(","))) for shape in shapes) <= 32 * 65 * 3000

@@ -7,15 +7,14 @@ from sklearn.datasets import load_digits
 import ccgjax
 from ccgjax.bayes.scaling import from_bits
 from ccgjax.parts import quiet_classes
-from ccgjax.parts.quiet_classes import REPLAYS, Visits
+from ccgjax.parts.quiet_classes import REPLAYS
 
 
 def rehearsed(y, size=12, per_class=12, revisit=False):
     """Each row's one input is its number. Returns the store, and each visit's input and label."""
-    numbers = np.arange(len(y), dtype=np.int32)
-    new = Visits(np.float32(numbers[:, None]), np.int32(y), numbers, np.int32(len(y)))
-    store, visits = jax.jit(quiet_classes.rehearse, static_argnums=5)(
-        KEY, quiet_classes.empty(size, per_class, 4, 1), new, numbers, np.full(len(y), revisit), 0
+    batch = ccgjax.make_batch(np.arange(len(y))[:, None], np.int32(y), revisit=revisit)
+    store, visits, _ = jax.jit(quiet_classes.rehearse, static_argnums=3)(
+        KEY, quiet_classes.empty(size, per_class, 4, 1), batch, 0
     )
     return store, np.int32(visits.x[: visits.length, 0]), np.asarray(visits.y[: visits.length])
 

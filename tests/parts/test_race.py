@@ -7,15 +7,18 @@ ROWS = np.arange(1500, dtype=np.int32)
 
 
 def judged(depths, hits, novel=()):
+    patience = tuple(4 * 2**depth for depth in depths)
     judge = jax.jit(race.judge, static_argnums=1)
     flags = np.isin(ROWS, novel), ROWS >= 0
-    return judge(race.start(2), depths, np.transpose(hits), ROWS, *flags)
+    return judge(race.start(2), patience, np.transpose(hits), ROWS, *flags)
 
 
-def test_a_clear_loser_stops_after_its_notice_and_a_new_class_brings_it_back():
+def test_a_clear_loser_stops_after_its_grace_and_a_new_class_brings_it_back():
     hits = [ROWS % 2 == 0, ROWS >= 0]
     after, leaders = judged((3, 8), hits)
-    assert after.stops[0] == 2 * race.NOTICE and after.stops[1] > len(ROWS) and leaders[5:].all()
+    assert (
+        after.stops[0] == 2 * race.GRACE_ROWS and after.stops[1] > len(ROWS) and leaders[5:].all()
+    )
     training = race.training(after, ROWS[-4:], np.array([False, False, True, False]))
     assert training.tolist() == [[False, False, True, True], [True] * 4]
     assert (judged((3, 8), hits, novel=[1400])[0].stops > len(ROWS)).all()

@@ -15,8 +15,7 @@ import record
 
 import ccgjax
 from ccgjax import checkpoint, cli
-from ccgjax.runs.changes import lacked, old_values
-from ccgjax.runs.settings import Settings
+from ccgjax.sweeps.cells import final_cells
 from ccgjax.sweeps.grid import read_sweep
 
 HERE = Path(__file__).parent
@@ -44,21 +43,26 @@ def test_every_public_name_parameter_and_flag_remains(release):
 
 @pytest.mark.parametrize(
     ("release", "name"),
-    [(folder, name) for folder in RELEASES for name in read(folder / "runs.json")],
+    [(folder, run.name) for folder in RELEASES for run in sorted(folder.glob("stopped/*"))],
     indirect=["release"],
     ids=lambda value: Path(value).name,
 )
-def test_a_seeded_run_ends_as_it_did_whether_fresh_or_stopped_halfway(release, name):
+def test_a_run_that_was_stopped_halfway_ends_as_it_would_have(release, name):
+    run, stopped = read("runs.json")[name], Path("stopped", name)
+    notes, record_before = (
+        checkpoint.read_notes(stopped / "checkpoint-0.npz"),
+        read(stopped / "run.json"),
+    )
+    assert 0 < notes["record"]["steps"] < notes["length"]
+    np.testing.assert_allclose(record.run(run["options"], stopped), run["probabilities"], atol=1e-3)
+    assert read(stopped / "run.json") == record_before
+
+
+@pytest.mark.parametrize("release", RELEASES[-1:], indirect=True, ids=lambda p: p.name)
+@pytest.mark.parametrize("name", record.SEEDED)
+def test_a_seed_gives_the_same_run_on_images_as_it_did(release, name):
     run = read("runs.json")[name]
-    options, want = run["options"], run["probabilities"]
-    if (stopped := Path("stopped", name)).exists():
-        notes = checkpoint.read_notes(stopped / "checkpoint-0.npz")
-        assert 0 < notes["record"]["steps"] < notes["length"]
-        np.testing.assert_allclose(record.run(options, stopped), want, atol=1e-3)
-    old = old_values(Settings.parse(options).as_dict())
-    since = lacked(run["settings"]) if "settings" in run else old  # 0.1.0 precedes every change
-    options = {option: old[option] for option in since} | options
-    np.testing.assert_allclose(record.run(options, "fresh"), want, atol=1e-3)
+    np.testing.assert_allclose(record.run(run["options"], "fresh"), run["probabilities"], atol=1e-3)
 
 
 @each_release
@@ -78,10 +82,16 @@ def test_a_sweep_finds_its_cells_and_its_report_opens(release, capsys):
     assert len(finished) == 2 and re.search(r"\| lda +\| +\**\d\d\.\d\d", ccgjax.report("sweep"))
     assert cli.main(["sweep", "grid.toml", "--out", "sweep", "--only", "name=unset"]) == 0
     assert "2 of 2 cells are already finished" in capsys.readouterr().err
-    for row, then in zip(read_sweep(Path("grid.toml")).rows, planned, strict=True):
-        unchanged = old_values(then["settings"]).keys() - lacked(then["settings"])
-        name = row.settings.as_before(dict.fromkeys(unchanged, True)).name()
-        assert then["folders"][0] == f"cells/{name}/seed-0"
+    rows = read_sweep(Path("grid.toml")).rows
+    for row, then in zip(rows[:2], planned, strict=False):
+        assert final_cells(row, Path("sweep"))[0].folder == Path("sweep", then["folders"][0])
+    for then in planned[2:]:  # as if the release had begun these too
+        Path("sweep", then["folders"][0]).mkdir(parents=True, exist_ok=True)
+        Path("sweep", then["folders"][0], "results.json").write_text(
+            json.dumps(then | {"format": 1})
+        )
+    found = {final_cells(row, Path("sweep"))[0].folder for row in rows}
+    assert found == {Path("sweep", then["folders"][0]) for then in planned}
     for path in finished:
         assert len(ccgjax.load_run(path.parent).predict(np.load("table.npz")["x"])) == 120
 

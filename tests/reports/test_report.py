@@ -12,7 +12,7 @@ import pytest
 
 from ccgjax import cli
 from ccgjax.reports.plots import mean_curve
-from ccgjax.runs.settings import Settings
+from ccgjax.settings.resolve import resolve
 from ccgjax.sweeps.cells import final_cells
 from ccgjax.sweeps.grid import read_sweep
 from ccgjax.sweeps.plan import write_plan
@@ -38,7 +38,7 @@ def store(folder, accuracies, **settings):
         for seed, accuracy in accuracies.items()
     ]
     results = {"format": 1, "accuracy": 0.5, "scored_on": "test", "runs": runs}
-    results["settings"] = Settings.parse(settings | {"seeds": list(accuracies)}).as_dict()
+    results["settings"] = resolve(settings | {"seeds": list(accuracies)}).as_flags()
     Path(folder).mkdir(parents=True)
     Path(folder, "results.json").write_text(json.dumps(results))
 
@@ -173,7 +173,7 @@ def test_mistakes(report):
         (whole[:-9], "results.json is damaged"),
         ("[]", "results.json is damaged"),
         (whole.replace('"accuracy": 0.5', '"accuracy": "high"'), "results.json is damaged"),
-        (whole.replace('"format": 1', '"format": 2'), "upgrade"),
+        (whole.replace('"format": 1', '"format": 3'), "upgrade"),
     ]:
         Path("a/results.json").write_text(text)
         assert message in report("a", status=2)

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("workplace")
 CODE = """
 import ccgjax
 from flax import linen as nn
+from jax.tree_util import Partial
 
 
 class Net(nn.Module):
@@ -46,6 +47,12 @@ def counting(net, optimiser, num_classes, epochs: int = 0):
         return state, ccgjax.Info(info.loss, {"seen, so far": state.examples, "epochs": epochs})
 
     return inner._replace(update=update)
+
+
+def opaque(net, optimiser, num_classes):
+    model = ccgjax.parts.Classifier(net, optimiser, num_classes)
+    inner = ccgjax.parts.replay(model, 20)
+    return inner._replace(predictor=lambda state: Partial(model.predict, state.model))
 
 
 def shifted(seed, batch_size):
@@ -127,6 +134,15 @@ def test_embeddings_come_from_the_weights_that_predict(method):
     else:
         stored, labels = run.stored_examples()
         assert len(stored) == 60 and np.mean(stored.argmax(1) == labels) > 0.95
+
+
+def test_embedding_gives_the_inputs_only_where_there_is_no_network():
+    data, x = blobs(), blobs().test.inputs()
+    ccgjax.run(data, "lda", method="lda", standardise=False)
+    np.testing.assert_array_equal(ccgjax.load_run("lda").embed(x), x)
+    ccgjax.run(data, "opaque", method="own.py:opaque")
+    with pytest.raises(InputError, match="StagedPredictor"):
+        ccgjax.load_run("opaque").embed(x)
 
 
 def test_nnx_modules_and_modules_passed_as_objects():
@@ -232,7 +248,7 @@ STREAM, MODEL = ccgjax.data.shuffled(blobs()), learner("er")
         (lambda: next(ccgjax.train(ccgjax.er, KEY, None, STREAM)), "not the function er"),
         (lambda: next(ccgjax.train(MODEL, 0, None, STREAM)), "jax.random.key"),
         (lambda: next(ccgjax.train(MODEL, KEY, None, blobs())), "not Dataset"),
-        (lambda: ccgjax.evaluate(MODEL, None, blobs()), "stream must be a Stream"),
+        (lambda: ccgjax.evaluate(MODEL, None, blobs()), "evaluate takes a Stream"),
         (lambda: ccgjax.predict_log_proba(None, MODEL, [[1]]), "must be a Learner"),
         (lambda: ccgjax.data.disjoint("digits"), "data must be a Dataset"),
         (lambda: ccgjax.data.permuted(STREAM), "not Stream"),

@@ -17,7 +17,9 @@ from ccgjax import InputError, cli
 from ccgjax.bayes import scaling
 from ccgjax.data import from_arrays
 from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
+from ccgjax.model import encoding
 from ccgjax.runs.manifest import read_manifest
+from ccgjax.sweeps.grid import read_sweep
 
 pytestmark = pytest.mark.usefixtures("workplace")
 X = np.random.default_rng(0).normal(size=(3000, 8))
@@ -44,7 +46,7 @@ MODELS = {
     "lda": lambda: "lda",
     "deepccg": lambda: "deepccg",
     "forest": lambda: BayesianForestClassifier(trees=4, depth=4),
-    "estimator": DeepCCGClassifier,
+    "estimator": lambda: DeepCCGClassifier(random_state=2),
 }
 
 
@@ -96,7 +98,7 @@ def test_the_test_set_has_no_say_in_the_scaling():
     for top in (1.0, 1.01):
         data = from_arrays(np.tanh(X[:100]), Y[:100], np.full((2, 8), top), [0, 1])
         ccgjax.run(data, f"run{top}", method="lda")
-    first, second = (read_manifest(Path(f"run{top}"))["data"]["preparation"] for top in (1.0, 1.01))
+    first, second = (read_manifest(Path(f"run{top}"))["encoding"] for top in (1.0, 1.01))
     assert first == second
 
 
@@ -113,13 +115,13 @@ def test_a_backbone_embeds_only_the_images_in_use(monkeypatch, tmp_path):
     monkeypatch.setenv("CCGJAX_CACHE_DIR", str(tmp_path / "cache"))
     save_photos("photos", ["red", "blue"], 20)
     save_backbone("weights")
-    lengths, embedded = [], ccgjax.runs.preparation.embedded
+    lengths, embedded = [], encoding.embedded
 
     def counted(data, net):
         lengths.append(len(data.train.y))
         return embedded(data, net)
 
-    monkeypatch.setattr(ccgjax.runs.preparation, "embedded", counted)
+    monkeypatch.setattr(encoding, "embedded", counted)
     ccgjax.run("photos/", "run", method="lda", backbone="weights", backbone_size=16, per_class=3)
     assert lengths == [6]
 
@@ -149,11 +151,12 @@ def test_a_huge_sweep_is_refused(prefix):
     axes = "".join(f"{prefix}{key} = {[*range(1, 2001)]}\n" for key in ("memory", "replay"))
     Path("grid.toml").write_text(axes)
     with pytest.raises(InputError, match="over 100,000"):
-        ccgjax.sweeps.grid.read_sweep(Path("grid.toml"))
+        read_sweep(Path("grid.toml"))
 
 
 def test_a_damaged_compiled_program_is_replaced(monkeypatch, tmp_path):
     monkeypatch.setenv("CCGJAX_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
 
     def run(out):
         command = [sys.executable, "-m", "ccgjax", "run", "--per-class", "5", "--out", out]

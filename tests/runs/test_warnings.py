@@ -2,20 +2,19 @@
 
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, NET, blobs, fit, learner, save_photos
+from helpers import KEY, NET, blobs, built, fit, learner, save_photos
 from jax.tree_util import Partial
 
 import ccgjax
 from ccgjax import InputError, cli
 from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
 from ccgjax.runs import sizes
-from ccgjax.runs.options import parsed
-from ccgjax.runs.problem import Problem
-from ccgjax.runs.registry import METHODS
+from ccgjax.settings.registry import METHODS
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -94,11 +93,14 @@ def test_other_units_where_the_scaling_runs_with_the_stream(model):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_every_method_says_how_to_make_a_batch(name):
-    method, stream = METHODS[name], ccgjax.data.disjoint(blobs(), tasks=2)
-    _, built = method.build(parsed(method.options, {}), Problem.of(stream))
-    with pytest.raises(InputError, match=r"make_batch\(x, y\), not tuple"):
-        built.init(KEY, (stream[0].x, stream[0].y))
+def test_every_methods_init_takes_a_loaders_batch_and_explains_anything_else(name):
+    batch = (stream := ccgjax.data.disjoint(blobs(), tasks=2))[0]
+    init = built(name, stream).init
+    mapping = {"image": batch.x, "label": batch.y, **batch._replace(x=None, y=None)._asdict()}
+    mapping = {key: value for key, value in mapping.items() if value is not None}
+    assert jax.eval_shape(init, KEY, mapping) == jax.eval_shape(init, KEY, batch)
+    with pytest.raises(InputError, match=r"make_batch\(x, y\), not ndarray"):
+        init(KEY, batch.x)
 
 
 @pytest.mark.parametrize("log_probability", [-7.0, -np.log(6)], ids=["raw", "ignores allowed"])

@@ -102,7 +102,9 @@ def test_chunks_do_not_change_a_bit(method):
 def test_the_tuned_loop_gives_what_the_plain_one_does(host_loop):
     model, stream = learner("er", NormalisedNet()), ccgjax.data.window(blobs())
     first = model.init(KEY, stream[0])
-    states, infos = zip(*train_step_by_step(model, KEY, first, stream, start=2), strict=True)
+    states, infos = zip(
+        *train_step_by_step(model, KEY, first, stream[2:], first_step=2), strict=True
+    )
     with backend.tuned(backend.tuning()._replace(host_loop=host_loop)):
         chunks = list(train(model, KEY, first, stream, start=2, stops=stream.boundaries))
     close = functools.partial(np.testing.assert_allclose, atol=1e-5)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ccgjax.checks import InputError, explained
-from ccgjax.common.files import encoding_of, open_text
+from ccgjax.common.text import encoding_of, open_text
 from ccgjax.data import limits
 from ccgjax.data.forms import Reading
 from ccgjax.data.readers import dialects

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ccgjax.checks import InputError, explained
-from ccgjax.common.files import open_unpacked
+from ccgjax.common.text import open_unpacked
 from ccgjax.data.forms import Part, split_named
 
 IMAGES = re.compile(r"images([-.])idx3-ubyte(\.gz)?$")

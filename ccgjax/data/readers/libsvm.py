@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ccgjax.checks import InputError
-from ccgjax.common.files import open_text
+from ccgjax.common.text import open_text
 from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import Part, Reading, Schema

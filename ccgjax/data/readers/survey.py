@@ -26,15 +26,17 @@ _MEASURED = re.compile(
 )
 
 
-def survey(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, int]:
+def survey(
+    sheet: Sheet, reading: Reading, notes: list[str], most_categories: float = limits.CATEGORIES
+) -> tuple[Schema, int]:
     """The schema, and the number of rows."""
-    if len(sheet.names) < 2:
+    if reading.labelled and len(sheet.names) < 2:
         raise InputError(f"{sheet.path} has one column; name what separates them with --delimiter")
-    label = label_column(sheet, reading)
+    label: Any = label_column(sheet, reading) if reading.labelled else None
     ignored, text = ({*map(sheet.find, names)} for names in (reading.ignore, reading.categorical))
     ignored |= set() if reading.task_column is None else {sheet.find(reading.task_column)}
-    notes.append(f"The label is {sheet.title(label)}.")
-    if sheet.names[0] in ("", "Unnamed: 0") and label:
+    notes += [f"The label is {sheet.title(label)}."] if reading.labelled else []
+    if sheet.names[0] in ("", "Unnamed: 0") and label != 0:
         ignored.add(0)
         notes.append("The first column has no name, so it was left out as an index.")
     inputs = [i for i in range(len(sheet.names)) if i != label and i not in ignored]
@@ -57,15 +59,18 @@ def survey(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, in
             raise not_a_number(sheet, others[i], row, cell, ", or name it in --categorical")
     text |= {others[i] for i in first_odd}
 
-    kinds = _categories(sheet, [i for i in inputs if i in text], label, asked, notes)
+    kinds = _categories(
+        sheet, [i for i in inputs if i in text], label, asked, notes, most_categories
+    )
     if not (inputs := [i for i in inputs if i in kinds or i not in text]):
         raise InputError(f"{sheet.path} has no column left to learn from")
-    if reading.label is None and sheet.names[label].lower() not in LABEL_NAMES:
+    name = sheet.names[label] if reading.labelled else None
+    if name is not None and reading.label is None and name.lower() not in LABEL_NAMES:
         named = [i for i in inputs if sheet.names[i].lower() in LABEL_NAMES]
         for i in (named or [0] * (list(kinds) == [0] and not sheet.header))[:1]:
             notes.append(f"{WARNING}{sheet.title(i)} looks like the label; --label chooses it.")
     by_name = {sheet.names[i]: kinds.get(i) for i in inputs}
-    return Schema(sheet.names, sheet.header, sheet.names[label], by_name), length
+    return Schema(sheet.names, sheet.header, name, by_name), length
 
 
 def label_column(sheet: Sheet, reading: Reading) -> int:
@@ -91,11 +96,11 @@ def not_a_number(sheet: Sheet, column: int, index: int, cell: str, other: str = 
 
 
 def _categories(
-    sheet: Sheet, text: list[int], label: int, asked: set[int], notes: list[str]
+    sheet: Sheet, text: list[int], label: int, asked: set[int], notes: list[str], most: float
 ) -> dict[int, list[str]]:
     found, rows = {i: set[str]() for i in text}, dict.fromkeys(text, 0)
     for block in sheet.blocks({label, *text}) if text else ():
-        for i in (i for i in text if len(found[i]) <= limits.CATEGORIES):
+        for i in (i for i in text if len(found[i]) <= most):
             found[i].update(filter(None, map(word, distinct(block, i)[1])))
             rows[i] += len(block)
     for i in text:
@@ -109,7 +114,7 @@ def _categories(
         if count >= max(0.9 * rows[i], 20) and i not in asked:
             notes.append(f"Left out as an identifier, as its cells differ: {sheet.title(i)}.")
             del found[i]
-        elif count > limits.CATEGORIES:
+        elif count > most:
             raise InputError(
                 f"{where}: there are over {limits.CATEGORIES:,} different texts, too many for "
                 "categories; leave it out with --ignore"

@@ -13,11 +13,12 @@ from ccgjax.data.cache import Decoding, cached, replayed
 from ccgjax.data.forms import WARNING, InputForm, Part, Reading, Schema
 from ccgjax.data.readers import cell_values
 from ccgjax.data.readers.cell_values import Sheet, distinct, word
-from ccgjax.data.readers.survey import not_a_number, survey
+from ccgjax.data.readers.columns import encode_block
+from ccgjax.data.readers.survey import survey
 
 
 def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], Sheet]) -> Part:
-    """Numbers become float32 with NaN where empty, and text becomes one-hot."""
+    """The table that is in these files, decoded once."""
 
     def decode() -> Decoding:
         sheet, notes = opener(), {"notes": []}
@@ -82,28 +83,14 @@ def _locate(sheet: Sheet, schema: Schema, reading: Reading) -> tuple[list[int], 
 
 
 def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Iterator[np.ndarray]:
-    (places, label), kinds = _locate(sheet, schema, reading), list(schema.inputs.values())
+    places, label = _locate(sheet, schema, reading)
     task = None if reading.task_column is None else sheet.find(reading.task_column)
-    starts = np.cumsum([0, *(1 if k is None else len(k) for k in kinds)])
-    plain = [i for i, k in enumerate(kinds) if k is None]
-    coded = {i: {w: n for n, w in enumerate(k)} for i, k in enumerate(kinds) if k is not None}
+    coded = [
+        place for place, k in zip(places, schema.inputs.values(), strict=True) if k is not None
+    ]
     unknown, spellings, classes, y, tasks = {}, {}, {}, [], []
-    for block in sheet.blocks({label, task, *(places[i] for i in coded)} - {None}):  # type: ignore[arg-type]
-        values = sheet.numbers(block, [places[i] for i in plain])
-        if (odd := np.abs(values) > np.finfo(np.float32).max).any():
-            row, i = np.argwhere(odd)[0]
-            place = places[plain[i]]
-            raise not_a_number(sheet, place, block.index[row], str(block.iat[row, place]).strip())
-        x = np.zeros((len(block), starts[-1]), np.float32, order="F")
-        x[:, starts[plain]] = values
-        for i, index in coded.items():
-            codes, cells = distinct(block, places[i])
-            hot = np.array([index.get(word(cell), -2 if cell else -1) for cell in cells])[codes]
-            x[hot >= 0, starts[i] + hot[hot >= 0]] = 1
-            if i not in unknown and hot[row := hot.argmin()] == -2:
-                where = f"{sheet.where(block.index[row], places[i])}: {cells[codes[row]]!r}"
-                unknown[i] = f"{where} is not in the training data, so it counts as empty."
-        yield x
+    for block in sheet.blocks({label, task, *coded} - {None}):  # type: ignore[arg-type]
+        yield encode_block(sheet, block, schema, places, unknown)
         if task is not None:
             codes, cells = distinct(block, task)
             tasks += np.array([word(cell) for cell in cells])[codes].tolist()

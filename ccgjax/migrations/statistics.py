@@ -1,8 +1,0 @@
-"""The states of the heads of statistics in format 1."""
-
-from collections.abc import Mapping
-from typing import Any
-
-
-def converted(arrays: dict[str, Any], fresh: Mapping[str, Any]) -> dict[str, Any]:
-    return arrays

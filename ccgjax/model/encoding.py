@@ -1,0 +1,183 @@
+"""What happens to a model's inputs between the reader and the learner."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ccgjax import nets
+from ccgjax.bayes import scaling
+from ccgjax.bayes.scaling import Scaler
+from ccgjax.checks import InputError
+from ccgjax.data import Dataset, embedded
+from ccgjax.data.dataset import Split, listed
+from ccgjax.data.features import frozen
+from ccgjax.data.forms import InputForm
+from ccgjax.data.lazy import mapped
+from ccgjax.nets.backbones import REPOSITORIES, weights_file
+from ccgjax.nets.precision import frozen_in_bfloat16
+from ccgjax.settings.resolve import Settings
+
+
+class Backbone(NamedTuple):
+    """A frozen network, and a checksum of its weights' file."""
+
+    name: str
+    size: int
+    precision: str | None
+    checksum: str
+
+    def network(self) -> Any:
+        if _checksum(self.name) != self.checksum:
+            raise InputError(f"the weights of {self.name} are not those that the run used")
+        net = nets.pretrained(self.name, size=self.size)
+        return frozen_in_bfloat16(net) if self.precision == "bfloat16" else net
+
+
+class Encoding(NamedTuple):
+    """A model's first training set decides it, and all later inputs get the same.
+
+    Attributes:
+        form: of the inputs as they are read.
+        scaler: for each column, or one for all pixels.
+        takes_missing: whether NaN is allowed, as the scaler or the learner fills it in.
+        scaler_inside: the scaler goes on moving, so the learner's network applies it.
+    """
+
+    form: InputForm
+    scaler: Scaler | None = None
+    backbone: Backbone | None = None
+    takes_missing: bool = False
+    scaler_inside: bool = False
+
+    @classmethod
+    def fit(cls, settings: Settings, form: InputForm, train: Split) -> Self:
+        asked, name, raw = settings["standardise"], settings["backbone"], settings.method.raw_inputs
+        if settings["precision"] == "bfloat16" and not ("net" in settings.values or name):
+            raise InputError("--precision applies to a network, and this run has none")
+        if name:
+            if asked:
+                raise InputError("--standardise does not apply to the images of a backbone")
+            about = name, settings["backbone_size"], settings["precision"]
+            return cls(
+                form, backbone=None if settings["fine_tune"] else Backbone(*about, _checksum(name))
+            )
+        if settings["backbone_size"] is not None:
+            raise InputError("--backbone-size needs a --backbone")
+        benchmark = settings["data"] == "digits" and not (settings["stream"] or settings["scaling"])
+        if not (asked or (asked is None and not (raw or benchmark or form.dtype == "uint8"))):
+            return cls(form, takes_missing=raw)
+        return cls(form, fitted_scaler(form, train, settings["scaling"] or "robust"), None, True)
+
+    def after(self, train: Split) -> Self:
+        """Given more training rows. A scale that a learner has built on stays, unless it is inside.
+
+        Nothing is built on a column that has been constant, so that one takes its scale now.
+        """
+        if (old := self.scaler) is None:
+            return self
+        if self.scaler_inside:
+            return self._replace(scaler=_observed(old, self.form, train))
+        if old.deviation.all():
+            return self
+        new, constant = fitted_scaler(self.form, train, "standard"), old.deviation == 0
+        mean = np.where(constant & (old.observed == 0), new.mean, old.mean)
+        spread = np.hypot(new.deviation, new.mean - mean) * (new.observed > 0)
+        observed, deviation = (
+            old.observed + constant * new.observed,
+            old.deviation + constant * spread,
+        )
+        return self._replace(scaler=old._replace(observed=observed, mean=mean, deviation=deviation))
+
+    def apply(self, data: Dataset) -> Dataset:
+        notes = known = (*data.notes, *wild_note(self.form, self.scaler))
+        for name, split in [("training", data.train), (data.test_kind, data.test)]:
+            if self.check(split, f" ({name})") and self.scaler:
+                notes = (*known, "Missing values count as their column's middle.")
+        if self.backbone:
+            return embedded(data, self.backbone.network())
+        if self.scaler is None:
+            return data
+        encode = self.function()
+        return data.map(lambda s: s._replace(source=mapped(encode, s.source)), notes=notes)
+
+    def function(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The same, for any rows of its form."""
+        if self.backbone:
+            example = np.zeros((1, *self.form.shape), self.form.dtype)
+            return frozen(self.backbone.network(), example)[0]
+        if (scaler := self.scaler) is None or self.scaler_inside:
+            return np.asarray
+        return lambda x: np.asarray(scaling.standardise(scaler, x))
+
+    def check(self, rows: Split, where: str) -> bool:
+        """Refuses values that the learner could not take. Returns whether any is missing."""
+        missing = False
+        for piece in rows.pieces() if self.form.dtype != "uint8" else ():
+            if np.isfinite(x := piece.inputs()).all():
+                continue
+            if len(found := np.argwhere(np.isinf(x) if self.takes_missing else ~np.isfinite(x))):
+                what = "an infinite" if self.takes_missing else "a missing or infinite"
+                raise InputError(f"row {piece.rows[found[0, 0]]}{where} has {what} value")
+            missing = True
+        return missing
+
+    def as_json(self) -> dict[str, Any]:
+        scaler = self.scaler and scaling.figures_of(self.scaler, with_sample=self.scaler_inside)
+        backbone = self.backbone and self.backbone._asdict()
+        return self._asdict() | {
+            "form": self.form.as_json(),
+            "scaler": scaler,
+            "backbone": backbone,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**stored)._replace(
+            form=InputForm.from_json(stored["form"]),
+            scaler=stored["scaler"] and scaling.given(**stored["scaler"]),
+            backbone=stored["backbone"] and Backbone(**stored["backbone"]),
+        )
+
+
+def with_absolute_backbone(settings: Settings) -> Settings:
+    """A backbone's folder as an absolute path, so that the model can be used from anywhere."""
+    if (name := settings["backbone"]) is None or name in REPOSITORIES:
+        return settings
+    weights_file(name)
+    return settings.with_values({"backbone": str(Path(name).expanduser().resolve())})
+
+
+def fitted_scaler(form: InputForm, train: Split, rule: scaling.Scaling) -> Scaler:
+    """One-hot inputs stay as they are."""
+    one_hot = _are_one_hot(form)
+    sample = np.zeros((0, len(one_hot))) if rule == "robust" else None
+    return _observed(scaling.given(0 * one_hot, 1 * one_hot, sample=sample), form, train)
+
+
+def wild_note(form: InputForm, scaler: Scaler | None) -> tuple[str, ...]:
+    if not (scaler and (wild := scaling.wild_columns(scaler)).any()):
+        return ()
+    names = listed(np.array(form.input_names())[wild].tolist())
+    return (
+        f"Columns with wild values or a heavy tail are scaled by rank: {names}. There a "
+        "far-off code such as -999 counts as missing.",
+    )
+
+
+def _observed(scaler: Scaler, form: InputForm, train: Split) -> Scaler:
+    one_hot = _are_one_hot(form)
+    pieces = (piece.inputs().reshape(-1, len(scaler.mean)) for piece in train.pieces())
+    return scaling.observe_at_once(scaler, (np.where(one_hot, np.nan, x) for x in pieces))
+
+
+def _are_one_hot(form: InputForm) -> np.ndarray:
+    if form.schema is None:
+        return np.zeros(len(form.input_names()), bool)
+    return np.array([form.schema.inputs[name] is not None for name in form.input_names()])
+
+
+def _checksum(backbone: str) -> str:
+    return f"{zlib.crc32(weights_file(backbone).read_bytes()):08x}"

@@ -1,0 +1,202 @@
+"""A model. A run is one with a stream and measurements, and an estimator one under other names."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from ccgjax import checkpoint
+from ccgjax._fast import backend
+from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
+from ccgjax.batch import make_batch
+from ccgjax.bayes import scaling
+from ccgjax.bayes.scaling import Scaler
+from ccgjax.common.rows import in_pieces, nodes_of, pad_rows
+from ccgjax.data.dataset import Split
+from ccgjax.model.column_warnings import out_of_range
+from ccgjax.model.encoding import Encoding
+from ccgjax.parts.growing import grow
+from ccgjax.settings.build import build
+from ccgjax.settings.problem import Problem
+from ccgjax.settings.resolve import Settings, widened
+from ccgjax.training.evaluation import predict_with
+from ccgjax.training.plain import train_step_by_step
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """It never changes: learning gives a new one.
+
+    Attributes:
+        settings: complete ones, from which the learner is built.
+        problem: its classes and tasks so far.
+        key: for training. Step i uses `fold_in(key, i)`.
+        steps: how many it has taken with that key.
+    """
+
+    settings: Settings
+    encoding: Encoding
+    problem: Problem
+    seed: int
+    learner: Learner[Any]
+    state: PyTree
+    key: Key
+    steps: int = 0
+
+    @classmethod
+    def start(
+        cls,
+        settings: Settings,
+        encoding: Encoding,
+        problem: Problem,
+        seed: int,
+        learner: Learner[Any] | None = None,
+    ) -> Self:
+        """One that has learnt nothing. Seeds that share a `learner` compile only once."""
+        learner = learner or build(settings, problem, scaler_inside=encoding.scaler_inside)
+        init_key, key = jax.random.split(jax.random.key(seed))
+        state = jax.jit(learner.init)(init_key, problem.blank_batch(settings.method.boundaries))
+        return cls(settings, encoding, problem, seed, learner, state, key).with_encoding(encoding)
+
+    @classmethod
+    def blank(cls, settings: Settings, encoding: Encoding, problem: Problem, seed: int) -> Self:
+        """One to load a stored state into."""
+        opened = settings.overridden(**settings.method.when_opened)
+        return cls.start(opened, encoding, problem, seed).replaced(settings=settings)
+
+    def replaced(self, **fields: Any) -> Self:
+        return dataclasses.replace(self, **fields)
+
+    def with_settings(self, settings: Settings) -> Self:
+        """For options that do not shape the state, such as a learning rate."""
+        learner = build(settings, self.problem, scaler_inside=self.encoding.scaler_inside)
+        return self.replaced(settings=settings, learner=learner)
+
+    def with_encoding(self, encoding: Encoding) -> Self:
+        state = self.state
+        if encoding.scaler_inside and (scaler := encoding.scaler):
+
+            def renewed(node: Any) -> Any:
+                return scaling.with_figures(node, scaler) if isinstance(node, Scaler) else node
+
+            state = jax.tree.map(renewed, state, is_leaf=lambda node: isinstance(node, Scaler))
+        return self.replaced(encoding=encoding, state=state)
+
+    def continuing(self, earlier: "Model") -> Self:
+        """This fresh model, with all that an earlier one has learnt. It may have more room."""
+
+        def placed(array: Array, like: Array) -> Array:
+            return jax.device_put(array, like.sharding) if like.committed else array
+
+        return self.replaced(
+            state=jax.tree.map(placed, grow(earlier.state, self.state), self.state)
+        )
+
+    def with_classes(self, classes: Sequence[Any]) -> Self:
+        """For a model without tasks. They begin with its own. It grows if they need more room."""
+        problem = self.problem.with_classes(classes)
+        if problem.capacity == self.problem.capacity:
+            return self.replaced(problem=problem)
+        settings = widened(self.settings, self.problem, problem)
+        larger = self.start(settings, self.encoding, problem, self.seed)
+        return larger.continuing(self).replaced(key=self.key, steps=self.steps)
+
+    def learn(
+        self, rows: Split, revisit: np.ndarray, *, in_place: bool = False
+    ) -> Iterator[tuple[Self, Info]]:
+        """Learns rows that the learner can take, in order. Yields after each batch.
+
+        Args:
+            rows: with no tasks.
+            revisit: marks those that it has met before.
+            in_place: uses up each model as it makes the next, which spares copying a large state.
+        """
+
+        def batches() -> Iterator[Batch]:
+            for start in range(0, len(rows.y), size := self.problem.batch_size):
+                piece = rows.select(which := slice(start, start + size))
+                batch = make_batch(piece.inputs(), piece.y, revisit=revisit[which])
+                yield pad_rows(batch, self.padded(len(piece.y)))
+
+        steps = train_step_by_step(
+            self.learner, self.key, self.state, batches(), first_step=self.steps, in_place=in_place
+        )
+        for done, (state, info) in enumerate(steps, self.steps + 1):
+            yield self.replaced(state=state, steps=done), info
+
+    def log_probabilities(self, x: np.ndarray, task: int | None = None) -> np.ndarray:
+        """For inputs as `encode` gives them, (rows, classes)."""
+        allowed = None if task is None else self.problem.allowed(task)
+        if self.settings.method.row_by_row and task is None:
+            # Its predictor is no more than its state, which would be copied on the way out of jit.
+            predict = functools.partial(_predict_at_once, self.learner.predictor, self.state)
+            found = in_pieces(predict, np.asarray(x, np.float32), self.padded(len(x)))
+        else:
+            found = predict_with(self.predictor, x, task, allowed)
+        return found[:, : len(self.problem.classes)]
+
+    @functools.cached_property
+    def predictor(self) -> Predictor:
+        return jax.jit(self.learner.predictor)(self.state)
+
+    @functools.cached_property
+    def encode(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From rows as they are read to the learner's inputs."""
+        return self.encoding.function()
+
+    def range_warnings(self, rows: np.ndarray) -> list[str]:
+        """For rows as they are read, whose units may differ from those that it has learnt."""
+        if self.encoding.backbone or len(self.encoding.form.shape) > 1:
+            return []
+        scalers = [self.encoding.scaler] if self.encoding.scaler else nodes_of(Scaler, self.state)
+        return [text for s in scalers[:1] for text in out_of_range(rows, self.encoding.form, s)]
+
+    def on_its_device(self) -> Any:
+        """A context in which to compute with it."""
+        return backend.preferring_cpu(self.settings.method.row_by_row)
+
+    def save(self, path: Path, notes: Mapping[str, Any]) -> None:
+        """What it has learnt. Its settings and encoding are for its owner to keep."""
+        checkpoint.save(path, self.state, {"problem": self.problem.as_json(), **notes})
+
+    def loaded(self, path: Path) -> tuple[Self, dict[str, Any]]:
+        state, notes = checkpoint.load(path, self.state)
+        return self.replaced(state=state), notes
+
+    def as_stored(self) -> dict[str, Any]:
+        """All of it as plain values and arrays, which name none of our classes."""
+        return self.settings.as_json() | {
+            "format": checkpoint.FORMAT,
+            "encoding": self.encoding.as_json(),
+            "problem": self.problem.as_json(),
+            "seed": self.seed,
+            "key": np.asarray(jax.random.key_data(self.key)),
+            "steps": self.steps,
+            "arrays": checkpoint.arrays_of(self.state),
+        }
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        about = Encoding.from_json(stored["encoding"]), Problem.from_json(stored["problem"])
+        settings = Settings.from_json(stored)
+        with backend.preferring_cpu(settings.method.row_by_row):
+            model = cls.blank(settings, *about, stored["seed"])
+            state = checkpoint.restored(
+                stored["arrays"], model.state, stored["format"], "the model"
+            )
+            key = jax.random.wrap_key_data(stored["key"])
+        return model.replaced(state=state, key=key, steps=stored["steps"])
+
+    def padded(self, rows: int) -> int:
+        """So that calls of any size share a program, or two where a single row is much cheaper."""
+        return 1 if rows == 1 and self.settings.method.row_by_row else self.problem.batch_size
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _predict_at_once(predictor: Callable[[PyTree], Predictor], state: PyTree, x: Array) -> Array:
+    return predictor(state)(x, None, None)

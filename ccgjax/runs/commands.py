@@ -1,0 +1,78 @@
+"""From a command's flags to its settings and its folder, given what earlier runs have stored."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ccgjax.common.files import damaged
+from ccgjax.migrations.runs import earlier_folder
+from ccgjax.runs.manifest import has_begun, read_manifest, require_trusted, trusted_manifest
+from ccgjax.settings import importing
+from ccgjax.settings.experiment import Experiment
+from ccgjax.settings.method import Method
+from ccgjax.settings.options import OWN, Values, as_stored, typed
+from ccgjax.settings.registry import find_method
+from ccgjax.settings.resolve import Settings, code_in, resolve
+
+
+def settings_of(flags: Mapping[str, Any], trust: bool = False) -> Settings:
+    return resolve(flags, _continued(flags, trust))
+
+
+def method_in(flags: Mapping[str, Any], trust: bool = False) -> Method:
+    """The method that the flags name, or else that of the run that they continue."""
+    name = flags.get("method") or (_continued(flags, trust) or {}).get("method")
+    return find_method(Experiment.parse({"method": name}).method)
+
+
+def folder_of(settings: Settings, parent: Path, *, todays_defaults: bool = False) -> Path:
+    """Where the same command has run before, or else where it is to run."""
+    if (own := parent / settings.name()).exists():
+        return own
+    given = {key.removeprefix(OWN) for key in settings.given}
+    flags, method = settings.as_flags(), settings.method
+    users = (
+        ({k: flags[k] for k in method.options}, method.own_options)
+        if method.users_name
+        else ({}, ())
+    )
+    about = flags, settings.changed(), given, *users
+    return earlier_folder(parent, *about, older_defaults=not todays_defaults) or own
+
+
+def resumed(settings: Settings, folder: Path, trust: bool = False) -> Settings:
+    """With the folder's value of each option that neither its command nor this one gives."""
+    kept = _not_given(settings, folder)
+    require_trusted(folder, kept, trust)
+    with damaged(folder / "run.json"):
+        return settings.keeping(kept)
+
+
+def older_defaults(settings: Settings, folder: Path) -> Values:
+    """The values that a stored run keeps although the defaults have changed."""
+    today, kept = as_stored(settings.values), as_stored(_not_given(settings, folder))
+    return {key: value for key, value in kept.items() if today[key] not in (None, value)}
+
+
+def warn_of_older_defaults(what: object, kept: Values) -> None:
+    if flags := " ".join(sorted(typed(key, value) for key, value in kept.items())):
+        message = f"{what} began under older defaults, so it keeps {flags}"
+        warnings.warn(f"{message}. --rerun-stale takes today's", stacklevel=2)
+
+
+def _not_given(settings: Settings, folder: Path) -> Values:
+    if not has_begun(folder):
+        return {}
+    manifest = read_manifest(folder)
+    with damaged(folder / "run.json"):
+        stored, given = manifest["settings"], settings.given.union(manifest["given"])
+        same = stored["method"] == settings["method"]
+    return {k: v for k, v in stored.items() if same and k in settings.values and k not in given}
+
+
+def _continued(flags: Mapping[str, Any], trust: bool) -> Values | None:
+    importing.trust(code_in(flags))
+    if not (folder := flags.get("continue_from")):
+        return None
+    return trusted_manifest(Path(str(folder)), trust)["settings"]

@@ -1,0 +1,1 @@
+"""From flags to complete settings, and from those to a learner."""

@@ -1,0 +1,183 @@
+"""From complete settings to a learner. Nothing here chooses a value.
+
+For each group of options, a function makes the arguments that it supplies to a method's builder.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import optax
+
+from ccgjax import nets
+from ccgjax._fast import backend
+from ccgjax.base import Learner
+from ccgjax.bayes import gaussian_head, shared_covariance_head
+from ccgjax.checks import InputError
+from ccgjax.nets.own import own_network
+from ccgjax.nets.scaling import scaling_its_inputs
+from ccgjax.parts.optimisers import clipped, muon
+from ccgjax.parts.schedules import scale_by_schedule
+from ccgjax.parts.wrappers import averaged, repeated
+from ccgjax.settings import groups
+from ccgjax.settings.experiment import Experiment
+from ccgjax.settings.groups import Group
+from ccgjax.settings.importing import find_object
+from ccgjax.settings.options import Values, call_with
+from ccgjax.settings.problem import Problem
+from ccgjax.settings.resolve import Settings, code_in
+
+
+def build(
+    settings: Settings, problem: Problem, *, split_cores: bool = False, scaler_inside: bool = False
+) -> Learner[Any]:
+    """The same options give the same learner again, so that its programs need no new compiling.
+
+    Args:
+        settings: complete ones.
+        problem: what it is to learn.
+        split_cores: gives each of two CPU cores half of a batch of images.
+        scaler_inside: its network scales the inputs, so that its memory holds them raw.
+    """
+    make = functools.partial(_build, settings, problem, split_cores, scaler_inside)
+    code = code_in(settings.values | {"stream": None})
+    if settings["fine_tune"] or not all(name.startswith("object:") for name in code):
+        return make()  # a file or a function may have changed since
+    try:
+        hash(modules := tuple(map(find_object, code)))
+    except TypeError:
+        return make()
+    options = {k: v for k, v in settings.values.items() if k not in Experiment.options()}
+    sizes = problem.capacity, problem.batch_size, problem.form.shape, len(problem.tasks)
+    tasks = max(map(len, problem.tasks)), problem.task_labels, problem.tasks_overlap()
+    how = split_cores, scaler_inside, backend.tuning()
+    slot = _slot_for(repr((settings["method"], options, sizes, tasks, how)), *modules)
+    slot[:] = slot or [make()]
+    return slot[0]
+
+
+@functools.lru_cache(maxsize=32)
+def _slot_for(*key: object) -> list[Learner[Any]]:
+    return []
+
+
+def _build(
+    settings: Settings, problem: Problem, split_cores: bool, scaler_inside: bool
+) -> Learner[Any]:
+    method, arguments = settings.method, {}
+    known = {**settings.values, **method.fixed, "problem": problem}
+    known |= {"split_cores": split_cores, "scaler_inside": scaler_inside}
+    known["replay"] = settings[method.key("replay")]
+    for group in method.all_groups:
+        arguments |= call_with(_MAKERS[group], known) if group in _MAKERS else {}
+    own = {name: settings[key] for name, key in method.parameters.items() if key in settings.values}
+    learner = call_with(method.builder, {**method.fixed, **arguments, **own})
+    if not isinstance(learner, Learner):
+        kind = type(learner).__name__
+        raise InputError(f"{method.users_name} must return a ccgjax.Learner, not {kind}")
+    if (settings["steps_per_batch"] or 1) != 1:
+        learner = repeated(learner, settings["steps_per_batch"])
+    if settings["average"] and "average" not in method.parameters.values():
+        learner = averaged(learner, settings["average"])
+    return learner
+
+
+def _sizes(problem: Problem) -> Values:
+    tasks = len(problem.tasks) if problem.task_labels else None
+    return {"num_classes": problem.capacity, "batch_size": problem.batch_size, "num_tasks": tasks}
+
+
+def _network(
+    problem: Problem,
+    net: str | None,
+    width: Any,
+    norm: Any,
+    backbone: Any,
+    backbone_size: Any,
+    backbone_pace: str | None,
+    precision: str | None,
+    mirror: bool | None,
+    augment: Any,
+    split_cores: bool,
+    scaler_inside: bool,
+) -> Values:
+    if net is None:
+        built: Any = nets.pretrained(backbone, size=backbone_size)
+    elif ":" in net:
+        built = own_network(net, find_object(net), problem.form.shape, width)
+    elif net == "mlp":
+        built = nets.MLP((width, width))
+    else:
+        built = (nets.ConvNet if net == "convnet" else nets.ResNet18)(width, norm)
+    for wanted, wrap in [
+        (precision == "bfloat16", nets.mixed_precision),
+        (backbone_pace == "slow", nets.slowed),
+        (split_cores and norm, nets.split_over_cores),
+        (mirror, nets.mirrored),
+        (augment not in (None, "none"), functools.partial(nets.augmented, change=augment)),
+        (scaler_inside, scaling_its_inputs),
+    ]:
+        built = wrap(built) if wanted else built
+    return {"net": built}
+
+
+def _optimiser(
+    optimiser: str | None,
+    learning_rate: float,
+    momentum: float | None,
+    schedule: str | None,
+    warmup: float | None,
+    weight_decay: float | None,
+    max_gradient_norm: float | None,
+) -> Values:
+    decay, first_moment = weight_decay or 0, 0.9 if momentum is None else momentum
+    if optimiser == "muon":
+        built = muon(learning_rate, weight_decay=decay, momentum=first_moment)
+    elif optimiser == "adam":
+        built = optax.adamw(learning_rate, first_moment, b2=0.99, weight_decay=decay)
+    else:
+        built = optax.sgd(learning_rate, momentum or None)
+        built = optax.chain(optax.add_decayed_weights(decay), built) if decay else built
+    if (cosine := schedule == "cosine") or warmup:
+        built = optax.chain(built, scale_by_schedule(0.05 if warmup is None else warmup, cosine))
+    built = clipped(built, max_gradient_norm) if max_gradient_norm else built
+    return {"optimiser": built}
+
+
+def _output_layers(problem: Problem, output_layer: str) -> Values:
+    # Unless tasks overlap, one masked layer is the same model as one a task, and smaller.
+    separate = output_layer == "per-task" and problem.tasks_overlap()
+    return {"num_tasks": len(problem.tasks) if separate else None}
+
+
+def _gaussians(
+    problem: Problem,
+    net: str | None,
+    memory: int,
+    replay: int,
+    head: str,
+    shrinkage: float,
+    variance: Any,
+) -> Values:
+    if head == "shared":
+        built = shared_covariance_head(shrinkage)
+    else:
+        built = gaussian_head(None if variance == "exact" else variance)
+    one_task = memory // problem.capacity * (task_size := max(map(len, problem.tasks)))
+    chunk = one_task if problem.task_labels and one_task <= 100 else 50
+    if net == "mlp" or not backend.tuning().cpu_kernels:
+        chunk = min(one_task * (replay + 1), 1000)  # a whole step at once, if it fits
+    return {"head": built, "embed_size": chunk, "task_size": task_size}
+
+
+_MAKERS: dict[Group, Callable[..., Values]] = {
+    groups.inputs: _sizes,
+    groups.network: _network,
+    groups.training: _optimiser,
+    groups.output_layers: _output_layers,
+    groups.one_memory: lambda memory: {"memory_size": memory},
+    groups.divided_by_class: lambda problem, memory: {
+        "memory_per_class": memory // problem.capacity
+    },
+    groups.gaussians: _gaussians,
+}

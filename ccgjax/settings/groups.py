@@ -1,0 +1,239 @@
+"""The groups of options that methods share.
+
+A group is a pure function. Its keyword-only parameters are its options, and its others read the
+problem, or options that came before. It checks them, and returns the values that it chooses for
+those that are unset. One that stays None is off. `build` makes the objects.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+from ccgjax.bayes import gaussian_head, shared_covariance_head
+from ccgjax.checks import (
+    InputError,
+    require_at_least,
+    require_not_negative,
+    require_one_of,
+    require_share,
+)
+from ccgjax.data.sources import BUILT_IN
+from ccgjax.nets.layers import are_images
+from ccgjax.settings.options import Values, flag, options_of
+from ccgjax.settings.problem import Problem
+
+Group = Callable[..., Values]
+
+_VARIANCE = options_of(gaussian_head)["variance"].default
+_NETS: dict[str | None, Values] = {
+    "resnet18": {"net": "resnet18", "width": 11, "norm": "instance"},
+    "convnet": {"net": "convnet", "width": 32, "norm": "batch"},
+    "mlp": {"net": "mlp", "width": 128},
+    None: {},
+}
+
+
+def inputs(
+    *,
+    backbone: str | None = None,
+    backbone_size: int | None = None,
+    standardise: bool | None = None,
+    scaling: Literal["robust", "standard"] | None = None,
+    precision: Literal["float32", "bfloat16"] | None = None,
+) -> Values:
+    """For every method. An `Encoding` applies these.
+
+    Args:
+        backbone: learn from frozen features: resnet18, dinov2-small, vit-base, or a folder of
+            their weights.
+        backbone_size: its input's pixels a side (default: 224).
+        standardise: scale inputs by the training set (default: if they are your own floats).
+        scaling: robust scales a column by rank if it has wild values (default: robust).
+        precision: of the network's arithmetic. Its weights stay float32 (default: float32).
+    """
+    return {}
+
+
+def network(
+    problem: Problem,
+    backbone: str | None,
+    learning_rate: float | None,
+    *,
+    net: Literal["resnet18", "convnet", "mlp"] | str | None = None,
+    width: int | None = None,
+    norm: Literal["instance", "batch", "layer"] | None = None,
+    fine_tune: bool = False,
+    backbone_pace: Literal["slow", "same"] | None = None,
+    mirror: bool | None = None,
+) -> Values:
+    """The embedding of a gradient method.
+
+    Args:
+        net: the embedding, which may be your own as module:name (default: mlp, or for images
+            resnet18; convnet in deepccg-plus).
+        width: the first layer's width (default: 11 for resnet18, 32 for convnet, 128 for mlp).
+        norm: the normalisation (default: instance for resnet18, batch for convnet).
+        fine_tune: train the backbone as the embedding.
+        backbone_pace: in fine-tuning, beside the output layer's (default: slow, but same if a
+            --learning-rate is given).
+        mirror: predict from the mean embedding of each image and its mirror image.
+    """
+    if fine_tune and not backbone:
+        raise InputError("--fine-tune needs a --backbone")
+    if backbone_pace and not fine_tune:
+        raise InputError("--backbone-pace needs --fine-tune")
+    kind = None if fine_tune else net or ("resnet18" if are_images(problem.form.shape) else "mlp")
+    if ":" not in (kind or ":"):
+        require_one_of("--net", kind, filter(None, _NETS))
+    usual = _NETS.get(kind, {"net": net, "width": None})
+    given = {k: v for k, v in {"net": net, "width": width, "norm": norm}.items() if v is not None}
+    for name in sorted(given.keys() - usual.keys()):
+        raise InputError(f"{flag(name)} does not apply to {kind or 'a --fine-tune backbone'}")
+    require_at_least(1, width=given.get("width", 1))
+    pace = {"backbone_pace": "slow" if learning_rate is None else "same"}
+    return pace if fine_tune else usual
+
+
+def training(
+    data: str,
+    stream: str | None,
+    net: str | None,
+    backbone_pace: str | None,
+    sgd_rate: float = 0.1,
+    mlp_sgd_rate: float | None = None,
+    *,
+    optimiser: Literal["sgd", "adam", "muon"] | None = None,
+    learning_rate: float | None = None,
+    momentum: float | None = None,
+    schedule: Literal["constant", "cosine"] | None = None,
+    warmup: float | None = None,
+    weight_decay: float | None = None,
+    max_gradient_norm: float | None = None,
+    augment: Literal["none", "crop", "crop-flip", "zoom-flip", "strong"] | None = None,
+    average: float | None = None,
+    steps_per_batch: int = 1,
+) -> Values:
+    """The steps of a gradient method.
+
+    Args:
+        optimiser: what takes the steps (default: sgd; muon in deepccg-plus; adam in mkd, and
+            with --fine-tune).
+        learning_rate: its step size (default: 0.1 for sgd, but 0.2 in multitask and 0.01 for
+            deepccg's mlp; 0.002 for adam, but 0.0005 in mkd; 0.01 for muon; a hundredth of these
+            with --backbone-pace same).
+        momentum: of sgd or muon, or adam's β₁ (default: 0 for sgd, and otherwise 0.9).
+        schedule: of the rate over the whole stream (default: constant).
+        warmup: the share of the steps over which the rate rises (default: 0, or 0.05 with cosine).
+        weight_decay: a step shrinks the weights by this times the rate.
+        max_gradient_norm: clip a longer gradient; 0: never (default: 5 for sgd on an mlp with your
+            own data, and otherwise 0).
+        augment: change the images at random in training (default: none; crop-flip in deepccg-plus).
+        average: predict with weights averaged at this decay, as 0.995.
+        steps_per_batch: optimiser steps on each batch.
+    """
+    sgd_rate = mlp_sgd_rate if mlp_sgd_rate and net == "mlp" else sgd_rate
+    optimiser = optimiser or ("adam" if backbone_pace == "slow" else None)
+    usual = {"adam": 0.002, "muon": 0.01}.get(optimiser or "sgd", sgd_rate)
+    rate = (
+        usual / (100 if backbone_pace == "same" else 1) if learning_rate is None else learning_rate
+    )
+    if rate <= 0:
+        raise InputError(f"--learning-rate must be positive, not {rate}")
+    require_share("[)", **{"--average": average or 0})
+    require_at_least(1, **{"--steps-per-batch": steps_per_batch})
+    require_not_negative(weight_decay=weight_decay or 0)
+    require_share("[)", **{"--momentum": momentum or 0, "--warmup": warmup or 0})
+    own_data = data not in BUILT_IN or stream  # the built-in sets keep the steps of the papers
+    if max_gradient_norm is None and own_data and net == "mlp" and optimiser in (None, "sgd"):
+        max_gradient_norm = 5.0  # nothing in an MLP damps the step that an unusual row gives
+    require_not_negative(**{"--max-gradient-norm": max_gradient_norm or 0})
+    return {"optimiser": optimiser, "learning_rate": rate, "max_gradient_norm": max_gradient_norm}
+
+
+def plus_recipe(
+    problem: Problem, fine_tune: bool, *, preset: Literal["small", "large"] = "small"
+) -> Values:
+    """What deepccg-plus trains with, unless it is told otherwise.
+
+    Args:
+        preset: large sets other defaults, for the best class-incremental accuracy on images.
+    """
+    if preset == "large" and (fine_tune or not are_images(problem.form.shape)):
+        raise InputError("--preset large is for learning from images, with no --backbone")
+    usual = {"optimiser": "adam" if fine_tune else "muon"}
+    images = {"augment": "crop-flip", "net": None if fine_tune else "convnet"}
+    return usual | images if are_images(problem.form.shape) else usual
+
+
+def mkd_recipe(optimiser: str | None, fine_tune: bool) -> Values:
+    """The authors' optimiser and rate."""
+    rate = 0.0005 if optimiser in (None, "adam") and not fine_tune else None
+    return {"optimiser": "adam", "learning_rate": rate}
+
+
+def one_memory(problem: Problem, *, memory: int | None = None) -> Values:
+    """A memory that all classes share.
+
+    Args:
+        memory: stored examples in all (default: 10 a class).
+    """
+    memory = 10 * problem.capacity if memory is None else memory
+    require_at_least(1, **{"--memory": memory})
+    return {"memory": memory}
+
+
+def divided_by_class(problem: Problem, memory: int) -> Values:
+    """Gives each class its own share of that memory."""
+    if memory < (classes := problem.capacity):
+        raise InputError(
+            f"this method stores examples of every class, so with {classes} classes --memory "
+            f"must be at least {classes}, not {memory}"
+        )
+    return {}
+
+
+def output_layers(*, output_layer: Literal["per-task", "shared"] = "per-task") -> Values:
+    """The linear layers of a classifier.
+
+    Args:
+        output_layer: one for each task, or one for all. It matters only where tasks share classes.
+    """
+    return {}
+
+
+def covariance(*, shrinkage: float | None = None) -> Values:
+    """For the Gaussian classifiers.
+
+    Args:
+        shrinkage: the weight of an isotropic covariance against the estimate (default: by method).
+    """
+    return {}
+
+
+def gaussians(
+    shrinkage: float | None,
+    *,
+    head: Literal["isotropic", "shared"] = "isotropic",
+    variance: float | Literal["exact"] = _VARIANCE,
+) -> Values:
+    """DeepCCG's model on the embedding.
+
+    Args:
+        head: the Gaussians' covariance.
+        variance: the isotropic head's, in Eq. 2.
+    """
+    other = "variance" if head == "shared" else "shrinkage"
+    if {"variance": variance != _VARIANCE, "shrinkage": shrinkage is not None}[other]:
+        raise InputError(f"--{other} does not apply to --head {head}")
+    usual = options_of(shared_covariance_head)["shrinkage"].default
+    return {"shrinkage": usual} if head == "shared" else {}
+
+
+#: The builders' parameters that groups supply, and that therefore are no options.
+SUPPLIES: dict[Group, tuple[str, ...]] = {
+    inputs: ("num_classes", "num_tasks", "batch_size"),
+    network: ("net",),
+    training: ("optimiser",),
+    one_memory: ("memory_size",),
+    divided_by_class: ("memory_per_class",),
+    gaussians: ("head", "embed_size", "task_size"),
+}
