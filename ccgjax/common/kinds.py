@@ -9,7 +9,9 @@ from ccgjax.checks import InputError, require_kind
 
 require_learner = functools.partial(require_kind, "a Learner, as from ccgjax.er(...)", "predictor")
 require_optimiser = functools.partial(require_kind, "from Optax, as optax.sgd(0.1) is", "init")
-require_batch = functools.partial(require_kind, "a Batch, as from ccgjax.make_batch(x, y)", "x")
+require_batch = functools.partial(
+    require_kind, "one batch, as from next(iter(loader)) or ccgjax.make_batch(x, y)", "x"
+)
 require_dataset = functools.partial(require_kind, "a Dataset, as from ccgjax.data.load", "train")
 require_stream = functools.partial(
     require_kind, "a Stream, as from ccgjax.data.disjoint(data)", "boundaries"

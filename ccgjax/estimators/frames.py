@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -68,8 +69,10 @@ def _sheet(table: pd.DataFrame, names: list[str], numbers: Any = ()) -> Sheet:
 
 @contextlib.contextmanager
 def _in_a_frames_terms() -> Iterator[None]:
+    """The reader's advice names flags."""
     try:
         yield
     except InputError as error:
-        hint = " (here: drop the column, or give it the dtype 'category')" * ("--" in str(error))
-        raise InputError(f"{error}{hint}") from None
+        cause, flags, _ = re.sub(r"\. [A-Z][^.]*--", "--", str(error)).partition("--")
+        advice = ". Correct it, drop the column, or give it the dtype 'category'"
+        raise InputError(cause + advice * bool(flags)) from None

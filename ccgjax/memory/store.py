@@ -102,4 +102,7 @@ def _require_alike(first: Batch, second: Batch) -> None:
     for name in ("x", "task", "allowed"):
         old, new = (row_type(getattr(batch, name)) for batch in (first, second))
         if old != new:
-            raise InputError(f"the memory's rows have {name} {old}, but the batch's have {new}")
+            raise InputError(
+                f"the memory's rows have {name} {old}, but the batch's have {new}. "
+                "Give init a batch like those of training"
+            )

@@ -1,5 +1,6 @@
 """A finished seed of a run, as a Model."""
 
+import warnings
 import zlib
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ccgjax.common.files import damaged
 from ccgjax.model.encoding import Encoding
 from ccgjax.model.model import Model
 from ccgjax.runs.manifest import checkpoint_path, trusted_manifest
+from ccgjax.runs.staleness import edited_sources
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings
 
@@ -22,6 +24,10 @@ def read_run(folder: Path, seed: int | None, trust: bool = False) -> Model:
         settings, encoding = Settings.from_json(manifest), Encoding.from_json(manifest["encoding"])
     seed = settings.experiment.seeds[0] if seed is None else seed
     require_one_of(f"seed of {folder}", seed, settings["seeds"])
+
+    if edited := edited_sources(settings.with_values({"stream": None}), folder):
+        names = " and ".join(edited)
+        warnings.warn(f"the source of {names} has changed since {folder} began", stacklevel=1)
 
     notes = checkpoint.read_notes(path := checkpoint_path(folder, seed))
     with damaged(path):

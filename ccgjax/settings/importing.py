@@ -72,7 +72,8 @@ def is_trusted(name: str) -> bool:
     source, attribute = _identity(name)
     if source == "object" or (source, attribute) in _TRUSTED:
         return True
-    found = getattr(sys.modules.get(source), "__dict__", {}).get(attribute)
+    modules = (m for m in [*sys.modules.values()] if _is_from(m, name.rpartition(":")[0]))
+    found = getattr(sys.modules.get(source) or next(modules, None), "__dict__", {}).get(attribute)
     home = inspect.getmodule(found if hasattr(found, "__name__") else type(found))
     if found is None or home is None:
         return False
@@ -83,6 +84,11 @@ def is_trusted(name: str) -> bool:
     file = Path(getattr(home, "__file__", None) or sysconfig.get_path("stdlib")).resolve()
     installed = {"site-packages", "dist-packages"} & set(file.parts)
     return not (installed or file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()))
+
+
+def _is_from(module: Any, path: str) -> bool:
+    file = str(getattr(module, "__dict__", {}).get("__file__"))
+    return file.endswith(Path(path).name) and Path(file).resolve() == Path(path).resolve()
 
 
 def _identity(name: str) -> tuple[str, str]:

@@ -139,7 +139,12 @@ def _score_batches(
         found = _outcomes(predictor, batch.x, batch.y, *labels)
         outcomes.append([np.ravel(a)[counts] for a in (task, batch.y, *found)])
     if not any(len(task) for task, *_ in outcomes):
-        raise InputError("there is no example to score; an iterator gives its batches only once")
+        why = (
+            f" in the first {tasks} tasks"
+            if outcomes and tasks
+            else "; an iterator gives its batches only once"
+        )
+        raise InputError(f"there is no example to score{why}")
     return _scores(outcomes, tasks or 1 + max(int(task.max(initial=0)) for task, *_ in outcomes))
 
 

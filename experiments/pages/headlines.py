@@ -1,4 +1,4 @@
-"""The README's table and picture, and the step times."""
+"""The README's table and picture, the step times, and a GPU's counts."""
 
 from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import record
@@ -97,4 +97,20 @@ def draw_picture():
     save_figure(figure, IMAGES / "forgetting.png")
 
 
-TABLES = {"headlines": headlines, "steps": steps}
+def launches():
+    def at_least(counts, name):
+        return f"{counts[name]:,}" + " or more" * (counts["waits"] > 1)
+
+    rows = [
+        [
+            name,
+            *(at_least(counts, kind) for kind in ("waits", "launches")),
+            f"{counts['bytes'] / 1e9:.2f} GB",
+            f"{counts['processor_seconds']} s",
+        ]
+        for name, counts in measured("launches")["results"].items()
+    ]
+    return markdown_table(["", "waits for the host", "launches", "memory", "compiling"], rows)
+
+
+TABLES = {"headlines": headlines, "steps": steps, "launches": launches}

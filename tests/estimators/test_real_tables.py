@@ -54,6 +54,16 @@ def test_a_word_among_numbers_is_refused_as_in_a_file():
         forest().fit(TABLE.assign(size=["big", *map(str, range(399))]), Y)
 
 
+@pytest.mark.parametrize("first", [bool, object, "boolean"])
+def test_a_boolean_means_the_same_in_any_dtype(first):
+    frame = pd.DataFrame({"ringed": [True, False] * 100})
+    model = forest().partial_fit(frame.astype(first), [1, 0] * 100)
+    for kind in (bool, object, "boolean", int, "category"):
+        assert model.score(frame.astype(kind), [1, 0] * 100) == 1
+    model.partial_fit(frame.astype(int), [1, 0] * 100)
+    assert len(model._model.encoding.form.schema.inputs["ringed"]) == 2
+
+
 @both
 def test_a_sparse_matrix_is_its_dense_one(make):
     got, want = (make().fit(x, Y).predict_proba(x) for x in (sparse.csc_array(X), X))

@@ -190,11 +190,14 @@ def test_edited_code_is_noticed_and_its_old_result_kept(capsys):
     Path("own.py").write_text(CODE + "# edited")
     with pytest.warns(UserWarning, match="own.py:counting and own.py:Net has changed"):
         ccgjax.run(blobs(), "out", **OWN)
+    with pytest.warns(UserWarning, match="has changed since out began"):
+        ccgjax.load_run("out")
     for _ in range(2):
         ccgjax.run(blobs(), "out", rerun_stale=True, **OWN)
     assert [folder.name for folder in Path("out/earlier").iterdir()] == ["1"]
     assert Path("out/earlier/1/checkpoint-0.npz").read_bytes() == old
-    assert ccgjax.load_run("out/earlier/1").classes == ccgjax.load_run("out").classes
+    with pytest.warns(UserWarning, match="has changed"):
+        assert ccgjax.load_run("out/earlier/1").classes == ccgjax.load_run("out").classes
 
 
 def test_the_schedule_is_optaxs():

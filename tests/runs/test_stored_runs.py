@@ -69,13 +69,14 @@ def test_naming_it_is_trust_but_a_report_or_another_run_there_needs_none(planted
     assert len(ccgjax.load_run("out").classes) == 4
 
 
-def test_importing_it_is_trust(planted, monkeypatch):
-    Path("file.py").rename("imported_by_the_user.py")
-    edit("out/run.json", method="imported_by_the_user:build")
+@pytest.mark.parametrize("source", ["by_name", "by_path.py"])
+def test_importing_it_is_trust(planted, source, monkeypatch):
+    Path("file.py").rename(f"{Path(source).stem}.py")
+    edit("out/run.json", method=f"{source}:build")
     with pytest.raises(InputError, match="trust=True"):
         ccgjax.load_run("out")
     monkeypatch.syspath_prepend(Path.cwd())
-    __import__("imported_by_the_user")
+    __import__(Path(source).stem)
     assert len(ccgjax.load_run("out").classes) == 4
 
 

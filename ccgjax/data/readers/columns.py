@@ -9,6 +9,8 @@ from ccgjax.data.forms import Schema
 from ccgjax.data.readers.cell_values import Sheet, distinct, word
 from ccgjax.data.readers.survey import not_a_number
 
+_BOOLEANS = {"true": ("true", "True", "TRUE", "1"), "false": ("false", "False", "FALSE", "0")}
+
 
 def encode_block(
     sheet: Sheet, block: Any, schema: Schema, places: Sequence[int], unknown: dict[int, str]
@@ -36,7 +38,7 @@ def encode_block(
         if categories is None:
             continue
         codes, cells = distinct(block, places[i])
-        index = {category: number for number, category in enumerate(categories)}
+        index = _numbered(categories)
         numbers = [index.get(word(cell)) for cell in cells]
         points = _points(numbers, starts[i + 1] - starts[i], schema.blank_is_missing)
         x[:, starts[i] : starts[i + 1]] = points[codes]
@@ -53,10 +55,21 @@ def with_new_categories(sheet: Sheet, schema: Schema) -> Schema:
     coded = {sheet.find(name): name for name, known in inputs.items() if known is not None}
     for block in sheet.blocks(coded):
         for place, name in coded.items():
-            found = filter(None, map(word, distinct(block, place)[1]))
-            inputs[name] = list(dict.fromkeys([*(inputs[name] or ()), *found]))
+            known, found = (
+                _numbered(old := inputs[name] or []),
+                map(word, distinct(block, place)[1]),
+            )
+            inputs[name] = [*old, *dict.fromkeys(new for new in found if new and new not in known)]
     widths = dict(zip(inputs, schema.widths(), strict=True))
     return schema._replace(inputs=inputs, room={name: widths[name] for name in coded.values()})
+
+
+def _numbered(categories: list[str]) -> dict[str, int]:
+    """Each source spells a boolean in its own way."""
+    index = {category: number for number, category in enumerate(categories)}
+    if not all(category.lower() in _BOOLEANS for category in categories):
+        return index
+    return {other: n for c, n in index.items() for other in _BOOLEANS[c.lower()]} | index
 
 
 def _points(numbers: list[int | None], width: int, blank_is_missing: bool) -> np.ndarray:
