@@ -16,11 +16,12 @@ with contextlib.suppress(ImportError):
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # tests start Python about a hundred times
 os.environ["NO_GCE_CHECK"] = "true"  # keeps TFDS off the network
 FLAGS = ["--xla_gpu_deterministic_ops=true"]  # many tests compare runs bit for bit
+FLAGS += ["--xla_cpu_parallel_codegen_split_count=1"]  # the cores are busy with other tests
 # The tests' time is nearly all compilation, which these flags shorten. But tests/fast must see the
 # programs that users get, so it runs in a process of its own without them.
 if not os.environ.get("CCGJAX_TEST_OPTIMISED"):
     FLAGS += ["--xla_backend_optimization_level=0", "--xla_gpu_autotune_level=0"]
-    FLAGS += ["--xla_cpu_parallel_codegen_split_count=1", "--xla_llvm_disable_expensive_passes"]
+    FLAGS += ["--xla_llvm_disable_expensive_passes"]
     FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
     collect_ignore = ["tests/fast"]
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # processes share a GPU

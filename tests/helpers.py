@@ -128,20 +128,22 @@ def prepare_tfds(name, images, classes, file_format="array_record"):
     }
     rows = [(i, {"id": str(i), "image": x, "label": i % classes}) for i, x in enumerate(images)]
 
-    class Builder(tfds.core.GeneratorBasedBuilder):
-        name, VERSION, code_path = family, tfds.core.Version("3.0.2"), None
-        BUILDER_CONFIGS = (tfds.core.BuilderConfig(name=config),) if config else ()
+    with tfds.core.registered.skip_registering():  # TFDS has a set of this name
 
-        def _info(self):
-            return tfds.core.DatasetInfo(
-                builder=self, features=tfds.features.FeaturesDict(features)
-            )
+        class Builder(tfds.core.GeneratorBasedBuilder):
+            name, VERSION, code_path = family, tfds.core.Version("3.0.2"), None
+            BUILDER_CONFIGS = (tfds.core.BuilderConfig(name=config),) if config else ()
 
-        def _split_generators(self, dl_manager):
-            return {split: self._generate_examples() for split in ("train", "test")}
+            def _info(self):
+                return tfds.core.DatasetInfo(
+                    builder=self, features=tfds.features.FeaturesDict(features)
+                )
 
-        def _generate_examples(self):
-            return iter(rows)
+            def _split_generators(self, dl_manager):
+                return {split: self._generate_examples() for split in ("train", "test")}
+
+            def _generate_examples(self):
+                return iter(rows)
 
     builder = Builder(data_dir=os.environ["TFDS_DATA_DIR"], file_format=file_format)
     builder.download_and_prepare(

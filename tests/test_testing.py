@@ -28,6 +28,7 @@ def test_every_registered_method_keeps_the_contract(name):
     method, stream = METHODS[name], ccgjax.data.window(blobs((13,) * 6))
     stream = method.arrange(stream) if method.arrange else stream
     flags = {k: v for k, v in SMALL.items() if k in method.options}
+    flags |= {"learning_rate": 0.01} if "head" in method.options else {}  # as for an MLP
     check_learner(built(name, stream, **flags), stream)
 
 

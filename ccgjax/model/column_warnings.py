@@ -10,7 +10,7 @@ from ccgjax.data import Dataset
 from ccgjax.data.dataset import listed
 from ccgjax.data.forms import InputForm
 
-_FEWEST_FOR_A_COUNTER, _FEWEST_FOR_A_RANGE, _FEWEST_FOR_A_SCALE = 20, 5, 30
+_FEWEST_FOR_A_COUNTER, _FEWEST_FOR_A_RANGE, _FEWEST_FOR_A_SCALE = 20, 5, 50
 
 
 def suspicious_columns(data: Dataset) -> Iterator[str]:
@@ -48,13 +48,17 @@ def _code_taken_as_value(column: np.ndarray) -> float | None:
     return None
 
 
-def out_of_range(rows: np.ndarray, form: InputForm, scaler: Scaler) -> Iterator[str]:
-    """Columns that scaling would mostly clip, as it would after a change of units."""
+def out_of_range(
+    rows: np.ndarray, form: InputForm, scaler: Scaler, *, moving: bool
+) -> Iterator[str]:
+    """Columns that scaling would mostly clip, as it would after a change of units.
+
+    A scaler that is still `moving` has set no range until it has had some rows.
+    """
     if len(rows) < _FEWEST_FOR_A_RANGE:
         return
     observed, mean, deviation = (np.asarray(a, float) for a in scaler[:3])
-    # A few values set no range. A scaler that was given its figures has not counted them.
-    settled = ((observed == 0) | (observed >= _FEWEST_FOR_A_SCALE)) & (deviation > 0)
+    settled = (observed >= _FEWEST_FOR_A_SCALE * moving) & (deviation > 0)
     clipped = np.abs(rows - mean) > scaling.CLIP * np.where(settled, deviation, np.inf)
     if (far := 2 * clipped.sum(0) > np.isfinite(rows).sum(0)).any():
         names = listed(np.array(form.input_names())[far].tolist())

@@ -151,10 +151,11 @@ class Model:
 
     def range_warnings(self, rows: np.ndarray) -> list[str]:
         """For rows as they are read, whose units may differ from those that it has learnt."""
-        if self.encoding.backbone or len(self.encoding.form.shape) > 1:
+        form, own, backbone, _, inside = self.encoding
+        scalers = [own] if own else nodes_of(Scaler, self.state)
+        if backbone or len(form.shape) > 1 or not scalers:
             return []
-        scalers = [self.encoding.scaler] if self.encoding.scaler else nodes_of(Scaler, self.state)
-        return [text for s in scalers[:1] for text in out_of_range(rows, self.encoding.form, s)]
+        return list(out_of_range(rows, form, scalers[0], moving=inside or not own))
 
     def on_its_device(self) -> Any:
         """A context in which to compute with it."""

@@ -2,15 +2,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from ccgjax.runs.options import parsed
-from ccgjax.runs.problem import Problem
-from ccgjax.runs.registry import METHODS
-from helpers import KEY, NET, blobs, fit, learner
+from helpers import KEY, NET, blobs, built, fit, learner
 from jax.tree_util import Partial
 from scipy.special import log_softmax
 
 import ccgjax
 from ccgjax import parts
+from ccgjax.settings.registry import METHODS
 
 STREAM = ccgjax.data.disjoint(blobs(), class_order=range(6))
 X = STREAM.data.test.inputs()
@@ -44,8 +42,7 @@ def test_a_predictor_is_a_function_that_jit_takes(trained):
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "bof"])
 def test_every_method_offers_its_stages_and_compiles_them_once(name):
-    method, batch = METHODS[name], STREAM[0]
-    _, model = method.build(parsed(method.options, {}), Problem.of(STREAM))
+    model, batch = built(name, STREAM), STREAM[0]
     state = jax.eval_shape(model.init, KEY, batch)
     first, second = (jax.eval_shape(lambda s: model.predictor(s), state) for _ in range(2))
     assert jax.tree.structure(first) == jax.tree.structure(second)
