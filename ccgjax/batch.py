@@ -98,7 +98,8 @@ def as_batch(item: Any) -> Batch:
         >>> as_batch({"image": [[0.5], [1.5]], "label": [2, 0], "task": 1}).task
         array([1, 1], dtype=int32)
     """
-    fields = {name: np.array(value) for name, value in _fields(item).items() if value is not None}
+    given = {name: value for name, value in _fields(item).items() if value is not None}
+    fields = {name: np.asarray(value).copy() for name, value in given.items()}
     if not fields["y"].ndim:
         raise InputError("this is one example and not a batch; have the loader batch them")
     real: Any = fields.pop("mask", None)

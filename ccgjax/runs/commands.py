@@ -32,12 +32,9 @@ def folder_of(settings: Settings, parent: Path, *, todays_defaults: bool = False
         return own
     given = {key.removeprefix(OWN) for key in settings.given}
     flags, method = settings.as_flags(), settings.method
-    users = (
-        ({k: flags[k] for k in method.options}, method.own_options)
-        if method.users_name
-        else ({}, ())
-    )
-    about = flags, settings.changed(), given, *users
+    users_options = {name: flags[name] for name in method.options} if method.users_name else {}
+    users_own = method.own_options if method.users_name else ()
+    about = flags, settings.changed(), given, users_options, users_own
     return earlier_folder(parent, *about, older_defaults=not todays_defaults) or own
 
 
