@@ -175,6 +175,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
                 if not in_place and not np.isfinite(np.asarray(info.loss)):
                     raise NonFiniteError("loss", self._model.steps)
                 predictions.append(info.predictions)
+        if len(rows.y) > 1:  # so that timing a call, as cross_validate does, times its work
+            jax.block_until_ready(self._model.state)
         return predictions
 
     def _by_class(self, log_probs: np.ndarray) -> np.ndarray:
