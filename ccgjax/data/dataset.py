@@ -12,8 +12,9 @@ import numpy as np
 
 from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.data import limits
-from ccgjax.data.forms import WARNING, InputForm, Part, Schema, look_alikes
+from ccgjax.data.forms import WARNING, InputForm, Part, Pixels, look_alikes
 from ccgjax.data.lazy import Lazy, Source, mapped
+from ccgjax.data.schema import Schema
 
 HELD_OUT_SHARE = 0.2
 
@@ -77,10 +78,11 @@ class Dataset:
     test_kind: str = "test"
     notes: tuple[str, ...] = ()
     schema: Schema | None = None
+    pixels: Pixels | None = None
 
     @property
     def form(self) -> InputForm:
-        return InputForm.of(self.train.source, self.schema)
+        return InputForm.of(self.train.source, self.schema, self.pixels)
 
     def __repr__(self) -> str:
         return (
@@ -158,7 +160,8 @@ def assemble(
     notes += tuple(
         f"{WARNING}the labels {pair} count as two classes." for pair in look_alikes(classes)
     )
-    about = {"notes": notes, "schema": next(iter(parts.values())).schema}
+    first = parts.get("train") or next(iter(parts.values()))
+    about = {"notes": notes, "schema": first.schema, "pixels": first.pixels}
 
     if sum(len(np.unique(split.y)) for split in splits.values()) <= len(classes):
         if len(splits) == 1:

@@ -140,7 +140,7 @@ def concatenated(tasks: Sequence[Dataset]) -> Dataset:
     train, test = side([task.train for task in tasks]), side([task.test for task in tasks])
     kind = min(task.test_kind for task in tasks)  # "held-out" if any is
     notes = tuple(dict.fromkeys(note for task in tasks for note in task.notes))
-    return Dataset(train, test, classes, kind, notes, tasks[0].schema)
+    return Dataset(train, test, classes, kind, notes, tasks[0].schema, tasks[0].pixels)
 
 
 def _changed(data: Dataset, changes: Sequence[Callable[[np.ndarray], np.ndarray]]) -> list[Dataset]:

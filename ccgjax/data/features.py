@@ -26,7 +26,7 @@ def embedded(data: Dataset, net: Any) -> Dataset:
     """
     require_dataset(data=data)
     embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
-    return data.map(lambda split: _embedded(split, embed, identity), schema=None)
+    return data.map(lambda split: _embedded(split, embed, identity), schema=None, pixels=None)
 
 
 def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], int]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.data.lazy import Source
+from ccgjax.data.schema import Schema
 
 #: The side given to images that differ in size.
 MIXED_SIZE = 64
@@ -23,29 +24,16 @@ SPLITS = {
 }
 
 
-class Schema(NamedTuple):
-    """A table's columns.
+class Pixels(NamedTuple):
+    """How image files became inputs of one size and 8 bits.
 
     Attributes:
-        names: all of them, in the file's order. Without a header they are "0", "1" and so on.
-        inputs: None for each input that is a number, or its categories, which are one-hot.
-        room: how many inputs a column of categories gets, if not one each. Further categories are
-            hashed.
-        blank_is_missing: an empty or unknown category gives NaN, and not zeros.
+        whole: the whole image is resized, and not only its middle.
+        levels: the values of a deeper image that became black and white. None is its type's range.
     """
 
-    names: list[str]
-    header: bool
-    label: str | None
-    inputs: dict[str, list[str] | None]
-    room: dict[str, int] = {}  # noqa: RUF012 (never changed)
-    blank_is_missing: bool = False
-
-    def widths(self) -> list[int]:
-        return [1 if k is None else self.room.get(n, len(k)) for n, k in self.inputs.items()]
-
-    def width(self) -> int:
-        return sum(self.widths())
+    whole: bool = False
+    levels: tuple[float, float] | None = None
 
 
 class InputForm(NamedTuple):
@@ -54,27 +42,31 @@ class InputForm(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     schema: Schema | None = None
+    pixels: Pixels | None = None
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 
     @classmethod
-    def of(cls, x: Source, schema: Schema | None = None) -> Self:
-        return cls(tuple(x.shape[1:]), x.dtype.name, schema)
+    def of(cls, x: Source, schema: Schema | None = None, pixels: Pixels | None = None) -> Self:
+        return cls(tuple(x.shape[1:]), x.dtype.name, schema, pixels)
 
     def input_names(self) -> list[str]:
         """The column that each input comes from. An image's pixels count as one."""
         if self.schema is None:
             return list(map(str, range(self.shape[0] if len(self.shape) == 1 else 1)))
-        return np.repeat(list(self.schema.inputs), self.schema.widths()).tolist()
+        return self.schema.input_names()
 
     def as_json(self) -> dict[str, Any]:
-        return self._asdict() | {"schema": self.schema and self.schema._asdict()}
+        parts = {"schema": self.schema, "pixels": self.pixels}
+        return self._asdict() | {name: part and part._asdict() for name, part in parts.items()}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         schema = stored["schema"] and Schema(**stored["schema"])
-        return cls(tuple(stored["shape"]), stored["dtype"], schema)
+        if pixels := stored.get("pixels"):
+            pixels = Pixels(pixels["whole"], pixels["levels"] and tuple(pixels["levels"]))
+        return cls(tuple(stored["shape"]), stored["dtype"], schema, pixels)
 
 
 class Reading(NamedTuple):
@@ -84,6 +76,7 @@ class Reading(NamedTuple):
         task_column: a table's column that names each row's task.
         task_folders: whether each file or folder inside the path is a task.
         like: the form to read into. By default the data decides.
+        growing: a table's new categories join that form's schema, as it is about to be learnt.
         labelled: False if labels are neither needed nor read.
     """
 
@@ -100,6 +93,10 @@ class Reading(NamedTuple):
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    keep: Sequence[str | int] = ()
+    sheet: str | None = None
+    class_level: int | None = None
+    growing: bool = False
 
     def with_text(self, encoding: str | None, delimiter: str | None, decimal: str | None) -> Self:
         delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter)
@@ -118,11 +115,14 @@ class Reading(NamedTuple):
             "categorical",
             "header",
             "task_column",
+            "keep",
+            "sheet",
             "image_size",
+            "class_level",
             *TEXT_OPTIONS,
         ):
             if name not in but and getattr(self, name) not in (None, (), []):
-                kind = "image files" if name == "image_size" else "tables"
+                kind = "image files" if name in ("image_size", "class_level") else "tables"
                 raise InputError(f"--{name.replace('_', '-')} applies to {kind}, not to {source}")
 
 
@@ -133,6 +133,7 @@ class Part(NamedTuple):
         classes, y: its labels, and each example's index among them.
         notes: choices that the reader made, for the user to see.
         tasks: the name of each example's task, if the file gives one.
+        time_direction: 1 if a column of times rises through the rows, and -1 if it falls.
     """
 
     x: Source
@@ -141,6 +142,12 @@ class Part(NamedTuple):
     schema: Schema | None = None
     notes: Sequence[str] = ()
     tasks: Sequence[str] | None = None
+    pixels: Pixels | None = None
+    time_direction: int = 0
+
+    @property
+    def form(self) -> InputForm:
+        return InputForm.of(self.x, self.schema, self.pixels)
 
     @classmethod
     def labelled(cls, x: Source, labels: Iterable[Any]) -> Self:

@@ -41,6 +41,9 @@ def load(
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
+    keep: Sequence[str | int] = (),
+    sheet: str | None = None,
+    class_level: int | None = None,
 ) -> Dataset:
     """Loads "digits", "miniimagenet", a TensorFlow Datasets set, or your own file or folder.
 
@@ -61,8 +64,12 @@ def load(
         encoding: of a text table. By default UTF-8, UTF-16 or Windows-1252, whichever fits.
         delimiter: between its cells. By default it is worked out.
         decimal: its decimal mark, "." or ",". The other may then separate thousands.
+        keep: columns to learn from, though they look like identifiers or times.
+        sheet: which of a workbook's to read, by name.
+        class_level: how many folders down an image set has its classes. The first is 1.
     """
-    ignore, categorical = ((c,) if isinstance(c, str | int) else c for c in (ignore, categorical))
+    columns = ignore, categorical, keep
+    ignore, categorical, keep = ((c,) if isinstance(c, str | int) else c for c in columns)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"load takes a name or a path, not {type(source).__name__}. Give numbers to "
@@ -71,6 +78,7 @@ def load(
     reading = Reading(label, ignore, categorical, header, image_size).with_text(
         encoding, delimiter, decimal
     )
+    reading = reading._replace(keep=keep, sheet=sheet, class_level=class_level)
     return read(source, test, reading._replace(task_column=task_column, task_folders=task_folders))
 
 
@@ -92,7 +100,7 @@ def reconcile(name: object, data: Dataset, like: InputForm | None) -> Dataset:
         return data
     if str(data.form) != str(like):
         raise InputError(f"{name} has inputs of {data.form}, but they must be {like}")
-    return dataclasses.replace(data, schema=like.schema)
+    return dataclasses.replace(data, schema=like.schema, pixels=like.pixels)
 
 
 def is_path(source: str | os.PathLike[str]) -> bool:
@@ -163,7 +171,7 @@ def _read_own(
         if parts.keys() != {"train"}:
             raise InputError(f"{path} has a test set of its own, so it takes no --test")
         other = existing(test)
-        like = InputForm.of(parts["train"].x, parts["train"].schema)
+        like = parts["train"].form
         found = _read_path(
             other,
             reading._replace(like=like, ignore=(), categorical=(), header=None, image_size=None),
@@ -210,7 +218,7 @@ def _read_path(path: Path, reading: Reading) -> dict[str, Part]:
     shards = [f for depth in ("", "*/", "*/*/") for f in sorted(path.glob(f"{depth}*.parquet"))]
     if shards := [f for f in shards if not any(p[0] == "." for p in f.relative_to(path).parts)]:
         return _read_shards(path, shards, reading)
-    reading.refuse(path, but=["image_size", "label", *TEXT_OPTIONS])
+    reading.refuse(path, but=["image_size", "class_level", "label", *TEXT_OPTIONS])
     return folders.read_folder(path, reading)
 
 
@@ -232,6 +240,6 @@ def _read_shards(root: Path, shards: list[Path], reading: Reading) -> dict[str, 
     train = read_parquet(groups["train"], reading)
     for name in ("test", "val"):
         if name in groups and not withholds_labels(groups[name], reading):
-            later = reading._replace(like=InputForm.of(train.x, train.schema))
+            later = reading._replace(like=train.form)
             return {"train": train, "test": read_parquet(groups[name], later)}
     return {"train": train}

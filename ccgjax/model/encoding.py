@@ -176,7 +176,7 @@ def _observed(scaler: Scaler, form: InputForm, train: Split) -> Scaler:
 def _are_one_hot(form: InputForm) -> np.ndarray:
     if form.schema is None:
         return np.zeros(len(form.input_names()), bool)
-    return np.array([form.schema.inputs[name] is not None for name in form.input_names()])
+    return np.array(form.schema.are_one_hot())
 
 
 def _checksum(backbone: str) -> str:

@@ -29,7 +29,7 @@ from ccgjax.settings.options import flag, parameters_of
 from ccgjax.settings.resolve import Settings
 
 _NEED_DATA = """data test label ignore categorical header image_size task_column task_folders
-encoding delimiter decimal per_class imbalance label_noise outliers"""
+encoding delimiter decimal keep sheet class_level per_class imbalance label_noise outliers"""
 
 
 class RunData(NamedTuple):

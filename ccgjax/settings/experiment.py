@@ -59,11 +59,14 @@ class Experiment(OptionClass):
         test: a path to the test set (default: hold out a fifth).
         label: a table's labels: a name, or a position from 0 (default: last).
         ignore: columns to leave out.
+        keep: columns to learn from, though they look like identifiers or times.
         categorical: columns whose numbers are categories.
         header: whether a table's first row has names (default: work it out).
         encoding: of a text table (default: UTF-8, UTF-16 or Windows-1252, whichever fits).
         delimiter: between its cells: a character, tab or space (default: work it out).
         decimal: its decimal mark. The other may then separate thousands (default: work it out).
+        sheet: which of a workbook's to read.
+        class_level: how many folders down an image set has its classes; the first is 1.
         task_column: a table's column that names each row's task.
         task_folders: each folder or file inside --data is a task.
         method: one of those below, or your own as module:function.
@@ -97,11 +100,14 @@ class Experiment(OptionClass):
     test: str | None = None
     label: str | None = None
     ignore: tuple[str, ...] | None = None
+    keep: tuple[str, ...] | None = None
     categorical: tuple[str, ...] | None = None
     header: bool | None = None
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+    class_level: int | None = None
     task_column: str | None = None
     task_folders: bool = False
     method: str = "deepccg"
@@ -174,6 +180,9 @@ class Experiment(OptionClass):
         columns = self.label, self.ignore or (), self.categorical or (), self.header
         tasks = {"task_column": self.task_column, "task_folders": self.task_folders}
         reading = Reading(*columns, self.image_size, mixed_size, like)._replace(**tasks)
+        reading = reading._replace(
+            keep=self.keep or (), sheet=self.sheet, class_level=self.class_level
+        )
         return reading.with_text(self.encoding, self.delimiter, self.decimal)
 
     def sample(self, data: Dataset, seed: int, outliers: Dataset | None = None) -> Dataset:
