@@ -31,7 +31,9 @@ from ccgjax.learners.packnet import packnet
 from ccgjax.learners.ranpac import ranpac
 from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
+from ccgjax.learners.table_committee import table_committee
 from ccgjax.parts.calibration import calibrated
+from ccgjax.parts.committee import committee
 from ccgjax.parts.growing import grow
 from ccgjax.parts.optimisers import muon
 from ccgjax.parts.quiet_classes import rehearsed
@@ -85,6 +87,7 @@ __all__ = [
     "checkpoint",
     "checks",
     "class_means",
+    "committee",
     "data",
     "deepccg",
     "deepccg_loss",
@@ -127,6 +130,7 @@ __all__ = [
     "scr",
     "sgd",
     "streaming",
+    "table_committee",
     "train",
     "train_together",
 ]

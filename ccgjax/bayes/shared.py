@@ -5,7 +5,7 @@ Given Σ, this is the isotropic model on whitened inputs, so the equations are t
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
@@ -17,6 +17,8 @@ from ccgjax.bayes.heads import Head, moments_head
 from ccgjax.bayes.statistics import Moments
 from ccgjax.checks import InputError, is_number, require_share
 from ccgjax.common.arrays import matmul
+
+Shrinkage = float | Literal["auto"]
 
 
 class SharedPosterior(NamedTuple):
@@ -33,8 +35,17 @@ class SharedPosterior(NamedTuple):
     bias: Float[Array, "classes"]
 
 
+def oracle_shrinkage(moments: Moments) -> Float[Array, ""]:
+    """The one whose covariance is expected to be nearest the truth (OAS; Chen et al., 2010)."""
+    assert moments.scatter is not None
+    size, trace = len(moments.scatter), jnp.trace(moments.scatter)
+    squares = jnp.square(moments.scatter / jnp.where(trace > 0, trace, 1)).sum()
+    excess = jnp.maximum(squares - 1 / size, 1e-9)  # over that of a multiple of the identity
+    return jnp.clip((squares + 1) / (moments.degrees_of_freedom() + 1) / excess, 1e-3, 1)
+
+
 def shrunk_factor(
-    moments: Moments, shrinkage: float, target: float | None
+    moments: Moments, shrinkage: Shrinkage, target: float | None
 ) -> Float[Array, "features features"]:
     """The Cholesky factor of (1 − shrinkage) S + shrinkage · target · I.
 
@@ -43,13 +54,14 @@ def shrunk_factor(
     if moments.scatter is None or moments.scatter.ndim != 2:
         raise InputError("this head needs moments with the full scatter")
     estimate = moments.scatter / moments.degrees_of_freedom()
+    weight: Any = oracle_shrinkage(moments) if shrinkage == "auto" else shrinkage
     usual = jnp.trace(estimate) / len(estimate)
     scale = jnp.where(usual > 0, usual, 1) if target is None else target
-    ridge = shrinkage * scale + 1e-5 * usual  # rounding can leave S a little short of positive
-    return jnp.linalg.cholesky((1 - shrinkage) * estimate + ridge * jnp.eye(len(estimate)))
+    ridge = weight * scale + 1e-5 * usual  # rounding can leave S a little short of positive
+    return jnp.linalg.cholesky((1 - weight) * estimate + ridge * jnp.eye(len(estimate)))
 
 
-def fit(moments: Moments, shrinkage: float, target: float | None) -> SharedPosterior:
+def fit(moments: Moments, shrinkage: Shrinkage, target: float | None) -> SharedPosterior:
     counts, means, factor = moments.counts, moments.means, shrunk_factor(moments, shrinkage, target)
     centre = matmul(counts / jnp.maximum(counts.sum(), 1), means)  # keeps the scores small
     white = solve_triangular(factor, (means - centre).T, lower=True)
@@ -72,15 +84,17 @@ def kl(p: SharedPosterior, q: SharedPosterior) -> Float[Array, "classes"]:
     return gaussian.kl(*(Moments(each.counts, whiten(p, each.means)) for each in (p, q)))
 
 
-def shared_covariance_head(shrinkage: float = 0.5, target: float | None = 1.0) -> Head:
+def shared_covariance_head(shrinkage: Shrinkage = 0.5, target: float | None = 1.0) -> Head:
     """One Gaussian a class, with a covariance that they share and that the examples estimate.
 
     Args:
-        shrinkage: the weight of an isotropic covariance against the estimate.
+        shrinkage: the weight of an isotropic covariance against the estimate. "auto" takes it from
+            the data: much for few examples, and little for many.
         target: that covariance's variance. The paper's is 1. None is the estimate's mean variance,
             as in `lda`, which makes predictions independent of the features' scale.
     """
-    require_share("(]", shrinkage=shrinkage)
+    if shrinkage != "auto":
+        require_share("(]", shrinkage=shrinkage)
     if target is not None and not (is_number(target) and 0 < target < jnp.inf):
         raise InputError(f"target must be a positive number, not {target!r}")
     shrunk_fit = partial(fit, shrinkage=shrinkage, target=target)

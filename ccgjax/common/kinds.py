@@ -18,6 +18,13 @@ require_stream = functools.partial(
 )
 
 
+def require_learners(wrapper: str, learners: Any) -> None:
+    if hasattr(learners, "predictor") or not learners:
+        raise InputError(f"{wrapper} needs a list of one or more learners")
+    for learner in learners:
+        require_learner(learner=learner)
+
+
 def require_key(key: Any) -> None:
     typed = isinstance(key, jax.Array) and jax.numpy.issubdtype(key.dtype, jax.dtypes.prng_key)
     if not (typed or (getattr(key, "dtype", None) == "uint32" and key.ndim == 1)):

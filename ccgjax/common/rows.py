@@ -35,6 +35,11 @@ def blank_padding(rows: PyTree, mask: Array) -> PyTree:
     )
 
 
+def flat_floats(x: Array) -> Array:
+    """Raw values as they are, with one axis for a row."""
+    return jnp.asarray(x, jnp.float32).reshape(len(x), -1)
+
+
 def task_of(batch: Batch, method: str) -> Array:
     """The task of the first real row, for a method that cannot do without one."""
     require_batch(batch=batch)

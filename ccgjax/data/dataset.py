@@ -5,61 +5,18 @@ import math
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.data import limits
 from ccgjax.data.forms import WARNING, InputForm, Part, Pixels, look_alikes
+from ccgjax.data.held_out import HELD_OUT_SHARE, held_out
 from ccgjax.data.lazy import Lazy, Source, mapped
 from ccgjax.data.schema import Schema
-
-HELD_OUT_SHARE = 0.2
-
-
-class Split(NamedTuple):
-    """Rows of an array, their class indices, and their tasks if the data gives those.
-
-    The array may be on disk.
-    """
-
-    source: Source
-    rows: np.ndarray
-    y: np.ndarray
-    task: np.ndarray | None = None
-
-    @classmethod
-    def whole(cls, x: Source, y: np.ndarray, task: np.ndarray | None = None) -> Self:
-        return cls(x, np.arange(len(x)), y.astype(np.int32), task)
-
-    def strata(self) -> np.ndarray:
-        """What a sample must draw from evenly: each class, or each class of each task."""
-        return self.y if self.task is None else self.task * (self.y.max() + 1) + self.y
-
-    def present(self) -> np.ndarray:
-        """The indices of the classes that it has."""
-        return np.unique(self.y)
-
-    def select(self, which: Any) -> Self:
-        task = None if self.task is None else self.task[which]
-        return self._replace(rows=self.rows[which], y=self.y[which], task=task)
-
-    def inputs(self) -> np.ndarray:
-        return np.asarray(self.source[self.rows])
-
-    def pieces(self) -> Iterator[Self]:
-        """Consecutive rows, a few megabytes at a time."""
-        step = min(max(2**22 // math.prod(self.source.shape[1:]), 1), 1024)
-        return (self.select(slice(start, start + step)) for start in range(0, len(self.y), step))
-
-    def checksum(self) -> int:
-        """Of the inputs."""
-        crc = zlib.crc32(str(InputForm.of(self.source)).encode())
-        for piece in self.pieces():
-            crc = zlib.crc32(np.ascontiguousarray(piece.inputs()).data, crc)
-        return crc
+from ccgjax.data.split import Split
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -115,7 +72,7 @@ def from_arrays(x: Any, y: Any, x_test: Any = None, y_test: Any = None) -> Datas
     """A data set from inputs and labels of any sortable type.
 
     uint8 inputs are taken as pixels, and other numbers become float32. With no test set, a fifth
-    of each class is held out as one.
+    of each class is held out as one, [as for a file](../../how-to/data.md#the-test-set).
 
     Examples:
         >>> from_arrays(np.zeros((10, 3)), ["dog", "cat"] * 5).classes
@@ -126,15 +83,16 @@ def from_arrays(x: Any, y: Any, x_test: Any = None, y_test: Any = None) -> Datas
     parts = {"train": checked_part("train", x, y)}
     if x_test is not None:
         parts["test"] = checked_part("test", x_test, y_test)
-    return assemble("the arrays", parts, HELD_OUT_SHARE, from_text=False)
+    return assemble("the arrays", parts, from_text=False)
 
 
 def assemble(
-    name: Any, parts: Mapping[str, Part], held_out: float, *, from_text: bool = True
+    name: Any, parts: Mapping[str, Part], seeded: float | None = None, *, from_text: bool = True
 ) -> Dataset:
     """A data set from its train part, and its test or else its val part.
 
-    Labels that are `from_text` become numbers if they all are plain whole ones.
+    Labels that are `from_text` become numbers if they all are plain whole ones. A benchmark gives
+    the share to hold out as `seeded`, and then the rows' contents have no say in the choice.
     """
     labels = {label for part in parts.values() for label in part.classes}
     limits.require_few_classes(name, len(labels))
@@ -165,8 +123,12 @@ def assemble(
 
     if sum(len(np.unique(split.y)) for split in splits.values()) <= len(classes):
         if len(splits) == 1:
-            train, test = hold_out(next(iter(splits.values())), held_out, 0, name)
-            return Dataset(train, test, classes, "held-out", **about)
+            (whole,) = splits.values()
+            if seeded:
+                return Dataset(*hold_out(whole, seeded, 0, name), classes, "held-out", **about)
+            held, note = held_out(whole, first.time_direction)
+            about["notes"] = (*notes, note)
+            return Dataset(whole.select(~held), whole.select(held), classes, "held-out", **about)
         if from_text:
             some = "; ".join(
                 f"{k} has {listed(sorted(part.classes)[:3])}" for k, part in parts.items()
@@ -177,6 +139,11 @@ def assemble(
     if "train" not in splits:
         raise InputError(f"{name} has {' and '.join(splits)}, but no train")
     return Dataset(splits["train"], splits.get("test") or splits["val"], classes, **about)
+
+
+def seeded_benchmark(x: Any, y: Any) -> Dataset:
+    """As `from_arrays`, but the seed alone chooses the fifth to test on, as in published work."""
+    return assemble("the arrays", {"train": checked_part("train", x, y)}, HELD_OUT_SHARE)
 
 
 def hold_out(split: Split, share: float, seed: int, name: Any = "the data") -> tuple[Split, Split]:
@@ -195,7 +162,7 @@ def warn_of_unscored(data: Dataset) -> None:
     """Names the classes that are on only one side of the split."""
     train, test = set(data.train.present()), set(data.test.present())
     for odd, problem in [
-        (train - test, f"have no {data.test_kind} examples, so they cannot be scored"),
+        (test and train - test, f"have no {data.test_kind} examples, so they cannot be scored"),
         (test - train, "have no training examples, so they are in no task and not scored"),
     ]:
         if odd:

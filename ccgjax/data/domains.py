@@ -138,6 +138,8 @@ def concatenated(tasks: Sequence[Dataset]) -> Dataset:
         )
 
     train, test = side([task.train for task in tasks]), side([task.test for task in tasks])
+    if all(task.train.source is task.test.source for task in tasks):
+        test = test._replace(source=train.source)  # so that a run can store which rows it held out
     kind = min(task.test_kind for task in tasks)  # "held-out" if any is
     notes = tuple(dict.fromkeys(note for task in tasks for note in task.notes))
     return Dataset(train, test, classes, kind, notes, tasks[0].schema, tasks[0].pixels)

@@ -11,7 +11,7 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.cifar import REPOSITORIES, load_cifar
-from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, assemble, from_arrays, listed
+from ccgjax.data.dataset import Dataset, assemble, listed, seeded_benchmark
 from ccgjax.data.domains import concatenated
 from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Reading, split_named
 from ccgjax.data.readers import cifar, folders, idx
@@ -146,7 +146,7 @@ def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) ->
         from sklearn.datasets import load_digits
 
         x, y = load_digits(return_X_y=True)
-        return from_arrays(np.asarray(x) / 16, y)
+        return seeded_benchmark(np.asarray(x) / 16, y)
     if name == "miniimagenet":
         root = Path(os.environ.get("MINIIMAGENET_DIR") or "~/miniimagenet").expanduser()
         if not root.is_dir():
@@ -179,7 +179,7 @@ def _read_own(
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
         (parts["test"],) = found.values()
-    data = assemble(path, parts, HELD_OUT_SHARE)
+    data = assemble(path, parts)
     if len(data.classes) < 2 and reading.like is None:
         hint = "; are the classes a level down?" if path.is_dir() else ""
         raise InputError(f"{path} has only the class {min(data.classes)!r}{hint}")

@@ -29,6 +29,7 @@ RECOMMENDED: dict[str, Any] = {
     "cutoff": 0.05,
     "race": True,
     "memory": "auto",
+    "calibrate": True,
 }
 
 
@@ -70,7 +71,7 @@ def bof(
     Departures: the priors are ours, and by default the leaves match moments in closed form.
     Forgetting and the cutoff are additions, as are the wrappers in
     `calibrated(rehearsed(scaled(raced(forests))))`. Runs and the estimator turn on the cutoff, the
-    race and the memory, with 20 trees of depths 7 and 11.
+    race, the memory and calibration, with 20 trees of depths 7 and 11.
 
     Args:
         num_classes: how many classes there is room for. Spare room changes nothing.

@@ -1,5 +1,6 @@
 """The Bayesian online forest as its paper has it: one depth, on inputs of unit size."""
 
+import dataclasses
 import math
 from typing import Any, Literal, NamedTuple
 
@@ -20,7 +21,7 @@ from ccgjax.bayes.trees import Example, Rule
 from ccgjax.checks import InputError, require_at_least, require_one_of, require_share
 from ccgjax.common.arrays import label_losses, log_softmax_among
 from ccgjax.common.kinds import require_batch
-from ccgjax.common.rows import blank_padding
+from ccgjax.common.rows import blank_padding, flat_floats
 from ccgjax.parts.wrapping import classes_so_far, used_rows
 
 LEAVES = {"closed-form": dirichlet.match_moments, "newton": dirichlet.match_log_moments}
@@ -31,6 +32,14 @@ class ForestState(NamedTuple):
     seen: Array
     examples: Array  # how many so far
     key: Key  # for bagging
+
+    def widened(self, larger: "ForestState") -> "ForestState":
+        """Its nodes cannot take more inputs. A projection adds each new one to the old instead."""
+        if self.forest.projection is not None or (fresh := larger.forest.projection) is None:
+            return self
+        same = jnp.tile(jnp.eye(fresh.shape[-1]), (len(fresh), 1, 1))
+        replace: Any = dataclasses.replace if isinstance(self.forest, Packed) else Forest._replace
+        return self._replace(forest=replace(self.forest, projection=same))
 
 
 class Uncertainty(NamedTuple):
@@ -99,7 +108,7 @@ def forest(
     def update(key: Key, state: ForestState, batch: Batch) -> tuple[ForestState, Info]:
         x, y, mask = blank_padding(batch, batch.mask)[:3]
         earlier, seen = classes_so_far(state.seen, batch)
-        rows, repeats = Example(_flat(x), y + 1, _with_reserve(seen), mask), None
+        rows, repeats = Example(flat_floats(x), y + 1, _with_reserve(seen), mask), None
         if bagging:
             numbers = state.examples + jnp.cumsum(mask) - 1
             repeats = draw_repeats(jax.random.wrap_key_data(state.key), numbers, trees)
@@ -113,7 +122,7 @@ def forest(
 
     def predict(state: ForestState, x: Array, task: Any, allowed: Array | None) -> Array:
         known = _with_reserve(state.seen)
-        each = path.predict_each(state.forest, _flat(x), known, prediction, rule.cutoff)
+        each = path.predict_each(state.forest, flat_floats(x), known, prediction, rule.cutoff)
         return log_softmax_among(jnp.log(each.mean(0)[:, 1:]), state.seen, allowed)
 
     return Learner(init, update, lambda state: Partial(predict, state))
@@ -123,7 +132,7 @@ def uncertainty(state: ForestState, x: Array) -> Uncertainty:
     """Of the posterior predictive, for each row."""
     cutoff = state.forest.cutoff if isinstance(state.forest, Packed) else 0.0
     known = _with_reserve(state.seen)
-    each = fast_path.predict_each(state.forest, _flat(x), known, "posterior", cutoff)
+    each = fast_path.predict_each(state.forest, flat_floats(x), known, "posterior", cutoff)
     each = jnp.exp(log_softmax_among(jnp.log(each[..., 1:]), state.seen, None))
     entropy = entr(each.mean(0)).sum(-1)
     return Uncertainty(entropy, jnp.maximum(entropy - entr(each).sum(-1).mean(0), 0))
@@ -144,10 +153,6 @@ def _with_reserve(seen: Array) -> Array:
     With one class every leaf would predict 1, so no split would update.
     """
     return jnp.concatenate([jnp.ones((*seen.shape[:-1], 1), bool), seen], -1)
-
-
-def _flat(x: Array) -> Array:
-    return jnp.asarray(x, jnp.float32).reshape(len(x), -1)
 
 
 def _require_size(

@@ -1,6 +1,6 @@
 """Streaming linear discriminant analysis, on fixed features."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ccgjax.base import Learner
 from ccgjax.bayes import shared_covariance_head
@@ -10,7 +10,7 @@ from ccgjax.parts.statistics import streaming
 def lda(
     *,
     num_classes: int,
-    shrinkage: float = 0.01,
+    shrinkage: float | Literal["auto"] = "auto",
     random_features: int | None = None,
     calibrate: bool = False,
 ) -> Learner[Any]:
@@ -27,7 +27,8 @@ def lda(
 
     Args:
         num_classes: how many classes there is room for.
-        shrinkage: the weight of an isotropic covariance against the estimate.
+        shrinkage: the weight of an isotropic covariance against the estimate. "auto" takes it from
+            the data (OAS; Chen et al., 2010).
         random_features: first maps each input to this many values of relu(xW), for a fixed
             random W. Time and space grow with their square.
         calibrate: fit the probabilities' temperature on the stream, as `calibrated` does.

@@ -18,7 +18,8 @@ from ccgjax.parts.wrapping import count_classes, predicted
 _POWERS = np.geomspace(2**-12, 2**4, 65, dtype=np.float32)
 # Favours the power 1, as a few rows that were all right would otherwise ask for certainty.
 _PRIOR_LOSS = 0.1 * np.square(np.log(_POWERS))
-_ROWS_AT_ONCE = 32
+_ROWS_AT_ONCE, _FOLDS = 32, 5
+_COSTLY = 500  # an interval from which only two of the folds are scored
 
 
 class CalibratedState(NamedTuple, Generic[State]):
@@ -40,12 +41,16 @@ def calibrated(learner: Learner[State], interval: int = 0) -> Learner[Calibrated
     rows marked `revisit`. Training and labels are unchanged.
 
     If the learner gives `Info.predictions`, those are scored, and each is passed on under the power
-    that was best before its row. Otherwise its predictor scores each batch before the update.
+    that was best before its row. Otherwise its predictor scores each batch before the update. A
+    batch that brings most of a class's rows is cut into five folds instead, and each is scored
+    after learning the others. So it starts from a few examples a class, and with one or two it
+    stays modest.
 
     Args:
         learner: any learner.
-        interval: after scoring a batch, let this many rows pass, its own included. It applies
-            where scoring calls `learner.predictor`, which may cost much more than an update.
+        interval: after scoring a batch, let this many rows pass, its own included, or a quarter of
+            those so far if that is fewer. It applies where scoring calls `learner.predictor`,
+            which may cost much more than an update.
 
     Examples:
         >>> learner, key = ccgjax.calibrated(ccgjax.lda(num_classes=2)), jax.random.key(0)
@@ -62,16 +67,40 @@ def calibrated(learner: Learner[State], interval: int = 0) -> Learner[Calibrated
         classes = jnp.zeros(count_classes(learner, latest, batch), jnp.int32)
         return CalibratedState(latest, jnp.zeros(len(_POWERS)), zero, zero, classes, classes)
 
-    def score_whole(state: CalibratedState[State], rows: Batch) -> CalibratedState[State]:
-        due, usable = state.waiting <= 0, rows.mask & _settled(state.counts, state.arrivals)[rows.y]
+    def by_folds(key: Key, state: CalibratedState[State], rows: Batch, counts: Array) -> Array:
+        """Each row's prediction without its fold. A class's only example cannot be left out."""
+        place = jnp.argsort(jnp.argsort(jnp.where(rows.mask, rows.y, len(counts)), stable=True))
+        folds, alone = place % _FOLDS, counts[rows.y] == 1
 
-        def score() -> tuple[Array, Array]:
-            return _scored(state, predicted(learner, state.latest, rows), rows.y, usable)[:2]
+        def leave_out(fold: Array, found: Array) -> Array:
+            others = rows._replace(mask=rows.mask & ((folds != fold) | alone))
+            learnt, _ = learner.update(key, state.latest, others)
+            return jnp.where((folds == fold)[:, None], predicted(learner, learnt, rows), found)
 
-        kept = state.power_losses, state.scored
-        losses, scored = jax.lax.cond(due & usable.any(), score, lambda: kept)
-        waiting = jnp.where(due, interval, state.waiting) - rows.mask.sum()
+        unscored = jnp.full((len(rows.y), len(counts)), -jnp.inf)
+        return jax.lax.fori_loop(0, _FOLDS if interval < _COSTLY else 2, leave_out, unscored)
+
+    def score_whole(key: Key, state: CalibratedState[State], rows: Batch) -> CalibratedState[State]:
+        counts = state.counts.at[rows.y].add(rows.mask)
         arrivals = jnp.where(state.counts > 0, state.arrivals, state.counts.sum())
+        before = rows.mask & _settled(state.counts, state.arrivals)[rows.y]
+        after = rows.mask & _settled(counts, arrivals)[rows.y]
+        brings_a_class = (after & ~before & (counts > 2 * state.counts)[rows.y]).any()
+
+        def before_learning() -> tuple[Array, Array]:
+            log_probs = predicted(learner, state.latest, rows)
+            return _scored(state, log_probs, _of(rows.y, log_probs), before)[:2]
+
+        def left_out() -> tuple[Array, Array]:
+            log_probs = by_folds(key, state, rows, counts)
+            return _scored(state, log_probs, _doubted(rows.y, log_probs, counts), after)[:2]
+
+        ways = [lambda: (state.power_losses, state.scored), before_learning, left_out]
+        way = (state.waiting <= 0) * jnp.where(brings_a_class, 2, before.any())
+        losses, scored = jax.lax.switch(way, ways)
+        quarter = counts.sum() // 4
+        wait = jnp.array([state.waiting, jnp.minimum(interval, quarter), quarter])[way]
+        waiting = jnp.maximum(wait - rows.mask.sum(), 0)
         return state._replace(
             power_losses=losses, scored=scored, waiting=waiting, arrivals=arrivals
         )
@@ -82,7 +111,7 @@ def calibrated(learner: Learner[State], interval: int = 0) -> Learner[Calibrated
         latest, info = learner.update(key, state.latest, batch)
         rows = first_visits(blank_padding(batch, batch.mask))
         if info.predictions is None:
-            state = score_whole(state, rows)
+            state = score_whole(key, state, rows)
         else:
             state, powers = _score_in_turn(state, rows, info.predictions)
             info = info._replace(predictions=_raised(info.predictions, powers[:, None]))
@@ -102,18 +131,17 @@ def _score_in_turn(
     counts = state.counts + jnp.cumsum(labels, 0) - labels
     arrivals = jnp.where(counts > 0, state.arrivals, counts.sum(1, keepdims=True)).max(0)
     usable = (labels & jax.vmap(_settled, (0, None))(counts, arrivals)).any(1)
-    losses, scored, before = _scored(state, log_probs, rows.y, usable)
+    losses, scored, before = _scored(state, log_probs, _of(rows.y, log_probs), usable)
     return state._replace(power_losses=losses, scored=scored, arrivals=arrivals), _best(before)
 
 
 def _scored(
-    state: CalibratedState[Any], log_probs: Array, y: Array, usable: Array
+    state: CalibratedState[Any], log_probs: Array, of_label: Array, usable: Array
 ) -> tuple[Array, Array, Array]:
     """The power losses and their count after these rows, and the power losses before each.
 
     Of n rows, row i has the weight (i / n)⁴, as a later one met a model that is nearer today's.
     """
-    of_label = log_probs[jnp.arange(len(y)), y]
     usable &= jnp.isfinite(of_label)
     numbers = state.scored + jnp.append(0, jnp.cumsum(usable))
     weights = ((jnp.maximum(numbers, 1) / jnp.maximum(numbers[-1], 1)) ** 4)[:, None]
@@ -136,6 +164,21 @@ def _losses_by_power(log_probs: Array, of_label: Array, usable: Array) -> Array:
 
     start = jnp.zeros((len(usable), len(_POWERS)))
     return jax.lax.fori_loop(0, -(-usable.sum() // size), block, start)
+
+
+def _of(y: Array, log_probs: Array) -> Array:
+    return log_probs[jnp.arange(len(y)), y]
+
+
+def _doubted(y: Array, log_probs: Array, counts: Array) -> Array:
+    """Each label's log probability, mixed with its best rival's.
+
+    A few rows that were all right would ask for certainty. As in Laplace's rule of succession, a
+    share of them count as wrong, and a larger share in a class of very few examples.
+    """
+    rival = jnp.where(y[:, None] == jnp.arange(len(counts)), -jnp.inf, log_probs).max(1)
+    doubt = jnp.maximum(1 / (2 + counts.sum()), 3.0 ** -counts[y])
+    return (1 - doubt) * _of(y, log_probs) + doubt * rival
 
 
 def _settled(counts: Array, arrivals: Array) -> Array:

@@ -13,10 +13,20 @@ from ccgjax.checks import InputError
 def grow(state: State, larger: State) -> State:
     """Moves all that `state` has learnt into `larger`, a fresh state with more room.
 
-    That may be for more classes, tasks or stored examples. Every learner keeps its classes in
-    index order along some axis, so each array, the optimiser's included, is copied into the first
-    corner of its larger twin. Where each class has its own slots, its examples move to those.
+    That may be for more classes, tasks or stored examples, or for more inputs that were 0 so far.
+    Every learner keeps those in index order along some axis, so each array, the optimiser's
+    included, is copied into the first corner of its larger twin. Where each class has its own
+    slots, its examples move to those. A part of a state that needs more than that has a method
+    `widened(larger)`, which is called first.
     """
+
+    def widens(node: Any) -> bool:
+        return hasattr(node, "widened")
+
+    (parts, shape), (twins, twin_shape) = (jax.tree.flatten(s, widens) for s in (state, larger))
+    if shape == twin_shape:
+        pairs = zip(parts, twins, strict=True)
+        state = shape.unflatten(a.widened(b) if widens(a) and widens(b) else a for a, b in pairs)
     if jax.tree.structure(state) != jax.tree.structure(larger):
         raise InputError("grow needs two states of the same method, network and optimiser")
 

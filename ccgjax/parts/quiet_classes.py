@@ -13,35 +13,18 @@ from jax import Array, lax
 
 from ccgjax._fast.kernels import kernel, read, write
 from ccgjax.base import Batch, Info, Key, Learner, State
-from ccgjax.bayes.scaling import as_bits, from_bits
+from ccgjax.bayes.scaling import from_bits
 from ccgjax.checks import require_at_least, require_share
 from ccgjax.common.kinds import require_learner
+from ccgjax.parts.class_reservoir import Store, below, empty, noted, offered
 from ccgjax.parts.wrapping import count_classes, update_in_pieces
 
 #: The most stored rows that follow one new row.
 REPLAYS = 3
 # A class is quiet after ten of its usual gaps, which a shuffled stream shows once in 22,000.
 _GAPS, _LEAST_SILENCE = 10, 100
+_GAPS_BESIDE_NEW = 3
 _PER_CLASS = 100
-
-
-class Store(NamedTuple):
-    """A reservoir for each class. When all slots are taken, the largest class gives one up.
-
-    Attributes:
-        rows: each one's raw inputs and then its task, as bits.
-        slots: where each class's rows are, (classes, the most that one may hold).
-        held: how many rows each class holds, of the `offered` that could have been stored.
-        arrivals, first, last: how many rows each class has had, and the numbers of the outer two.
-    """
-
-    rows: Array
-    slots: Array
-    held: Array
-    offered: Array
-    arrivals: Array
-    first: Array
-    last: Array
 
 
 class Visits(NamedTuple):
@@ -64,9 +47,10 @@ def rehearsed(
 ) -> Learner[RehearsedState[State]]:
     """Stores a sample of each class's rows, and replays those of classes that have gone quiet.
 
-    A class is quiet after ten of its usual gaps, and at least 100 rows. Up to three stored rows
-    then follow each new one, so the learner takes up to four steps a batch. A replayed row is
-    marked `revisit`, keeps its task, and allows every class.
+    A class is quiet after ten of its usual gaps, and at least 100 rows; or after three gaps, beside
+    the first 100 rows of another class. Up to three stored rows then follow each new one, so the
+    learner takes up to four steps a batch. A replayed row is marked `revisit`, keeps its task, and
+    allows every class.
 
     Args:
         learner: any learner.
@@ -132,11 +116,6 @@ def _with_replays(
     return store, rows, places
 
 
-def empty(size: int, per_class: int, classes: int, inputs: int) -> Store:
-    rows, slots = jnp.zeros((size, inputs), "int32"), jnp.zeros((classes, per_class), "int32")
-    return Store(rows, slots, *jnp.zeros((5, classes), "int32"))
-
-
 def rehearse(
     key: Key, store: Store, batch: Batch, forgetting: float
 ) -> tuple[Store, Visits, Array]:
@@ -157,14 +136,14 @@ def _rehearse(
     def step(row: Array, store: Store, visits: Visits) -> tuple[Store, Visits]:
         columns: Any = batch.x, batch.y, batch.revisit, numbers, draws
         x, y, revisit, number, draw = (read(a, row) for a in columns)
-        store = _noted(store, y, number, revisit)
-        store = _offered(store, x, y, revisit, read(draw, REPLAYS), forgetting)
+        store = noted(store, y, number, revisit)
+        store = offered(store, x, y, revisit, read(draw, REPLAYS), forgetting)
         # Stored rows of quiet classes come as often as if they had stayed in the stream.
-        quiet = store.held * _is_quiet(store, number)
+        quiet = store.held * _is_quiet(store, y, number)
         rate = quiet.sum() / jnp.maximum(store.held.sum() - quiet.sum(), 1)
 
         def replay(i: Array, visits: Visits) -> Visits:
-            pick, ends = _below(quiet.sum(), read(draw, i)), jnp.cumsum(quiet)
+            pick, ends = below(quiet.sum(), read(draw, i)), jnp.cumsum(quiet)
             label = (ends <= pick).sum()
             slot = read(store.slots, label, read(ends, label) - 1 - pick)
             return _appended(visits, from_bits(read(store.rows, slot)), label, row)
@@ -183,51 +162,13 @@ def _rehearse(
     return lax.fori_loop(0, size, if_real, start)
 
 
-def _noted(store: Store, y: Array, number: Array, revisit: Array) -> Store:
-    own = jnp.arange(len(store.held)) == y
-    return store._replace(
-        offered=store.offered + (own & ~revisit),
-        arrivals=store.arrivals + own,
-        first=jnp.where(own & (store.arrivals == 0), number, store.first),
-        last=jnp.where(own, number, store.last),
-    )
-
-
-def _is_quiet(store: Store, number: Array) -> Array:
+def _is_quiet(store: Store, y: Array, number: Array) -> Array:
     # One more gap, as in an even mix of all classes so far, stands in until it has its own.
     gap = (store.last - store.first + (store.arrivals > 0).sum()) / jnp.maximum(store.arrivals, 1)
-    return number - store.last > jnp.maximum(_GAPS * gap, _LEAST_SILENCE)
-
-
-def _offered(
-    store: Store, x: Array, y: Array, revisit: Array, draw: Array, forgetting: float
-) -> Store:
-    held, total, offered = read(store.held, y), store.held.sum(), read(store.offered, y)
-    free = (total < len(store.rows)) & (held < store.slots.shape[1])
-    takes = ~free & (held + 1 < store.held.max())
-    if forgetting:
-        offered = jnp.minimum(offered, jnp.maximum(min(int(1 / forgetting), 2**30), held))
-    place = _below(offered, draw)
-
-    def keep(_: Array, store: Store) -> Store:
-        giver = jnp.where(takes, store.held.argmax(), y)
-        theirs = read(store.held, giver)
-        at = jnp.where(takes, _below(theirs, draw), place)
-        slot = jnp.where(free, total, read(store.slots, giver, at))
-        # The giver's last row fills the gap. Without a giver, these two writes change one entry.
-        grows, classes = free | takes, jnp.arange(len(store.held))
-        moved = read(store.slots, giver, jnp.where(takes, theirs - 1, at))
-        slots = write(write(store.slots, moved, giver, at), slot, y, jnp.where(grows, held, at))
-        change = 1 * (grows & (classes == y)) - (takes & (classes == giver))
-        rows = write(store.rows, as_bits(x), slot)
-        return store._replace(rows=rows, slots=slots, held=store.held + change)
-
-    # A loop of one step or none, as a condition would copy the memory.
-    return lax.fori_loop(0, 1 * (~revisit & (free | takes | (place < held))), keep, store)
-
-
-def _below(limit: Array, draw: Array) -> Array:
-    return jnp.minimum((draw * limit).astype("int32"), limit - 1)
+    # A class's first rows overturn the most, so then the others cannot wait as long.
+    is_new = read(store.arrivals, y) <= _LEAST_SILENCE
+    patience = jnp.where(is_new, _GAPS_BESIDE_NEW * gap, jnp.maximum(_GAPS * gap, _LEAST_SILENCE))
+    return number - store.last > patience
 
 
 def _appended(visits: Visits, *entry: Array) -> Visits:

@@ -13,10 +13,10 @@ from ccgjax._fast.kernels import kernel
 from ccgjax.base import Batch, Info, Key, Learner, Predictor
 from ccgjax.checks import InputError
 from ccgjax.common.arrays import label_losses
-from ccgjax.common.kinds import require_learner
+from ccgjax.common.kinds import require_learners
 from ccgjax.common.rows import blank_padding
 from ccgjax.memory.store import first_visits
-from ccgjax.parts.wrapping import classes_so_far, count_classes, predicting_first, update_in_pieces
+from ccgjax.parts.wrapping import classes_so_far, common_classes, predicting_first, update_in_pieces
 
 #: A loser trains for this many rows more, so that who trains on a batch is known at its start.
 GRACE_ROWS = 256
@@ -81,10 +81,7 @@ def raced(
         >>> int(state.best)
         1
     """
-    if isinstance(learners, Learner) or not learners:
-        raise InputError("raced needs a list of one or more learners")
-    for learner in learners:
-        require_learner(learner=learner)
+    require_learners("raced", learners)
     patience = [0] * len(learners) if patience is None else patience
     if len(patience) != len(learners):
         raise InputError(f"patience needs one number for each of the {len(learners)} learners")
@@ -93,10 +90,8 @@ def raced(
     def init(key: Key, batch: Batch) -> RacedState:
         keys = jax.random.split(key, 1 + len(learners))[1:]
         entrants = tuple(each.init(own, batch) for each, own in zip(learners, keys, strict=True))
-        rooms = {count_classes(*pair, batch) for pair in zip(learners, entrants, strict=True)}
-        if len(rooms) > 1:
-            raise InputError(f"raced learners need the same num_classes, not {sorted(rooms)}")
-        race, seen = start(len(learners)) if eliminate else None, jnp.zeros(rooms.pop(), bool)
+        seen = jnp.zeros(common_classes(learners, entrants, batch), bool)
+        race = start(len(learners)) if eliminate else None
         return RacedState(entrants, jnp.ones(len(learners)), seen, jnp.int32(0), race)
 
     def step(key: Key, state: RacedState, batch: Batch) -> tuple[RacedState, Info]:

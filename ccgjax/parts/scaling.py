@@ -11,6 +11,7 @@ from ccgjax.base import Batch, Info, Key, Learner, Predictor, State
 from ccgjax.bayes.scaling import Scaler, Scaling, fresh, observe, standardise
 from ccgjax.checks import require_one_of, require_share
 from ccgjax.common.kinds import require_batch, require_learner
+from ccgjax.common.rows import flat_floats
 from ccgjax.memory.store import first_visits
 from ccgjax.parts.wrapping import used_rows
 
@@ -53,7 +54,7 @@ def scaled(
     def update(
         key: Key, state: ScaledState[State], batch: Batch
     ) -> tuple[ScaledState[State], Info]:
-        rows = jnp.asarray(batch.x, jnp.float32).reshape(len(batch.x), -1)
+        rows = flat_floats(batch.x)
         new, count = first_visits(batch).mask, used_rows(batch.mask)
         scaler, x = observe(state.scaler, rows, new, forgetting, count)
         latest, info = learner.update(key, state.latest, batch._replace(x=x.reshape(batch.x.shape)))

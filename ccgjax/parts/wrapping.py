@@ -1,12 +1,14 @@
 """What a wrapper needs in order to feed any learner, and to know what it has met."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ccgjax.base import Batch, Info, Key, Learner, State
+from ccgjax.checks import InputError
 
 
 def update_in_pieces(
@@ -45,6 +47,26 @@ def update_in_pieces(
     return state, Info(loss, metrics, predictions)
 
 
+def update_in_doubling_pieces(
+    update: Callable[[State, Batch], tuple[State, Array]], state: State, batch: Batch, count: Array
+) -> tuple[State, Array]:
+    """For an update that predicts a whole batch first, after `count` rows.
+
+    A piece ends wherever the count doubles, so each row is predicted from at least half of those
+    before it, however the stream is cut into batches.
+    """
+    update, before = jax.jit(update), count + jnp.cumsum(batch.mask) - batch.mask
+    pieces = 32 - jax.lax.clz(before.astype("int32"))
+
+    def step(piece: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        own = pieces == piece
+        state, found = update(carry[0], batch._replace(mask=batch.mask & own))
+        return state, jnp.where(own.reshape(-1, *[1] * (found.ndim - 1)), found, carry[1])
+
+    start = state, jnp.zeros_like(jax.eval_shape(update, state, batch)[1])
+    return jax.lax.fori_loop(pieces[0], pieces[-1] + 1, step, start)
+
+
 def predicting_first(learner: Learner[State]) -> Learner[State]:
     """A learner that gives no predictions of its own predicts each batch, and then learns it."""
 
@@ -64,7 +86,14 @@ def used_rows(mask: Array) -> Array:
 
 def count_classes(learner: Learner[State], state: State, batch: Batch) -> int:
     """How many classes it has room for."""
-    return jax.eval_shape(lambda *both: predicted(learner, *both), state, batch).shape[1]
+    return jax.eval_shape(lambda *both: predicted(learner, *both), state, batch).shape[-1]
+
+
+def common_classes(learners: Sequence[Learner[Any]], states: Sequence[Any], batch: Batch) -> int:
+    rooms = {count_classes(*pair, batch) for pair in zip(learners, states, strict=True)}
+    if len(rooms) > 1:
+        raise InputError(f"the learners need the same num_classes, not {sorted(rooms)}")
+    return rooms.pop()
 
 
 def predicted(learner: Learner[State], state: State, batch: Batch) -> Array:

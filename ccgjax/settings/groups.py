@@ -200,17 +200,18 @@ def output_layers(*, output_layer: Literal["per-task", "shared"] = "per-task") -
     return {}
 
 
-def covariance(*, shrinkage: float | None = None) -> Values:
+def covariance(*, shrinkage: float | Literal["auto"] | None = None) -> Values:
     """For the Gaussian classifiers.
 
     Args:
-        shrinkage: the weight of an isotropic covariance against the estimate (default: by method).
+        shrinkage: the weight of an isotropic covariance against the estimate, or auto to take it
+            from the data (default: auto in lda, and otherwise by method).
     """
     return {}
 
 
 def gaussians(
-    shrinkage: float | None,
+    shrinkage: float | str | None,
     *,
     head: Literal["isotropic", "shared"] = "isotropic",
     variance: float | Literal["exact"] = _VARIANCE,

@@ -33,6 +33,8 @@ class Method:
             host at each, so it runs on the CPU.
         trains_among_all: classes, even where it has task labels.
         when_opened: own options that do not hold for a stored state, such as a limit on its size.
+        first_width: an own option that is set to the number of inputs before a model gains more.
+        prequential_batch_size: the default there, where a batch is predicted before it is learnt.
         users_name: the `module:function` of a user's own method.
     """
 
@@ -47,6 +49,8 @@ class Method:
     row_by_row: bool = False
     trains_among_all: bool = False
     when_opened: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    first_width: str | None = None
+    prequential_batch_size: int | None = None
     users_name: str | None = None
 
     @property

@@ -29,6 +29,7 @@ from ccgjax.learners.packnet import packnet
 from ccgjax.learners.ranpac import ranpac
 from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
+from ccgjax.learners.table_committee import table_committee
 from ccgjax.settings import groups
 from ccgjax.settings.importing import find_function
 from ccgjax.settings.method import Method
@@ -61,6 +62,14 @@ LARGE_PRESET = {
     "prior_weight": 30.0,
     "similarity": "normalised",
 }
+FOREST = LARGE_BATCHES | {"setting": "shuffled"}
+_with_a_forest = functools.partial(
+    Method,
+    raw_inputs=True,
+    row_by_row=True,
+    when_opened={"max_bytes": sys.maxsize},
+    first_width="projection",
+)
 
 
 METHODS = {
@@ -93,13 +102,8 @@ METHODS = {
     "lda": Method(lda, (groups.covariance,), {"random_features": None}, HEAD),
     "random-lda": Method(lda, (groups.covariance,), {}, HEAD | {"random_features": 4000}),
     "ranpac": Method(ranpac, (groups.covariance,), {}, HEAD),
-    "bof": Method(
-        bof,
-        defaults=LARGE_BATCHES | RECOMMENDED | {"setting": "shuffled"},
-        raw_inputs=True,
-        row_by_row=True,
-        when_opened={"max_bytes": sys.maxsize},
-    ),
+    "bof": _with_a_forest(bof, defaults=FOREST | RECOMMENDED),
+    "committee": _with_a_forest(table_committee, defaults=FOREST),
 }
 
 

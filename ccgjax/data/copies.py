@@ -1,0 +1,104 @@
+"""Rows that are copies or near-copies of each other, found in time linear in their number."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ccgjax.bayes import scaling
+from ccgjax.data.split import Split
+
+_SKETCH, _BLOCK, _PASSES, _LARGEST_GROUP = 16, 512, 4, 128
+# Distances to the next neighbours grow smoothly, unless the nearer ones are near-copies.
+_JUMP = 1.5
+
+
+def row_hashes(rows: Split) -> np.ndarray:
+    """64 bits for each row's inputs. Further inputs that are 0, as for new categories, add none."""
+    factors = np.arange(1, np.prod(rows.source.shape[1:]) + 1, dtype=np.uint64)
+    for shift in (30, 27, 31):
+        factors = (factors ^ (factors >> shift)) * np.uint64(0x9E3779B97F4A7C15)
+
+    def hashed(x: np.ndarray) -> np.ndarray:
+        if x.dtype != np.uint8:  # zero and NaN each have several spellings in bits
+            x = np.where(np.isnan(x), np.nan, x + 0).astype(np.float32).view(np.uint32)
+        return x.reshape(len(x), -1).astype(np.uint64) @ (factors | 1)
+
+    return np.concatenate([factors[:0], *(hashed(piece.inputs()) for piece in rows.pieces())])
+
+
+def repeat_by_chance(rows: Split) -> bool:
+    """Whether the columns have so few values that equal rows are to be expected, and no copies."""
+    if len(rows.source.shape) > 2 or len((sample := rows.sample()).y) < 2:
+        return False
+
+    def agreement(values: np.ndarray) -> float:
+        counts = np.unique(values, return_counts=True)[1]
+        return (counts * (counts - 1)).sum() / (len(values) * (len(values) - 1))
+
+    def by_chance(column: np.ndarray) -> float:
+        """Measurements agree less often than copies make it seem, as most values never occur."""
+        values = np.unique(column[np.isfinite(column)]).astype(float)
+        used = len(values) * np.diff(values).min() / np.ptp(values) if len(values) > 50 else 1
+        return agreement(column) * min(used, 1)
+
+    expected = np.prod([by_chance(column) for column in sample.inputs().T])
+    return bool(3 * expected > max(agreement(row_hashes(sample)), 0.3 / len(rows.y)))
+
+
+def unit_scaling(rows: Split) -> Callable[[np.ndarray], np.ndarray]:
+    """To flat rows in which no column outweighs the others."""
+    x = rows.sample().inputs()
+    columns = x.shape[1] if x.ndim == 2 else 1
+    blank = scaling.given(*np.zeros((2, columns)), sample=np.zeros(0) if x.ndim == 2 else None)
+    scaler = scaling.observe_at_once(blank, [x.reshape(-1, columns)])
+    return lambda x: scaling.standardise(scaler, x).reshape(len(x), -1)
+
+
+def near_copies(rows: Split, scale: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """A number for each row, shared by those that are far nearer each other than is usual.
+
+    The rows must all differ. Each pass sorts them along a k-d tree, which brings most neighbours
+    into one block, and compares all pairs in a block.
+    """
+    from scipy import sparse, spatial  # imported late, as it is slow
+
+    rng, width, count = np.random.default_rng(0), int(np.prod(rows.source.shape[1:])), len(rows.y)
+    groups, radius = np.arange(count), None
+    if count < 20:
+        return groups
+    directions = np.linalg.qr(rng.normal(size=(width, min(width, _SKETCH))))[0].astype(np.float32)
+    sketch = np.concatenate([scale(piece.inputs()) @ directions for piece in rows.pieces()])
+    for _ in range(_PASSES if count > _BLOCK else 1):
+        # A few directions are enough to sort by, and spare the tree most of its memory.
+        axes = np.linalg.qr(rng.normal(size=(sketch.shape[1], 6)))[0].astype(np.float32)
+        order = spatial.KDTree(sketch @ axes, leafsize=_BLOCK // 4).indices
+        blocks = np.array_split(order, -(-count // _BLOCK))
+        if radius is None:
+            some = blocks[:: -(-len(blocks) // 8)]
+            radius = _radius([_distances(sketch[b]) for b in some], min(count // 8, _LARGEST_GROUP))
+        links = np.empty(count, int)
+        for block in blocks:
+            links[block] = block[(_distances(sketch[block]) <= radius).argmax(1)]
+        graph = sparse.coo_array((np.ones(count, bool), (groups, groups[links])), (count, count))
+        groups = sparse.csgraph.connected_components(graph, directed=False)[1][groups]
+    return groups
+
+
+def _distances(points: np.ndarray) -> np.ndarray:
+    """Squared, between all pairs."""
+    points = points - points.mean(0)
+    lengths, distances = np.square(points).sum(1), points @ (-2 * points.T)
+    distances += lengths
+    distances += lengths[:, None]
+    np.fill_diagonal(distances, 0)
+    return distances
+
+
+def _radius(blocks: list[np.ndarray], most: int) -> float:
+    """Squared. It lies in the jump from a usual row's near-copies to its other neighbours."""
+    nearest = np.concatenate([np.sort(block)[:, 1 : most + 2] for block in blocks])
+    usual = np.maximum(np.median(nearest, 0), 1e-9)
+    jumps = usual[1:] / usual[:-1]
+    if jumps.max() < _JUMP**2:  # so most rows have none
+        return usual[0] / 9
+    return float(np.sqrt(usual[1:] * usual[:-1])[jumps.argmax()])
