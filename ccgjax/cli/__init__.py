@@ -11,9 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from ccgjax.checks import InputError
 from ccgjax.cli.parser import parse
-from ccgjax.common.files import inert
+from ccgjax.common.files import cache_dir, inert
+from ccgjax.data.clearing import clear_cache
 from ccgjax.data.forms import MIXED_SIZE, TEXT_OPTIONS
 from ccgjax.data.sources import read
 from ccgjax.reports.collect import from_plan
@@ -43,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             given = parse(argv)
             commands = {"run": _run, "predict": _predict, "sweep": _sweep, "report": _report}
-            commands["inspect"] = _inspect
+            commands |= {"inspect": _inspect, "clear-cache": _clear_cache}
             return commands[given.pop("command")](given)
     except InputError as error:
         _say(f"error: {error}")
@@ -125,6 +128,11 @@ def _report(given: dict[str, Any]) -> int:
     )
     print(written[given["format"]], end="")
     _say(f"wrote report.md, report.tex, report.csv and the plots to {written['folder']}")
+    return 0
+
+
+def _clear_cache(_: dict[str, Any]) -> int:
+    print(f"Freed {tqdm.format_sizeof(clear_cache(), 'B')} in {cache_dir()}")
     return 0
 
 

@@ -43,6 +43,7 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     _add_predict(command("predict", "Label new images or rows with a finished run, as CSV."))
     _add_sweep(command("sweep", f"Run the grid in a TOML file. {resumes}"))
     _add_report(command("report", "Make tables and plots from runs and sweeps."))
+    command("clear-cache", "Delete the decoded data, features and compiled programs in the cache.")
 
     parsed, unknown = parser.parse_known_args(argv)
     if unknown:

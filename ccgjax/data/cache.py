@@ -1,6 +1,7 @@
 """Decoded data, kept in a file and read back a few rows at a time."""
 
 import contextlib
+import contextvars
 import functools
 import hashlib
 import json
@@ -11,7 +12,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from filelock import FileLock
@@ -23,6 +24,7 @@ from ccgjax.data.lazy import Lazy
 
 # Part of every file's name. Raise it when a reader starts to give other values.
 _VERSION = 1
+_KEEPING = contextvars.ContextVar("keeping", default=True)
 
 
 class Decoding(NamedTuple):
@@ -43,6 +45,8 @@ def cached(
     name: str, key: Any, files: Iterable[Path], decode: Callable[[], Decoding]
 ) -> tuple[Lazy, dict[str, Any]]:
     """The inputs and their notes. Each key has one entry, which is replaced if a file changes."""
+    if not _KEEPING.get():
+        return _nameless(name, decode())
     stamps = hashlib.sha256()
     for file in files:
         status = file.stat()
@@ -53,11 +57,23 @@ def cached(
 
     with FileLock(path.with_suffix(".lock")):
         try:
-            return _open(path, stamps.hexdigest())
+            return _open(path.open("rb"), stamps.hexdigest())
         except (KeyError, OSError, ValueError):  # not cached yet, out of date, or damaged
             pass
-        _write(path, name, stamps.hexdigest(), decode())
-        return _open(path, stamps.hexdigest())
+        decoding = decode()
+        with atomic_write(path) as file:
+            _write(file, name, stamps.hexdigest(), decoding)
+        return _open(path.open("rb"), stamps.hexdigest())
+
+
+@contextlib.contextmanager
+def keeping_nothing() -> Iterator[None]:
+    """What is decoded meanwhile lasts only as long as it is in use."""
+    token = _KEEPING.set(False)
+    try:
+        yield
+    finally:
+        _KEEPING.reset(token)
 
 
 def replayed(blocks: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Iterator[Any]]:
@@ -91,16 +107,26 @@ def data_cache() -> Path:
 _temporary = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="ccgjax-"))
 
 
-def _write(path: Path, name: str, stamp: str, decoding: Decoding) -> None:
+def _nameless(name: str, decoding: Decoding) -> tuple[Lazy, dict[str, Any]]:
+    """In a file that the system removes when it is closed, however the process ends."""
+    with contextlib.ExitStack() as on_error, named_if_full(data_cache()):
+        file: Any = on_error.enter_context(tempfile.TemporaryFile(dir=data_cache()))
+        _write(file, name, "", decoding)
+        file.flush()
+        on_error.pop_all()
+    return _open(file, "")
+
+
+def _write(file: BinaryIO, name: str, stamp: str, decoding: Decoding) -> None:
     """The raw rows, then a description in JSON, a checksum, and where the JSON starts.
 
     NumPy's `open_memmap` would do, but a write to a mapping kills the process if the disk is full.
     """
     shape, dtype, length, blocks, notes = decoding
-    limits.require_room(name, (length, *shape), dtype, path.parent)
+    limits.require_room(name, (length, *shape), dtype, data_cache())
     bar = tqdm(desc=f"Reading {name}", total=length, leave=False, disable=None, delay=1)
     crc = 0
-    with atomic_write(path) as file, bar:
+    with bar:
         for block in blocks:
             assert block.shape[1:] == tuple(shape)
             with np.errstate(over="ignore"):  # infinities are refused later, by row
@@ -114,9 +140,7 @@ def _write(path: Path, name: str, stamp: str, decoding: Decoding) -> None:
         file.write(text + zlib.crc32(text, crc).to_bytes(4) + start.to_bytes(8))
 
 
-def _open(path: Path, stamp: str) -> tuple[Lazy, dict[str, Any]]:
-    file = path.open("rb")
-
+def _open(file: BinaryIO, stamp: str) -> tuple[Lazy, dict[str, Any]]:
     def fetch(rows: np.ndarray) -> np.ndarray:
         # Mapped anew each time, as pages that stay mapped count as this process's memory.
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as raw:
@@ -129,11 +153,11 @@ def _open(path: Path, stamp: str) -> tuple[Lazy, dict[str, Any]]:
         crc = zlib.crc32(file.read(min(2**20, end - at)), crc)
     if crc != wanted:
         file.close()
-        raise ValueError(f"{path} is damaged")
+        raise ValueError(f"{file.name} is damaged")
     file.seek(start)
     about = json.loads(file.read(end - start))
     size = np.prod(about["shape"]) * np.dtype(about["dtype"]).itemsize
     if (about["stamp"], size) != (stamp, start):
         file.close()
-        raise ValueError(f"the files changed while they were read into {path}")
+        raise ValueError(f"the files changed while they were read into {file.name}")
     return Lazy(about["shape"][0], fetch), about["notes"]
