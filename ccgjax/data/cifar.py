@@ -63,13 +63,13 @@ def _downloaded(name: str, split: str, reading: Reading) -> Part:
     file = f"{source.folder}/{split}-00000-of-00001.parquet"
     otherwise = f"set {name.upper()}_PATH to a copy, or HF_ENDPOINT to a mirror"
     path = hub_file("dataset", source.name, source.revision, file, otherwise=otherwise)
-    part = read_parquet([path], Reading(label=source.label))
+    part = read_parquet([path], Reading(label=source.label, pixels=None))
     if fault := _fault(part, source, _EXAMPLES[split]):
         raise InputError(
             f"{path} is not {name}'s {split} set, as {fault}. Delete it, and {otherwise}"
         )
     if reading.image_size or reading.like:
-        part = read_parquet([path], reading._replace(label=source.label))
+        part = read_parquet([path], reading._replace(label=source.label, pixels=None))
     return part._replace(classes=[_MISSPELT.get(c, c) for c in part.classes], notes=())
 
 

@@ -18,9 +18,9 @@ MIXED_SIZE = 64
 WARNING = "Warning: "
 TEXT_OPTIONS = ("encoding", "delimiter", "decimal")
 SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["train", "training", "trainset", "trainingset"], "train"),
+    **dict.fromkeys(["test", "testing", "testset", "evaluation", "holdout"], "test"),
+    **dict.fromkeys(["val", "valid", "validation", "valset", "dev", "eval"], "val"),
 }
 
 
@@ -34,6 +34,12 @@ class Pixels(NamedTuple):
 
     whole: bool = False
     levels: tuple[float, float] | None = None
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any] | None) -> Self | None:
+        if stored is None:
+            return None
+        return cls(stored["whole"], stored["levels"] and tuple(stored["levels"]))
 
 
 class InputForm(NamedTuple):
@@ -64,8 +70,7 @@ class InputForm(NamedTuple):
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         schema = stored["schema"] and Schema(**stored["schema"])
-        if pixels := stored.get("pixels"):
-            pixels = Pixels(pixels["whole"], pixels["levels"] and tuple(pixels["levels"]))
+        pixels = Pixels.from_json(stored.get("pixels"))
         return cls(tuple(stored["shape"]), stored["dtype"], schema, pixels)
 
 
@@ -78,6 +83,8 @@ class Reading(NamedTuple):
         like: the form to read into. By default the data decides.
         growing: a table's new categories join that form's schema, as it is about to be learnt.
         labelled: False if labels are neither needed nor read.
+        pixels: how to read image files, unless `like` says. None crops them, as benchmarks do.
+        square: images are for a backbone, which would crop any that kept another shape.
     """
 
     label: str | int | None = None
@@ -97,6 +104,8 @@ class Reading(NamedTuple):
     sheet: str | None = None
     class_level: int | None = None
     growing: bool = False
+    pixels: Pixels | None = Pixels(whole=True)
+    square: bool = False
 
     def with_text(self, encoding: str | None, delimiter: str | None, decimal: str | None) -> Self:
         delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter)
@@ -169,6 +178,11 @@ def look_alikes(names: Iterable[Any]) -> list[str]:
 def split_named(path: Path) -> str | None:
     """The split that a file's name or its folder's gives, as in data/train-00000.parquet."""
     for name in (path.stem, path.parent.name):
-        if found := [SPLITS[word] for word in re.split("[^a-z]+", name.lower()) if word in SPLITS]:
+        if found := [SPLITS[word] for word in words_in(name) if word in SPLITS]:
             return found[-1]
     return None
+
+
+def words_in(name: str) -> list[str]:
+    """In lower case, from a name such as seg_train2 or TrainImages."""
+    return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())

@@ -117,7 +117,7 @@ def _source(
         data = streams[experiment.seeds[0]].data
     else:
         reading = experiment.reading(settings["backbone_size"] or MIXED_SIZE, like)
-        data = _read(experiment, given, reading)
+        data = _read(experiment, given, reading._replace(square=bool(settings["backbone"])))
     held_out = None
     if given is None and not streams:
         held_out = held_out_rows(data := with_stored_split(data, begun))

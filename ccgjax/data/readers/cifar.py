@@ -14,7 +14,7 @@ from ccgjax.checks import InputError, explained
 from ccgjax.common.files import damaged
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import Part, Reading
-from ccgjax.data.readers.images import fit, fitted_shape
+from ccgjax.data.readers.images import fit, fitted_shape, is_whole
 from ccgjax.data.readers.pickles import load_plain, with_text_keys
 
 _LARGEST_FILE = 2**28  # CIFAR-100's training file has 155 MB
@@ -56,16 +56,18 @@ def unpacked_in(root: Path) -> Path | None:
 def read_cifar(path: Path, reading: Reading) -> dict[str, Part]:
     """From a folder or a tar file."""
     shape, unpack = fitted_shape((32, 32, 3), reading), functools.cache(contents)
+    whole = is_whole(reading.like)
 
     def decode(split: str) -> Decoding:
         names, parts = parse(path, unpack(path), split)
         y = [label for _, labels in parts for label in labels.tolist()]
-        blocks = (fit(image, shape)[None] for images, _ in parts for image in images)
+        blocks = (fit(image, shape, whole)[None] for images, _ in parts for image in images)
         return Decoding(shape, np.uint8, len(y), blocks, {"classes": names, "y": y})
 
     def part(split: str) -> Part:
         files = sorted(path.iterdir()) if path.is_dir() else [path]
-        x, notes = cached(path.name, (path.resolve(), split, shape), files, lambda: decode(split))
+        key = path.resolve(), split, shape, whole
+        x, notes = cached(path.name, key, files, lambda: decode(split))
         return Part(x, notes["classes"], np.array(notes["y"], np.int32))
 
     return {split: part(split) for split in ("train", "test")}

@@ -1,45 +1,71 @@
-"""Images in a folder: in class folders, labelled by a table, or in MiniImageNet's pickles."""
+"""Images in a folder: labelled by tables, lists or folders, or in MiniImageNet's pickles."""
 
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.dataset import Split, hold_out
-from ccgjax.data.forms import SPLITS, WARNING, Part, Reading, split_named
+from ccgjax.data.forms import Part, Reading
 from ccgjax.data.lazy import Lazy, Source
 from ccgjax.data.readers import images, pickles
-from ccgjax.data.readers.files import Listing, files_under, visible
+from ccgjax.data.readers.class_folders import read_class_folders
+from ccgjax.data.readers.files import Listing, files_under, is_image, visible
+from ccgjax.data.readers.image_lists import read_lists, read_one_list, root_of_list
+from ccgjax.data.readers.table_layouts import read_metadata, read_tables
 
 FEW_SHOT_SHARE = 1 / 6  # MiniImageNet tests on 100 of each class's 600
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
 def read_folder(root: Path, reading: Reading) -> dict[str, Part]:
-    """Its splits, all with images of one shape."""
+    """Its splits, all with images of one shape. A list of images may stand for a folder."""
     notes: list[str] = []
     if files := sorted(root.glob("mini-imagenet-cache-*.pkl")):
         reading.refuse(root, but=["image_size"])
         caches = {file.stem.rpartition("-")[2]: file for file in files}
-        x, labels = pickles.read_mini_imagenet(caches, reading)
+        (x, labels), pixels = pickles.read_mini_imagenet(caches, reading), None
     else:
-        if not (listings := _from_tables(root, reading, notes)):
-            reading.refuse(root, but=["image_size"])
-            listings = _from_class_folders(root, notes)
         # macOS spells an accented name with other code points than other systems do.
         rows = {
             name: sorted((_nfc(label), _nfc(str(file)), file) for file, label in listing)
-            for name, listing in sorted(listings.items())
+            for name, listing in sorted(_listings(root, reading, notes).items())
         }
         labels = {name: [label for label, *_ in listed] for name, listed in rows.items()}
         limits.require_few_classes(root, len(set().union(*labels.values())))
         files = [file for listed in rows.values() for *_, file in listed]
-        x = images.read_files(("labelled", root.resolve()), files, reading)
-    return {k: p._replace(notes=[*p.notes, *notes]) for k, p in _parts(x, labels).items()}
+        x, pixels, of_pixels = images.read_files(("labelled", root.resolve()), files, reading)
+        notes += of_pixels
+    return {
+        name: part._replace(notes=[*part.notes, *notes], pixels=pixels)
+        for name, part in _parts(x, labels).items()
+    }
+
+
+def tasks_in(root: Path) -> list[Path]:
+    """Each file or folder. Beside folders of images, notes and lists are none."""
+    paths = visible(root)
+    if not (domains := {p for p in paths if p.is_dir() and any(map(is_image, files_under(p)))}):
+        return paths
+    return [p for p in paths if p in domains or p.suffix.lower() in (".zip", ".npz", ".parquet")]
+
+
+def _listings(root: Path, reading: Reading, notes: list[str]) -> dict[str, Listing]:
+    """A class level says that folders give the classes. Lists may still give the split."""
+    if folder := root_of_list(root, reading):
+        reading.refuse(root, but=["image_size", "class_level", "encoding"])
+        return read_one_list(folder, root, reading)
+    files = list(files_under(root))
+    by_folder = reading.class_level is not None and reading.label is None
+    for read in [read_lists] if by_folder else [read_metadata, read_lists, read_tables]:
+        if found := read(root, files, reading, notes):
+            named = {file for listing in found.values() for file, _ in listing}
+            if left := [file for file in files if is_image(file) and file not in named]:
+                notes.append(f"{len(left):,} unlisted images were left out, such as {left[0]}.")
+            return {"train": found.popitem()[1]} if len(found) == 1 else found
+    reading.refuse(root, but=["image_size", "class_level"])
+    return read_class_folders(root, reading.class_level, notes)
 
 
 def _nfc(text: str) -> str:
@@ -63,82 +89,3 @@ def _parts(x: Source, labels: Mapping[str, list[str]]) -> dict[str, Part]:
         note = "The three splits share no class, so a sixth of each class was held out to test on."
         return {"train": part(train.rows)._replace(notes=[note]), "test": part(test.rows)}
     return {name: part(np.flatnonzero(names == name)) for name in labels}
-
-
-def _from_class_folders(root: Path, notes: list[str]) -> dict[str, Listing]:
-    def listing(folder: Path) -> Listing:
-        if table := next(folder.glob("*_annotations.txt"), None):  # Tiny-ImageNet's val
-            return _listing(table, _images_under(folder), Reading(label=1)) or []
-        classes = [path for path in visible(folder) if path.is_dir()]
-        if not classes:
-            raise InputError(f"{folder} needs a folder of images for each class, but has none")
-        loose = [f for f in visible(folder) if f.suffix.lower() in (".jpg", ".jpeg", ".png")]
-        if loose:
-            raise InputError(f"{loose[0]} is in no class's folder")
-        found = {c: [f for f in files_under(c) if f.name != f"{c.name}_boxes.txt"] for c in classes}
-        if empty := [path for path, files in found.items() if not files]:
-            raise InputError(f"the class folder {empty[0]} has no images")
-        return [(file, path.name) for path, files in found.items() for file in files]
-
-    folders = [path for path in visible(root) if path.is_dir()]
-    if not any(SPLITS.get(path.name.lower()) == "train" for path in folders):
-        if {"train", "test"} <= {split_named(Path(path.name)) for path in folders} and len(
-            folders
-        ) < 4:
-            names = " and ".join(path.name for path in folders)
-            raise InputError(
-                f"in {root}, {names} look like splits, but no table labels their images"
-            )
-        return {"train": listing(root)}
-    splits = {SPLITS.get(path.name.lower()): path for path in folders}
-    if None in splits and not any(path.is_dir() for path in visible(splits["train"])):
-        return {"train": listing(root)}  # a class that is called "train"
-    if None in splits or len(splits) < len(folders):
-        names = ", ".join(path.name for path in folders)
-        raise InputError(f"beside train, {root} may hold one test and one val, but it has {names}")
-    inside = visible(splits["test"]) if "test" in splits else []
-    if inside and {f.name for f in inside if f.is_dir() or f.suffix == ".txt"} <= {"images"}:
-        notes.append(f"The images in {splits.pop('test')} have no labels, so they were left out.")
-    return {str(name): listing(path) for name, path in splits.items()}
-
-
-def _from_tables(root: Path, reading: Reading, notes: list[str]) -> dict[str, Listing]:
-    """The splits that the tables in the folder list. Empty if class folders say as much."""
-    tables = [
-        p
-        for p in visible(root)
-        if p.suffix.lower() in _TABLES and "submission" not in p.name.lower()
-    ]
-    files, found = _images_under(root) if tables else [], {}
-    several_folders = len({f.parent for f in files if not split_named(Path(f.parent.name))}) > 1
-    for table in tables if files else ():
-        try:
-            listing = _listing(table, files, reading)
-        except InputError as error:
-            if reading.label is not None or not (several_folders or table.suffix == ".txt"):
-                raise
-            notes += [f"{WARNING}a table was not used, as {error}."] * (table.suffix != ".txt")
-            continue
-        split = split_named(Path(table.name)) or "train"
-        if listing and split in found:
-            raise InputError(f"several tables in {root} label its {split} images; keep one")
-        if listing:
-            found[split] = listing
-            notes.append(f"The labels of {len(listing):,} images are from {table.name}.")
-    pairs = {(file.parent.name, label) for listing in found.values() for file, label in listing}
-    same = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}) > 1
-    if same and reading.label is None and not (root / "images").is_dir():
-        notes.clear()
-        return {}
-    return {"train": found.popitem()[1]} if len(found) == 1 else found
-
-
-def _listing(table: Path, files: list[Path], reading: Reading) -> Listing | None:
-    from ccgjax.data.readers.image_tables import read_listing  # imports pandas, which is slow
-
-    return read_listing(table, files, reading)
-
-
-def _images_under(folder: Path) -> list[Path]:
-    suffixes = Image.registered_extensions()
-    return [file for file in files_under(folder) if file.suffix.lower() in suffixes]

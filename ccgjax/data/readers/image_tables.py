@@ -1,71 +1,110 @@
-"""Images that a table beside them names and labels, as competitions publish them."""
+"""Images that a table names and labels, as competitions and Hugging Face publish them."""
 
-import collections
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from ccgjax.checks import InputError
-from ccgjax.data.forms import Reading, split_named
+from ccgjax.checks import InputError, explained
+from ccgjax.common.text import open_text
+from ccgjax.data.forms import SPLITS, Reading
 from ccgjax.data.readers.cell_values import Sheet, distinct, label
 from ccgjax.data.readers.delimited import open_delimited
-from ccgjax.data.readers.files import Listing
+from ccgjax.data.readers.files import is_metadata
+from ccgjax.data.readers.image_names import ImageNames
 from ccgjax.data.readers.survey import LABEL_NAMES
 
+#: An image, its label or else "", and the split that a column gives it.
+Row = tuple[Path, str, str | None]
 
-def read_listing(table: Path, images: list[Path], reading: Reading) -> Listing | None:
-    """None if the table names no images, or gives them no labels."""
-    by_name: dict[str, list[Path]] = collections.defaultdict(list)
-    for file in images:
-        parts = file.relative_to(table.parent).parts
-        tails = ["/".join(parts[i:]) for i in range(len(parts))]
-        for name in {*tails, *(tail.removesuffix(file.suffix) for tail in tails)}:
-            by_name[name].append(file)
+_SPLIT_COLUMNS = ("split", "set", "subset", "data set", "dataset", "partition")
 
-    def files(cell: str) -> list[Path]:
-        return by_name.get(cell.replace("\\", "/").removeprefix("./"), [])
 
-    reading = reading._replace(header=True, like=None, decimal=".")
-    if any(map(files, (sheet := open_delimited(table, reading)).names)):
-        sheet = open_delimited(table, reading._replace(header=False))
-    index, columns = _columns(sheet)
-    hits = [len({cell for cell in column if files(cell)}) for column in columns]
+def read_rows(table: Path, names: ImageNames, split: str, reading: Reading) -> list[Row]:
+    """Empty if the table names no images, or gives them no labels."""
+    sheet, index, columns = _open(table, names, reading)
     lowered = [name.lower() for name in sheet.names]
-    named = lowered.index("filename") if "filename" in lowered else hits.index(max(hits))
+    declared = [i for i, name in enumerate(lowered) if name in ("filename", "file_name")]
+    hits = [sum(bool(names.matching(cell)) for cell in set(column)) for column in columns]
+    if not (index and columns and (declared or 2 * max(hits) > len(index))):
+        return []
+    named = declared[0] if declared else hits.index(max(hits))
     others = [i for i, name in enumerate(sheet.names) if i != named and name]
-    if not others or ("filename" not in lowered and 2 * hits[named] <= len(index)):
-        return None
-    if reading.label is not None:
-        if split_named(table) == "test" and sheet.named([str(reading.label)]) == [None]:
+    splits: list[str | None] = [None] * len(index)
+    for i in others:
+        if lowered[i] in _SPLIT_COLUMNS and all(cell.lower() in SPLITS for cell in columns[i]):
+            splits, others = [SPLITS[c.lower()] for c in columns[i]], [k for k in others if k != i]
+    if (chosen := _label_column(sheet, others, split, reading)) is None:
+        return []
+
+    rows = []
+    for row, name, cell, own in zip(index, columns[named], columns[chosen], splits, strict=True):
+        try:
+            rows.append((names.one(name, own or split), label(cell), own))
+            # Those of a test set may be withheld, and one metadata file may cover all splits.
+            if not cell and (own or split) != "test" and not is_metadata(table):
+                raise InputError("there is no label")
+        except InputError as error:
+            raise InputError(f"{table}, {sheet.place(row)}: {error}") from None
+    guessed = reading.label is None and lowered[chosen] not in LABEL_NAMES
+    if (
+        guessed
+        and len({cell for _, cell, _ in rows})
+        == len(rows)
+        > len({file.parent for file, *_ in rows})
+        > 1
+    ):
+        raise InputError(
+            f"{table}, {sheet.title(chosen)} differs for every image, as captions do. Name it in "
+            "--label if it has the classes, or give --class-level if the folders do"
+        )
+    return rows
+
+
+def _label_column(sheet: Sheet, others: Sequence[int], split: str, reading: Reading) -> int | None:
+    if others and reading.label is not None:
+        if split == "test" and sheet.named([str(reading.label)]) == [None]:
             return None
-        others = [sheet.find(reading.label)]
-    if len(others := [i for i in others if lowered[i] in LABEL_NAMES] or others) > 1:
-        if split_named(table) == "test":
-            return None
-        names = ", ".join(map(sheet.title, others))
-        raise InputError(f"{table} names the images; choose their --label from {names}")
-    if split_named(table) == "test" and not any(columns[others[0]]):
-        return None
-
-    listing, split = [], split_named(table) or "train"
-    for row, name, cell in zip(index, columns[named], columns[others[0]], strict=True):
-        found = files(name)
-        if len(found) > 1:  # such as train_images/1.jpg and test_images/1.jpg
-            found = [f for f in found if split_named(Path(f.parent.name)) == split] or found
-        if len(found) != 1 or not cell:
-            problem = (
-                f"is no image {name}" if not found else f"are {len(found)} images called {name}"
-            )
-            raise InputError(
-                f"{table}, {sheet.place(row)}: there {problem if cell else 'is no label'}"
-            )
-        listing.append((found[0], label(cell)))
-    return listing
+        return sheet.find(reading.label)
+    others = [i for i in others if sheet.names[i].lower() in LABEL_NAMES] or others
+    if len(others) > 1 and split != "test":
+        raise InputError(
+            f"{sheet.path} names the images; choose their --label from "
+            f"{', '.join(map(sheet.title, others))}, or give --class-level if folders are classes"
+        )
+    return others[0] if len(others) == 1 else None
 
 
-def _columns(sheet: Sheet) -> tuple[list[int], list[list[str]]]:
+def _open(
+    table: Path, names: ImageNames, reading: Reading
+) -> tuple[Sheet, list[int], list[list[str]]]:
+    """The table, the index of each row, and the cells of each column."""
+    if table.suffix.lower() == ".jsonl":
+        return _open_json_lines(table, reading)
+    reading = reading._replace(header=True, like=None, decimal=".")
+    if any(map(names.matching, (sheet := open_delimited(table, reading)).names)):
+        sheet = open_delimited(table, reading._replace(header=False))
     index, columns = [], [[] for _ in sheet.names]
     for block in sheet.blocks(range(len(columns))):
         index += block.index.tolist()
         for i, column in enumerate(columns):
             codes, cells = distinct(block, i)
             column += [cells[code] for code in codes]
-    return index, columns
+    return sheet, index, columns
+
+
+def _open_json_lines(table: Path, reading: Reading) -> tuple[Sheet, list[int], list[list[str]]]:
+    records = {}
+    with open_text(table, reading.encoding) as file:
+        for number, line in enumerate(file, 1):
+            with explained(f"{table}, line {number} is no JSON object", TypeError, ValueError):
+                records |= {number: {**json.loads(line)}} if line.strip() else {}
+    names = list(dict.fromkeys(name for record in records.values() for name in record))
+
+    def cell(number: int, name: str) -> str:
+        value = records[number].get(name)
+        if isinstance(value, list | dict) and name.lower() in (*LABEL_NAMES, reading.label):
+            raise InputError(f"{table}, line {number}: {name} must be one label, not {value}")
+        return "" if value is None or value != value else str(value).strip()
+
+    columns = [[cell(number, name) for number in records] for name in names]
+    return Sheet(table, names, True, iter, place="line {}".format), list(records), columns

@@ -1,52 +1,70 @@
 """Images: from files or arrays to pixels of a set shape."""
 
-import contextlib
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from ccgjax.checks import InputError
-from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached
-from ccgjax.data.forms import Reading
+from ccgjax.data.forms import WARNING, InputForm, Pixels, Reading
 from ccgjax.data.lazy import Lazy
+from ccgjax.data.readers import deep_images
+from ccgjax.data.readers.pictures import Picture, opened, upright
 
 _LARGEST_KEPT = 128
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-# Pillow would hand some others, such as EPS, to outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 
 
-class Picture(NamedTuple):
-    """An encoded image, and how to tell a user where it is."""
+class Decoded(NamedTuple):
+    x: Lazy
+    pixels: Pixels | None
+    notes: list[str]
 
-    file: Path | BinaryIO
-    where: str
+    @classmethod
+    def of(cls, x: Lazy, kept: Mapping[str, Any]) -> Self:
+        """From the cache's entry for a `decoding`."""
+        return cls(x, Pixels.from_json(kept["pixels"]), kept["notes"])
 
 
-def read_files(key: Any, files: Sequence[Path], reading: Reading) -> Lazy:
+def read_files(key: Any, files: Sequence[Path], reading: Reading) -> Decoded:
     """Image files, decoded once. `key` names the collection in the cache."""
 
     def pictures() -> Iterator[Picture]:
         return (Picture(file, str(file)) for file in files)
 
     about = key, choices(reading)
-    return cached("images", about, files, lambda: decoding(pictures, len(files), reading))[0]
+    return Decoded.of(
+        *cached("images", about, files, lambda: decoding(pictures, len(files), reading))
+    )
 
 
 def choices(reading: Reading) -> Any:
     """The options that decide the pixels."""
-    return reading.image_size, reading.mixed_size, reading.like
+    return reading.image_size, reading.mixed_size, reading.like, reading.pixels, reading.square
 
 
 def decoding(pictures: Callable[[], Iterable[Picture]], length: int, reading: Reading) -> Decoding:
-    shape = wanted_shape(reading) or (*_common_size(pictures(), reading.mixed_size), 3)
-    blocks = (fit(read_image(picture), shape)[None] for picture in pictures())
-    return Decoding(shape, np.uint8, length, blocks, {})
+    shape = wanted_shape(reading) or (*_common_size(pictures(), reading), 3)
+    pixels, notes = reading.like.pixels if reading.like else reading.pixels, []
+    if pixels and not reading.like and (levels := deep_images.range_in_use(pictures())):
+        pixels = pixels._replace(levels=levels)
+        notes.append(f"In images of over 8 bits, {levels[0]:g} is black and {levels[1]:g} white.")
+
+    def blocks() -> Iterator[np.ndarray]:
+        lost: list[str] = []
+        for picture in pictures():
+            yield fit(read_image(picture, pixels, lost), shape, bool(pixels and pixels.whole))[None]
+        if lost:
+            notes.append(
+                f"{WARNING}{len(lost):,} of the images, such as {lost[0]}, have other levels than "
+                "the first training set, so they came out mostly black or white."
+            )
+
+    kept = {"pixels": pixels and pixels._asdict(), "notes": notes}
+    return Decoding(shape, np.uint8, length, blocks(), kept)
 
 
 def wanted_shape(reading: Reading) -> tuple[int, ...] | None:
@@ -66,61 +84,53 @@ def fitted_shape(stored: tuple[Any, ...], reading: Reading) -> tuple[int, ...]:
     return (side, side, stored[2] or 3) if side else stored
 
 
-def fit(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Crops the middle to the shape's proportions, and resizes it."""
+def is_whole(form: InputForm | None) -> bool:
+    return bool(form and form.pixels and form.pixels.whole)
+
+
+def fit(pixels: np.ndarray, shape: tuple[int, ...], whole: bool) -> np.ndarray:
+    """Resizes the whole image, or else as much of its middle as has the shape's proportions."""
     if pixels.shape == shape:
         return pixels
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
     height, width, channels = [*shape, 1][:3]
-    return np.asarray(ImageOps.fit(image.convert(_MODES[channels]), (width, height))).reshape(shape)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    resize = Image.Image.resize if whole else ImageOps.fit
+    return np.asarray(resize(image.convert(_MODES[channels]), (width, height))).reshape(shape)
 
 
-def read_image(picture: Picture) -> np.ndarray:
-    """RGB pixels as a viewer shows them: upright, and on white where they are transparent."""
-    with _opened(picture) as stored:
-        image = ImageOps.exif_transpose(stored) or stored
-        if image.mode[0] in "IF":  # 16 bits or floats, which converting would clip and not scale
-            values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-            if not (values.min() >= 0 and values.max() <= white):
-                raise ValueError(f"its values must lie from 0 to {white}")
-            image = Image.fromarray(np.rint(values / white * 255).astype(np.uint8))
+def read_image(
+    picture: Picture, pixels: Pixels | None = None, lost: list[str] | None = None
+) -> np.ndarray:
+    """RGB pixels as a viewer shows them: upright, and on white where they are transparent.
+
+    A deep image that does not suit the form's levels is named in `lost`.
+    """
+    levels = pixels and pixels.levels
+    with opened(picture) as stored:
+        # With no levels, the 8 bits that Pillow keeps of a deep colour image are the right ones.
+        if deep_images.is_deep(stored) and (levels or stored.mode[0] in "IF"):
+            values = deep_images.values_of(picture, stored)
+            image = Image.fromarray(deep_images.eight_bits(values, levels))
+            if pixels and lost is not None and deep_images.is_lost(values, levels):
+                lost.append(picture.where)
+        else:
+            image = upright(stored)
         if image.has_transparency_data:
             paper = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(paper, image.convert("RGBA"))
         return np.asarray(image.convert("RGB"))
 
 
-def _common_size(pictures: Iterable[Picture], mixed: int) -> tuple[int, int]:
+def _common_size(pictures: Iterable[Picture], reading: Reading) -> tuple[int, int]:
     """The one small size that all have, from their headers."""
     sizes = set()
     for picture in pictures:
-        with _opened(picture) as image:
-            small = max(image.size) <= _LARGEST_KEPT
-            sideways = small and image.getexif().get(0x0112) in (5, 6, 7, 8)
+        with opened(picture) as image:
+            cropped = reading.square and reading.pixels and image.width != image.height
+            kept = max(image.size) <= _LARGEST_KEPT and not cropped
+            sideways = kept and image.getexif().get(0x0112) in (5, 6, 7, 8)
             # Pillow reports some formats' sizes upright already.
-            sizes.add(((ImageOps.exif_transpose(image) or image) if sideways else image).size[::-1])
-        if len(sizes) > 1 or not small:
-            return mixed, mixed
+            sizes.add((upright(image) if sideways else image).size[::-1])
+        if len(sizes) > 1 or not kept:
+            return reading.mixed_size, reading.mixed_size
     return sizes.pop()
-
-
-@contextlib.contextmanager
-def _opened(picture: Picture) -> Iterator[Image.Image]:
-    Image.init()
-    formats = [name for name in _FORMATS if name in Image.OPEN]
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # ours is below
-            with Image.open(picture.file, formats=formats) as image:
-                if image.width * image.height > limits.IMAGE_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
-    except Image.DecompressionBombError:
-        raise InputError(
-            f"the image {picture.where} has over {limits.IMAGE_PIXELS:,} pixels"
-        ) from None
-    except Image.UnidentifiedImageError:
-        kinds = ", ".join(formats)
-        raise InputError(f"cannot read the image {picture.where}: it is none of {kinds}") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"cannot read the image {picture.where}: {error}") from None

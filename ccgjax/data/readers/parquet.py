@@ -159,8 +159,10 @@ def _read_images(files: Sequence[Path], schema: Any, picture: str, reading: Read
         return images.decoding(stored, length, reading)
 
     labels, notes = _labels(files, schema, picture, reading) if reading.labelled else ([], [])
-    x, _ = cached(files[0].name, (files[0].resolve(), images.choices(reading)), files, decode)
-    return Part.labelled(x, labels)._replace(notes=notes)
+    key = files[0].resolve(), images.choices(reading)
+    found = images.Decoded.of(*cached(files[0].name, key, files, decode))
+    part = Part.labelled(found.x, labels)
+    return part._replace(notes=[*notes, *found.notes], pixels=found.pixels)
 
 
 def _labels(files: Sequence[Path], schema: Any, picture: str, reading: Reading) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from ccgjax.common.rows import row_type
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.forms import Reading
 from ccgjax.data.lazy import Lazy
-from ccgjax.data.readers.images import choices, fit, wanted_shape
+from ccgjax.data.readers.images import choices, fit, is_whole, wanted_shape
 
 _HARMLESS = {
     "numpy": {"ndarray", "dtype"},
@@ -53,7 +53,8 @@ def read_mini_imagenet(
             name: [(label, row) for label in sorted(members) for row in members[label]]
             for name, (_, members) in parts.items()
         }
-        blocks = (fit(parts[name][0][row], shape)[None] for name in order for _, row in order[name])
+        images = (parts[name][0][row] for name in order for _, row in order[name])
+        blocks = (fit(image, shape, is_whole(reading.like))[None] for image in images)
         labels = {name: [label for label, _ in rows] for name, rows in order.items()}
         return Decoding(shape, np.uint8, sum(map(len, labels.values())), blocks, labels)
 

@@ -14,7 +14,7 @@ from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, Split, hold_out
 from ccgjax.data.forms import Reading
 from ccgjax.data.lazy import Lazy
-from ccgjax.data.readers.images import fit, fitted_shape
+from ccgjax.data.readers.images import fit, fitted_shape, is_whole
 
 
 def needs_tensorflow(builder: Any) -> bool:
@@ -50,7 +50,7 @@ def decoded(builder: Any, reading: Reading) -> Dataset:
     splits = []
     for name in ("train", "test", "validation"):
         if name in builder.info.splits and len(splits) < 2:
-            x, y = _cached(builder, name, keys, shape)
+            x, y = _cached(builder, name, keys, shape, is_whole(reading.like))
             if (y >= 0).all():  # TFDS gives a withheld label as -1
                 splits.append(Split.whole(x, y))
             elif name == "train":
@@ -74,19 +74,19 @@ def _feature_keys(info: Any) -> tuple[str, str]:
 
 
 def _cached(
-    builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...]
+    builder: Any, split: str, keys: tuple[str, str], shape: tuple[int, ...], whole: bool
 ) -> tuple[Lazy, np.ndarray]:
     labels: list[int] = []
 
     def blocks() -> Iterator[np.ndarray]:
         for row in _examples(builder, split):
             labels.append(int(row[keys[1]]))
-            yield fit(row[keys[0]], shape)[None]
+            yield fit(row[keys[0]], shape, whole)[None]
 
     folder, length = Path(builder.data_dir).resolve(), builder.info.splits[split].num_examples
     decoding = Decoding(shape, np.uint8, length, blocks(), {"y": labels})
-    files = sorted(folder.iterdir())
-    x, notes = cached(f"{builder.name}-{split}", (folder, split, shape), files, lambda: decoding)
+    key, files = (folder, split, shape, whole), sorted(folder.iterdir())
+    x, notes = cached(f"{builder.name}-{split}", key, files, lambda: decoding)
     return x, np.array(notes["y"])
 
 

@@ -10,7 +10,8 @@ from helpers import assert_equal, examples
 from PIL import Image
 
 from ccgjax import InputError, data
-from ccgjax.data.readers.images import Picture, read_image
+from ccgjax.data.readers.images import read_image
+from ccgjax.data.readers.pictures import Picture
 
 FEW_SHOT = {"train": ["n03", "n01"], "val": ["n04"], "test": ["n02"]}
 
@@ -173,11 +174,7 @@ def test_missing_folders():
         data.load("./mini")
 
 
-def test_layouts_that_would_be_another_problem():
-    for number in range(3):
-        save(f"photos/pets/n01/{number}.png", picture("n01", 0))
-    with pytest.raises(InputError, match="only the class 'pets'"):
-        data.load("photos/")
+def test_splits_with_no_class_in_common():
     for path in ("Training/n01", "Training/n02", "Testing/unknown"):
         save(f"split/{path}/0.png", picture("n01", 0))
     with pytest.raises(InputError, match="test and train have no class in common"):
