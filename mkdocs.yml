@@ -39,6 +39,7 @@ nav:
       - how-to/install.md
       - how-to/run.md
       - how-to/data.md
+      - how-to/images.md
       - how-to/predict-and-continue.md
       - how-to/python.md
       - how-to/own-method.md

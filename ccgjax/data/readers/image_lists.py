@@ -28,17 +28,23 @@ def read_lists(
         return _read_numbered(root, ImageNames(root, images), reading)
     if reading.label is not None or not (lists := _candidates(root, files)):
         return {}
-    names, found, used = ImageNames(root, images), {}, {}
+    names, found, used, said = ImageNames(root, images), {}, {}, []
     for path in lists:
         split = str(split_named(Path(path.name)))
-        if listing := _read_list(path, split, names, reading):
+        if (listing := _read_list(path, split, names, reading)) is None and split == "train":
+            return {}
+        if listing:
             if split in found:
                 raise InputError(
                     f"{used[split]} and {path} both list {split} images. Name one list as the "
                     "data, and one as --test; or give --task-folders if each is a domain's"
                 )
             found[split], used[split] = listing, path
-            notes.append(f"{path.name} lists {len(listing):,} images.")
+            said.append(f"{path.name} lists {len(listing):,} images.")
+    for path in lists if found and "train" not in found else ():
+        if split_named(Path(path.name)) == "train":
+            raise InputError(f"{path} names none of the images in {root}")
+    notes += said
     return _with_labels(root, found, images, reading)
 
 
@@ -107,15 +113,17 @@ def _cut(line: str, names: ImageNames) -> tuple[str, str] | None:
     return None
 
 
-def _read_list(path: Path, split: str, names: ImageNames, reading: Reading) -> Listing:
-    """Its labels are all empty if it has only paths. It is empty if the file is no such list."""
+def _read_list(path: Path, split: str, names: ImageNames, reading: Reading) -> Listing | None:
+    """Its labels are all empty if it has only paths. None if the file is a table."""
     rows = [(number, line, _cut(line, names)) for number, line in _lines(path, reading)]
     rows = [(number, line, cut) for number, line, cut in rows if cut or line[0] != "#"]
     labels = [cut[1] for *_, cut in rows if cut]
     start = next((i for i, (_, line, cut) in enumerate(rows) if cut or _is_path(line)), len(rows))
     # A table has further columns. Below a header, they would pass for a label of several words.
     further = r"\s" if start else r"\t|^[-\d.]+\s+[-\d.]+(\s|$)"
-    if not labels or any(re.search(further, label) for label in labels):
+    if any(re.search(further, label) for label in labels):
+        return None
+    if not labels:
         return []
     listing, labelled = [], any(labels)
     for number, line, cut in rows[start:]:
@@ -163,6 +171,8 @@ def _read_numbered(root: Path, names: ImageNames, reading: Reading) -> dict[str,
             key, *fact = line.split(maxsplit=1)
             if not fact or found.setdefault(key, fact[0]) != fact[0]:
                 raise InputError(f"{root / name}, line {number}: {key} needs exactly one value")
+        if not found:
+            raise InputError(f"{root / name} is empty")
         return found
 
     def fact(name: str, key: str, otherwise: str = "") -> str:

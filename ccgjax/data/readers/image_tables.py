@@ -1,6 +1,7 @@
 """Images that a table names and labels, as competitions and Hugging Face publish them."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,17 +20,21 @@ Row = tuple[Path, str, str | None]
 _SPLIT_COLUMNS = ("split", "set", "subset", "data set", "dataset", "partition")
 
 
-def read_rows(table: Path, names: ImageNames, split: str, reading: Reading) -> list[Row]:
+def read_rows(
+    table: Path, names: ImageNames, split: str, reading: Reading, notes: list[str]
+) -> list[Row]:
     """Empty if the table names no images, or gives them no labels."""
     sheet, index, columns = _open(table, names, reading)
     lowered = [name.lower() for name in sheet.names]
     declared = [i for i, name in enumerate(lowered) if name in ("filename", "file_name")]
     hits = [sum(bool(names.matching(cell)) for cell in set(column)) for column in columns]
+    if is_metadata(table) and not index:
+        raise InputError(f"{table} has no rows")
     if not (index and columns and (declared or 2 * max(hits) > len(index))):
         return []
     named = declared[0] if declared else hits.index(max(hits))
     others = [i for i, name in enumerate(sheet.names) if i != named and name]
-    splits: list[str | None] = [None] * len(index)
+    splits: Sequence[str | None] = [None] * len(index)
     for i in others:
         if lowered[i] in _SPLIT_COLUMNS and all(cell.lower() in SPLITS for cell in columns[i]):
             splits, others = [SPLITS[c.lower()] for c in columns[i]], [k for k in others if k != i]
@@ -45,19 +50,19 @@ def read_rows(table: Path, names: ImageNames, split: str, reading: Reading) -> l
                 raise InputError("there is no label")
         except InputError as error:
             raise InputError(f"{table}, {sheet.place(row)}: {error}") from None
-    guessed = reading.label is None and lowered[chosen] not in LABEL_NAMES
-    if (
-        guessed
-        and len({cell for _, cell, _ in rows})
-        == len(rows)
-        > len({file.parent for file, *_ in rows})
-        > 1
-    ):
+    if reading.label is None and lowered[chosen] not in LABEL_NAMES and _are_no_classes(rows):
         raise InputError(
-            f"{table}, {sheet.title(chosen)} differs for every image, as captions do. Name it in "
+            f"{table}, {sheet.title(chosen)} looks like captions or measurements. Name it in "
             "--label if it has the classes, or give --class-level if the folders do"
         )
+    notes.append(f"The labels are from {table.name}, {sheet.title(chosen)}.")
     return rows
+
+
+def _are_no_classes(rows: Sequence[Row]) -> bool:
+    labels, folders = {cell for _, cell, _ in rows}, {file.parent for file, *_ in rows}
+    unique = len(labels) == len(rows) > len(folders) > 1
+    return unique or all(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in labels)
 
 
 def _label_column(sheet: Sheet, others: Sequence[int], split: str, reading: Reading) -> int | None:

@@ -38,8 +38,9 @@ def read_tables(
 ) -> dict[str, Listing]:
     """The splits that the tables in the root list. Empty if class folders say as much."""
     images = list(filter(is_image, files))
-    if annotations := [f for f in files if f.match("val/val_annotations.txt")]:
-        return _read_tiny_imagenet(root, annotations[0], notes)
+    for folder in (root / "val", root):
+        if (annotations := folder / "val_annotations.txt").is_file():
+            return _read_tiny_imagenet(root, annotations, notes)
     tables = [
         file
         for file in files
@@ -84,16 +85,16 @@ def _read_tiny_imagenet(root: Path, annotations: Path, notes: list[str]) -> dict
     """Its train has class folders, its val a table, and its test no labels."""
     names = ImageNames(annotations.parent, images_under(annotations.parent))
     rows = _rows(annotations, names, "val", Reading(label=1), notes)
-    train = [(file, file.parts[len(root.parts) + 1]) for file in images_under(root / "train")]
-    return {"train": train, "val": [(file, label) for file, label, _ in rows]}
+    found = {"val": [(file, label) for file, label, _ in rows]}
+    if (train := root / "train").is_dir():
+        found["train"] = [(file, file.parts[len(train.parts)]) for file in images_under(train)]
+    return found
 
 
 def _rows(table: Path, names: ImageNames, split: str, reading: Reading, notes: list[str]) -> _Rows:
     from ccgjax.data.readers.image_tables import read_rows  # imports pandas, which is slow
 
-    if rows := read_rows(table, names, split, reading):
-        notes.append(f"The labels are from {table.name}.")
-    return rows
+    return read_rows(table, names, split, reading, notes)
 
 
 def _split_of(root: Path, folder: Path) -> str | None:

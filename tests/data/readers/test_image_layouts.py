@@ -140,9 +140,22 @@ def test_captions_are_no_classes(name):
     metadata(
         name, [(path, f"a photo, {path}") for path, _ in photos("{animal}/{i}.png")], column="text"
     )
-    with pytest.raises(InputError, match=r"as captions do.*--label.*--class-level"):
+    with pytest.raises(InputError, match=r"like captions.*--label.*--class-level"):
         read()
     assert read(class_level=1) == expected(train=3)
+
+
+def test_measurements_are_no_classes(name):
+    metadata(name, [(path, 1.5 + len(path) % 2) for path, _ in photos("{i}.png")], column="weight")
+    with pytest.raises(InputError, match="'weight' looks like captions or measurements"):
+        read()
+
+
+def test_metadata_with_no_rows(name):
+    photos("{animal}/{i}.png")
+    metadata(name, [])
+    with pytest.raises(InputError, match="has no rows"):
+        read()
 
 
 def test_metadata_that_covers_only_some_folders():
@@ -307,6 +320,19 @@ def test_a_bad_line_of_a_list(line, message, at):
     lines = [f"{path} {animal}" for path, animal in photos("{animal}/{i}.png")]
     write("train.txt", [*lines[:at], line, *lines[at:]])
     with pytest.raises(InputError, match=f"train.txt, line {at + 1}: {message}"):
+        read()
+
+
+def test_a_name_that_begins_with_another():
+    rows = photos("{animal}/{i}.png", count=1) + photos("{animal}/{i} (2).png", count=1)
+    write("train.txt", [path for path, _ in rows])
+    assert read() == expected(train=2)
+
+
+def test_a_test_list_does_not_stand_in_for_an_empty_training_list():
+    domain_net("clipart")
+    write("clipart_train.txt", [])
+    with pytest.raises(InputError, match=r"clipart_train\.txt names none of the images"):
         read()
 
 

@@ -17,6 +17,7 @@ from ccgjax.data import load
 from ccgjax.data.forms import InputForm, Pixels, Reading
 from ccgjax.data.inputs import read_inputs
 from ccgjax.data.readers.folders import read_folder
+from ccgjax.data.sources import reconcile
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -79,6 +80,13 @@ def test_the_range_in_use_is_kept_for_all_later_images(levels, dtype, suffix, sh
     array = np.full((2, *shape), levels[1], dtype)
     for x in (data.test.inputs(), predicted("later", form), predicted(array, form)):
         assert shades(x) == [128]
+
+
+def test_a_data_set_with_other_levels_does_not_continue_a_model():
+    save_levels("set", (20, 60, 100))
+    save_levels("later", (60, 100))
+    with pytest.raises(ccgjax.InputError, match="other levels than the model's; give its path"):
+        reconcile("later", load("later/"), load("set/").form)
 
 
 def test_deep_colours_and_their_transparency():

@@ -221,6 +221,7 @@ def test_tiny_imagenet():
     data = load("tiny/")
     assert colours(data) == colours(data, "test") == {("red", 0), ("blue", 2)}
     assert (len(data.train.y), len(data.test.y), data.test_kind) == (8, 2, "test")
+    assert load("tiny/train", test="tiny/val").fingerprint() == data.fingerprint()
 
 
 def test_a_zip_of_class_folders():
