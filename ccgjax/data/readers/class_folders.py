@@ -17,7 +17,7 @@ from ccgjax.data.readers.files import (
 )
 
 #: These say nothing of what a folder's images show.
-_FILLERS = {"set", "data", "dataset", "image", "images", "img", "imgs", "photos", "split"}
+_FILLERS = {"set", "data", "dataset", "image", "images", "img", "imgs", "photos", "pictures"}
 
 
 def read_class_folders(root: Path, level: int | None, notes: list[str]) -> dict[str, Listing]:
@@ -136,6 +136,11 @@ def _class_level(root: Path, paths: Sequence[tuple[str, ...]]) -> int:
     level, depths = 1, sorted(map(len, paths)) or [1]
     while level < depths[0] and _say_nothing({path[level - 1] for path in paths}):
         level += 1
+    if depths[-1] == level and _are_filler(names := {name for p in paths for name in p[-1:]}):
+        raise InputError(
+            f"nothing in {root} labels the images in {min(names)!r}. If that is their class, give "
+            f"--class-level {level}"
+        )
     for deeper in range(level + 1, depths[len(depths) // 2] + 1):
         pairs = {(path[level - 1], path[deeper - 1]) for path in paths if len(path) >= deeper}
         above, below = (sorted(set(names)) for names in zip(*pairs, strict=True))
@@ -151,5 +156,8 @@ def _class_level(root: Path, paths: Sequence[tuple[str, ...]]) -> int:
 
 def _say_nothing(names: Collection[str]) -> bool:
     """As a lone folder called images does, or those of the splits."""
-    lone_filler = len(names) == 1 and min(names).lower() in _FILLERS
-    return lone_filler or len(split_folders(names)) == len(names)
+    return _are_filler(names) or len(split_folders(names)) == len(names)
+
+
+def _are_filler(names: Collection[str]) -> bool:
+    return len(names) == 1 and min(names).lower() in _FILLERS

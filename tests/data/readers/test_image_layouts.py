@@ -249,6 +249,12 @@ def test_one_class_and_one_photo_a_class():
     assert read() == expected(train=1)
 
 
+def test_a_lone_folder_called_images_is_no_class():
+    photos("images/{i}.png")
+    with pytest.raises(InputError, match="nothing in set labels the images in 'images'"):
+        read()
+
+
 def test_a_zip_of_one_class():
     photo("set/heron/0.png", "heron")
     with zipfile.ZipFile("day.zip", "w") as archive:
