@@ -10,7 +10,7 @@ from ccgjax.checks import InputError
 from ccgjax.data import Dataset, Stream
 from ccgjax.reports.report import write_report
 from ccgjax.runs import runner
-from ccgjax.runs.commands import method_in, settings_of
+from ccgjax.runs.commands import method_in, planned
 from ccgjax.runs.finished import FinishedRun
 from ccgjax.runs.machine import Execution
 from ccgjax.settings import importing
@@ -53,7 +53,7 @@ def run(data: StrPath | Dataset | Stream, out: StrPath, **options: Any) -> dict[
         options = {"stream": name, "batch_size": data.batch_size} | options
     else:  # a Dataset is named like a path, so that the defaults are those for a user's own data
         options["data"] = "arrays/" if own else data if isinstance(data, str) else _as_path(data)
-    return runner.run(settings_of(options, execution.trust), Path(out), execution, own, callback)
+    return runner.run(*planned(options, Path(out), execution, own), execution, own, callback)
 
 
 def load_run(

@@ -52,14 +52,14 @@ class Scaler(NamedTuple):
     Attributes:
         observed: how many values they are of.
         sample: for scaling wild columns by rank. None only standardises.
-        clip: no value is left further than this from 0.
+        clip: no value is left further than this from 0. It may differ by column.
     """
 
     observed: Float[AnyArray, "columns"]
     mean: Float[AnyArray, "columns"]
     deviation: Float[AnyArray, "columns"]
     sample: Sample | None = None
-    clip: Float[AnyArray, ""] = np.asarray(CLIP)
+    clip: Float[AnyArray, "..."] = np.asarray(CLIP)
 
 
 def as_bits(x: Real[AnyArray, "*shape"]) -> Int[Array, "*shape"]:
@@ -121,7 +121,7 @@ def given(
     mean: Any,
     deviation: Any,
     knots: Sequence[Any] | None = None,
-    clip: float | int = float(CLIP),
+    clip: Any = float(CLIP),
     observed: Any = 0,
     sample: Any = None,
     offered: int = 0,
@@ -140,7 +140,7 @@ def given(
     """
     mean, deviation = np.asarray(mean, float), np.asarray(deviation, float)
     if sample is not None:
-        sample = _sample_of(np.asarray(sample, np.float32).reshape(-1, len(mean)), offered)
+        sample = sample_of(np.asarray(sample, np.float32).reshape(-1, len(mean)), offered)
     elif knots is not None and any(wild := [own is not None for own in knots]):
         table = np.array([np.zeros(_KNOTS) if own is None else own for own in knots], float)
         quantiles = Quantiles(table, np.where(wild, deviation / 4, 0))  # as `is_wild` reads it
@@ -201,6 +201,35 @@ def standardise(scaler: Scaler, x: Real[AnyArray, "*shape"]) -> Float[AnyArray, 
     return xp.where(usable, z, 0).astype("float32").reshape(x.shape)
 
 
+def unscaled(scaler: Scaler, z: np.ndarray) -> np.ndarray:
+    """Undoes `standardise` on the host, as far as clipping and ties allow."""
+    scores = z.reshape(-1, len(scaler.mean))
+    unknown = (scaler.observed == 0) & (scaler.deviation == 0)
+    x = np.where(unknown, np.nan, scaler.mean + scaler.deviation * scores)
+    for column in np.flatnonzero(wild_columns(scaler)) if (sample := scaler.sample) else ():
+        x[:, column] = np.interp(scores[:, column], _SCORES, sample.quantiles.knots[column])
+    return x.reshape(z.shape)
+
+
+def typical_rows(scaler: Scaler) -> np.ndarray:
+    """Stand-ins for the rows that it has observed: each column alone is spread as those were."""
+    count = int(np.clip(scaler.observed.max(), 2, _room(len(scaler.mean))))
+    scores = np.array([NormalDist().inv_cdf((i + 0.5) / count) for i in range(count)])
+    rows = unscaled(scaler, np.repeat(scores[:, None], len(scaler.mean), 1))
+    return np.where(scaler.observed > 0, rows, np.nan).astype(np.float32)
+
+
+def widened(scaler: Scaler, columns: int) -> Scaler:
+    """On the host, with further columns that it leaves as they are."""
+    extra, figures = columns - len(scaler.mean), figures_of(scaler, with_sample=False)
+    new = {"mean": 0, "deviation": 1, "observed": 0, "clip": 5, "knots": None}
+    figures |= {k: own + [new[k]] * extra for k, own in figures.items() if isinstance(own, list)}
+    if (sample := scaler.sample) and len(rows := np.asarray(sample.rows).view(np.float32)):
+        rows = np.pad(rows, [(0, 0), (0, extra)], constant_values=np.nan)
+        figures |= {"sample": rows, "offered": int(sample.offered)}
+    return given(**figures)
+
+
 def observe(
     scaler: Scaler,
     rows: Real[AnyArray, "rows columns"],
@@ -230,10 +259,7 @@ def observe_at_once(scaler: Scaler, pieces: Iterable[np.ndarray]) -> Scaler:
     """As `observe` on the host, in float64, for many rows that are scaled only afterwards."""
     observed, mean, deviation, sample, clip = scaler
     rows = np.array(sample.rows).view(np.float32) if sample else None
-    offered, room = (
-        int(sample.offered) if sample else 0,
-        min(max(2**22 // len(mean), 64), _SAMPLE_ROWS),
-    )
+    offered, room = int(sample.offered) if sample else 0, _room(len(mean))
     for x in pieces:
         count = (known := np.isfinite(x)).sum(0)
         centre = np.sum(x, 0, float, where=known) / np.maximum(count, 1)
@@ -247,11 +273,15 @@ def observe_at_once(scaler: Scaler, pieces: Iterable[np.ndarray]) -> Scaler:
             slots = _slot(counts, counts, room)
             rows[slots[slots < room]] = x[slots < room]
     return Scaler(
-        observed, mean, deviation, None if rows is None else _sample_of(rows, offered), clip
+        observed, mean, deviation, None if rows is None else sample_of(rows, offered), clip
     )
 
 
-def _sample_of(rows: np.ndarray, offered: int) -> Sample:
+def _room(columns: int) -> int:
+    return min(max(2**22 // columns, 64), _SAMPLE_ROWS)
+
+
+def sample_of(rows: np.ndarray, offered: int) -> Sample:
     enough = rows if len(rows) > 4 else np.full((1, rows.shape[1]), np.nan)
     return Sample(rows.view(np.int32), np.asarray(offered), quantiles_of(enough.astype(float)))
 

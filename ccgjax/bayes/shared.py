@@ -54,7 +54,7 @@ def shrunk_factor(
     if moments.scatter is None or moments.scatter.ndim != 2:
         raise InputError("this head needs moments with the full scatter")
     estimate = moments.scatter / moments.degrees_of_freedom()
-    weight: Any = oracle_shrinkage(moments) if shrinkage == "auto" else shrinkage
+    weight: Any = oracle_shrinkage(moments) if isinstance(shrinkage, str) else shrinkage
     usual = jnp.trace(estimate) / len(estimate)
     scale = jnp.where(usual > 0, usual, 1) if target is None else target
     ridge = weight * scale + 1e-5 * usual  # rounding can leave S a little short of positive

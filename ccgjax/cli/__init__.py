@@ -25,7 +25,7 @@ from ccgjax.reports.layout import arrange
 from ccgjax.reports.report import write_report
 from ccgjax.reports.tables import default_baseline, tables
 from ccgjax.runs import machine
-from ccgjax.runs.commands import folder_of, method_in, settings_of
+from ccgjax.runs.commands import method_in, planned
 from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.runs.inspection import describe_data
 from ccgjax.runs.machine import Execution
@@ -71,8 +71,7 @@ def _run(given: dict[str, Any]) -> int:
     out, as_json = given.pop("out"), given.pop("json")
     own = method_in(given, given.get("trust", False)).own_options
     machine.configure(execution := Execution.taken_from(given, but=own))
-    settings = settings_of(given, execution.trust)
-    out = out or folder_of(settings, Path("runs"), todays_defaults=execution.rerun_stale)
+    settings, out = planned(given, out, execution)
     results = run(settings, out, execution)
     if as_json:
         print(json.dumps(results))

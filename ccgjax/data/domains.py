@@ -9,8 +9,9 @@ import numpy as np
 
 from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.common.kinds import require_dataset
-from ccgjax.data.dataset import Dataset, Split, from_arrays
+from ccgjax.data.dataset import Dataset, from_arrays
 from ccgjax.data.lazy import joined, mapped
+from ccgjax.data.split import Split
 from ccgjax.data.stream import Stream
 
 

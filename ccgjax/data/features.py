@@ -11,7 +11,8 @@ import numpy as np
 from ccgjax._fast.devices import over_devices
 from ccgjax.common.kinds import require_dataset
 from ccgjax.data.cache import Decoding, cached
-from ccgjax.data.dataset import Dataset, Split
+from ccgjax.data.dataset import Dataset
+from ccgjax.data.split import Split
 from ccgjax.embedding import as_embedding
 
 # A long job is cached in parts of this many rows, so that an interruption loses little.

@@ -12,6 +12,7 @@ from ccgjax.data.copies import near_copies, repeat_by_chance, row_hashes, unit_s
 from ccgjax.data.split import Split
 
 HELD_OUT_SHARE = 0.2
+NO_TEST_SET = "The data has no test set."
 
 
 def held_out(rows: Split, time_direction: int = 0) -> tuple[np.ndarray, str]:
@@ -26,10 +27,10 @@ def held_out(rows: Split, time_direction: int = 0) -> tuple[np.ndarray, str]:
         how = "A seeded fifth of each class was held out"
     groups = _copies(rows, scale)
     if not (held := _whole_groups(groups, strata, turn)).any():
-        return held, "There are too few examples to hold any out, so all are learnt."
+        return held, f"{NO_TEST_SET} It has too few examples to hold any out."
     shared = (np.bincount(groups)[groups] > 1).sum()
     apart = f" {shared:,} rows have copies or near-copies, which stay on their side." * bool(shared)
-    return held, f"The data has no test set. {how}.{apart}"
+    return held, f"{NO_TEST_SET} {how}.{apart}"
 
 
 def _copies(rows: Split, scale: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

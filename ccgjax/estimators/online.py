@@ -19,9 +19,9 @@ from ccgjax._fast import backend
 from ccgjax.bayes.scaling import Scaling
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import row_type
-from ccgjax.data.dataset import Split
 from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import Lazy, Source, mapped
+from ccgjax.data.split import Split
 from ccgjax.estimators import frames
 from ccgjax.estimators.weights import checked_weights, with_repeats
 from ccgjax.migrations.pickles import converted_estimator, register_stand_ins
@@ -163,7 +163,9 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         model, predictions = self._model, []
         with model.on_its_device():
             if model.encoding.scaler_inside:
-                model = model.with_encoding(model.encoding.after(rows.select(~revisit)))
+                model = model.with_encoding(
+                    model.encoding_after(model.encoding.form, rows.select(~revisit))
+                )
             # Copying a forest takes far longer than learning a row. It is for a state that someone
             # else holds, or that must survive an interrupt between two batches.
             in_place = model.settings.method.row_by_row
@@ -206,7 +208,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     def _settings(self, options: dict[str, Any], problem: Problem) -> Settings:
         flags = {"data": "arrays/", "setting": "as-given"} | self._flags(options, problem)
-        return complete(resolve(flags), problem)
+        # Nothing counts as given, so that a memory grows with the classes.
+        return dataclasses.replace(complete(resolve(flags), problem), given=frozenset())
 
     def _settings_as_json(self, options: dict[str, Any], problem: dict[str, Any]) -> Any:
         return self._settings(options, Problem.from_json(problem)).as_json()
@@ -220,6 +223,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"{changed[0]} cannot change between calls of partial_fit; call fit")
         options |= {name: self._options[name] for name in self._fixed}
         settings = self._settings(options, model.problem)
+        if name := settings.method.first_width:
+            settings = settings.overridden(**{name: model.settings[settings.method.key(name)]})
         problem = model.problem._replace(batch_size=settings["batch_size"])
         model = model.replaced(problem=problem).with_settings(settings)
         if strict:
@@ -241,10 +246,9 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             self.classes_ = _sorted_labels(*given, *([] if fresh else [self.classes_]))
             known = dict.fromkeys([*slots, *self.classes_.tolist()])
             self._slots = slots = {label: slot for slot, label in enumerate(known)}
-            self._model = self._started(x, schema) if fresh else self._grown()
-        if schema != (encoding := self._model.encoding).form.schema:
-            encoding = encoding._replace(form=encoding.form._replace(schema=schema))
-            self._model = self._model.replaced(encoding=encoding)
+            self._model = self._started(x, schema) if fresh else self._grown(schema)
+        if schema != self._model.encoding.form.schema:
+            self._model = self._grown(schema)
         return Split.whole(self._as_learnt(x), np.array([slots[label] for label in y.tolist()]))
 
     def _started(self, x: Source, schema: Any) -> Model:
@@ -262,12 +266,13 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             problem = problem._replace(batch_size=settings["batch_size"])
             return Model.start(settings, encoding, problem, int(seed))
 
-    def _grown(self) -> Model:
-        model, self._shared = self._model, True
+    def _grown(self, schema: Any) -> Model:
+        model, self._shared, form = self._model, True, self._model.encoding.form
+        form = form._replace(shape=(schema.width(),), schema=schema) if schema else form
         if (net := self._options.get("net")) is not None:
             name_of_net(net)  # as another estimator's may have taken its name since
         with model.on_its_device():
-            return model.with_classes([*self._slots])
+            return model.with_room_for([*self._slots], form)
 
     def _as_learnt(self, x: Source) -> Source:
         form = self._model.encoding.form

@@ -1,6 +1,6 @@
 """RanPAC's head: ridge regression on random features of fixed ones."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ccgjax.base import Learner
 from ccgjax.bayes import ridge_head
@@ -11,7 +11,7 @@ from ccgjax.parts.statistics import streaming
 def ranpac(
     *,
     num_classes: int,
-    shrinkage: float = 0.03,
+    shrinkage: float | Literal["auto"] = "auto",
     random_features: int = 10_000,
     calibrate: bool = True,
 ) -> Learner[Any]:
@@ -30,7 +30,7 @@ def ranpac(
 
     Args:
         num_classes: how many classes there is room for.
-        shrinkage: sets λ, as `lda`'s does its covariance.
+        shrinkage: sets λ, as `lda`'s does its covariance. "auto" takes it from the data.
         random_features: the length of h. Time and space grow with its square.
         calibrate: fit the probabilities' temperature on the stream, as `calibrated` does.
 

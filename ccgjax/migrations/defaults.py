@@ -1,4 +1,4 @@
-"""Defaults that changed after 0.1.0. Its runs had the old values, and did not store them."""
+"""Defaults that have changed. 0.1.0 had the old values of some, and did not store them."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -41,6 +41,18 @@ _CHANGES = (
     Change("depth", (5, 8), _of("bof"), "cutoff"),
     Change("prior", 0.001, _of("bof"), "cutoff"),
 )
+
+
+def changed_since_format_1(settings: Stored) -> dict[str, Any]:
+    """The old value of each such default. Format 1 stored it, but not whether it was given."""
+    heads = _of("class-means", "lda", "random-lda", "ranpac")(settings)
+    applies = {
+        ("calibrate", False): _of("bof")(settings),
+        ("shrinkage", 0.01): _of("lda", "random-lda")(settings),
+        ("shrinkage", 0.03): _of("ranpac")(settings),
+        ("batch_size", 256): heads and settings.get("setting") == "prequential",
+    }
+    return dict(change for change, holds in applies.items() if holds)
 
 
 def old_values(settings: Stored) -> dict[str, Any]:

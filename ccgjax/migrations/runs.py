@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ccgjax.migrations.defaults import completed, lacked, old_values
+from ccgjax.migrations.defaults import changed_since_format_1, completed, lacked, old_values
 
 Json = dict[str, Any]
 # One value served both the run and a user's parameter of such a name.
@@ -20,6 +20,11 @@ def converted_manifest(stored: Json, own_options: Callable[[str], Collection[str
     if stored["format"] > 1:
         return stored
     flat, older = completed(stored["settings"]), lacked(stored["settings"])
+    older |= {name for name, old in changed_since_format_1(flat).items() if flat.get(name) == old}
+    if flat["method"] != "bof" and flat.get("memory") == 10 * len(
+        stored["data"].get("classes", ())
+    ):
+        older.add("memory")  # the default, which may grow with the classes
     own = own_options(flat["method"])
     keys = {name: f"method.{name}" if name in own else name for name in flat}
     both = _SERVED_BOTH | _WITH_A_NETWORK if "steps_per_batch" in flat else _SERVED_BOTH
@@ -28,6 +33,8 @@ def converted_manifest(stored: Json, own_options: Callable[[str], Collection[str
     given = [keys[name] for name, value in flat.items() if value is not None and name not in older]
     new = stored | {"settings": shared | {keys[k]: v for k, v in flat.items()}, "given": given}
     data = {"earlier": []} | stored["data"]
+    own_data = flat["data"] not in ("digits", "miniimagenet", "cifar10", "cifar100")
+    new |= {"split": "seeded" if own_data else None, "learns_held_out": False}
     return {"sources": {}} | new | {"data": data, "encoding": _encoding(data, flat)}
 
 
@@ -71,6 +78,12 @@ def earlier_folder(
     changed = changed | {name: v for name, v in users_options.items() if v is not None}
     if "backbone_size" not in given:  # which was filled in after the naming
         changed = {name: value for name, value in changed.items() if name != "backbone_size"}
+    for name, old in changed_since_format_1(flags).items():
+        value = flags[name] if name in given else old
+        changed = {key: v for key, v in changed.items() if key != name}
+        # The batch size was filled in before the naming, and the shrinkage after it.
+        counted = {"calibrate": value != old, "shrinkage": name in given, "batch_size": True}[name]
+        changed |= {name: value} if counted else {}
     old = {name: value for name, value in old_values(flags).items() if name not in users_own}
 
     def named(values: Mapping[str, Any]) -> Path:
@@ -98,6 +111,7 @@ def _encoding(data: Json, settings: Json) -> Json:
     prepared, scaler, backbone = data["preparation"], None, None
     if prepared["mean"] is not None:
         scaler = {name: prepared.get(name) for name in ("mean", "deviation", "knots")}
+        scaler["observed"] = 1000  # it was not stored, and only weighs the old scale against a new
         scaler["clip"] = 10 if scaler["knots"] is None else 5
     if prepared["weights"]:
         backbone = {"name": settings["backbone"], "size": settings["backbone_size"] or 224}

@@ -1,7 +1,7 @@
 """What happens to a model's inputs between the reader and the learner."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,10 +12,12 @@ from ccgjax.bayes import scaling
 from ccgjax.bayes.scaling import Scaler
 from ccgjax.checks import InputError
 from ccgjax.data import Dataset, embedded
-from ccgjax.data.dataset import Split, listed
+from ccgjax.data.dataset import listed
 from ccgjax.data.features import frozen
 from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import mapped
+from ccgjax.data.split import Split
+from ccgjax.model.rescaling import Moves, later_scaler
 from ccgjax.nets.backbones import REPOSITORIES, weights_file
 from ccgjax.nets.precision import frozen_in_bfloat16
 from ccgjax.settings.resolve import Settings
@@ -37,7 +39,7 @@ class Backbone(NamedTuple):
 
 
 class Encoding(NamedTuple):
-    """A model's first training set decides it, and all later inputs get the same.
+    """It moves with each training set, and then holds for all inputs until the next.
 
     Attributes:
         form: of the inputs as they are read.
@@ -71,25 +73,19 @@ class Encoding(NamedTuple):
             return cls(form, takes_missing=raw)
         return cls(form, fitted_scaler(form, train, settings["scaling"] or "robust"), None, True)
 
-    def after(self, train: Split) -> Self:
-        """Given more training rows. A scale that a learner has built on stays, unless it is inside.
-
-        Nothing is built on a column that has been constant, so that one takes its scale now.
-        """
+    def after(self, train: Split, robust: bool, moves: Moves) -> Self:
+        """Given more training rows."""
         if (old := self.scaler) is None:
             return self
         if self.scaler_inside:
-            return self._replace(scaler=_observed(old, self.form, train))
-        if old.deviation.all():
-            return self
-        new, constant = fitted_scaler(self.form, train, "standard"), old.deviation == 0
-        mean = np.where(constant & (old.observed == 0), new.mean, old.mean)
-        spread = np.hypot(new.deviation, new.mean - mean) * (new.observed > 0)
-        observed, deviation = (
-            old.observed + constant * new.observed,
-            old.deviation + constant * spread,
-        )
-        return self._replace(scaler=old._replace(observed=observed, mean=mean, deviation=deviation))
+            return self._replace(scaler=scaling.observe_at_once(old, _numbers(self.form, train)))
+        return self._replace(scaler=later_scaler(old, _numbers(self.form, train), robust, moves))
+
+    def with_form(self, form: InputForm) -> Self:
+        """For a table that has gained categories, and perhaps inputs for them."""
+        if self.scaler and form.shape != self.form.shape:
+            return self._replace(form=form, scaler=scaling.widened(self.scaler, form.shape[0]))
+        return self._replace(form=form)
 
     def apply(self, data: Dataset) -> Dataset:
         notes = known = (*data.notes, *wild_note(self.form, self.scaler))
@@ -154,23 +150,21 @@ def fitted_scaler(form: InputForm, train: Split, rule: scaling.Scaling) -> Scale
     """One-hot inputs stay as they are."""
     one_hot = _are_one_hot(form)
     sample = np.zeros((0, len(one_hot))) if rule == "robust" else None
-    return _observed(scaling.given(0 * one_hot, 1 * one_hot, sample=sample), form, train)
+    blank = scaling.given(0 * one_hot, 1 * one_hot, sample=sample)
+    return scaling.observe_at_once(blank, _numbers(form, train))
 
 
 def wild_note(form: InputForm, scaler: Scaler | None) -> tuple[str, ...]:
     if not (scaler and (wild := scaling.wild_columns(scaler)).any()):
         return ()
     names = listed(np.array(form.input_names())[wild].tolist())
-    return (
-        f"Columns with wild values or a heavy tail are scaled by rank: {names}. There a "
-        "far-off code such as -999 counts as missing.",
-    )
+    return (f"Columns with wild values or a heavy tail are scaled by rank: {names}.",)
 
 
-def _observed(scaler: Scaler, form: InputForm, train: Split) -> Scaler:
+def _numbers(form: InputForm, train: Split) -> Iterator[np.ndarray]:
+    """The rows in pieces, with one-hot inputs as missing."""
     one_hot = _are_one_hot(form)
-    pieces = (piece.inputs().reshape(-1, len(scaler.mean)) for piece in train.pieces())
-    return scaling.observe_at_once(scaler, (np.where(one_hot, np.nan, x) for x in pieces))
+    return (np.where(one_hot, np.nan, p.inputs().reshape(-1, len(one_hot))) for p in train.pieces())
 
 
 def _are_one_hot(form: InputForm) -> np.ndarray:

@@ -17,9 +17,11 @@ from ccgjax.batch import make_batch
 from ccgjax.bayes import scaling
 from ccgjax.bayes.scaling import Scaler
 from ccgjax.common.rows import in_pieces, nodes_of, pad_rows
-from ccgjax.data.dataset import Split
+from ccgjax.data.forms import InputForm
+from ccgjax.data.split import Split
 from ccgjax.model.column_warnings import out_of_range
 from ccgjax.model.encoding import Encoding
+from ccgjax.model.rescaling import moved, moves_for
 from ccgjax.parts.growing import grow
 from ccgjax.settings.build import build
 from ccgjax.settings.problem import Problem
@@ -87,23 +89,36 @@ class Model:
             state = jax.tree.map(renewed, state, is_leaf=lambda node: isinstance(node, Scaler))
         return self.replaced(encoding=encoding, state=state)
 
+    def encoding_after(self, form: InputForm, train: Split) -> Encoding:
+        """The encoding with which to learn these rows next."""
+        moves = moves_for(self.state, "net" in self.settings.values)
+        return self.encoding.with_form(form).after(
+            train, self.settings["scaling"] != "standard", moves
+        )
+
     def continuing(self, earlier: "Model") -> Self:
-        """This fresh model, with all that an earlier one has learnt. It may have more room."""
+        """This fresh model, with all that an earlier one has learnt.
+
+        It may have more room, more inputs and another scale.
+        """
 
         def placed(array: Array, like: Array) -> Array:
             return jax.device_put(array, like.sharding) if like.committed else array
 
-        return self.replaced(
-            state=jax.tree.map(placed, grow(earlier.state, self.state), self.state)
-        )
+        state, old = grow(earlier.state, self.state), earlier.encoding.with_form(self.encoding.form)
+        if old.scaler and self.encoding.scaler and not old.scaler_inside:
+            state = moved(state, old.scaler, self.encoding.scaler)
+        state = jax.tree.map(placed, state, self.state)
+        return self.replaced(state=state).with_encoding(self.encoding)
 
-    def with_classes(self, classes: Sequence[Any]) -> Self:
-        """For a model without tasks. They begin with its own. It grows if they need more room."""
-        problem = self.problem.with_classes(classes)
-        if problem.capacity == self.problem.capacity:
-            return self.replaced(problem=problem)
+    def with_room_for(self, classes: Sequence[Any], form: InputForm) -> Self:
+        """For a model without tasks. The classes and the inputs begin with its own."""
+        problem, encoding = self.problem.with_classes(classes), self.encoding.with_form(form)
+        if (problem.capacity, form.shape) == (self.problem.capacity, self.problem.form.shape):
+            return self.replaced(problem=problem, encoding=encoding)
+        problem = problem._replace(form=problem.form._replace(shape=form.shape))
         settings = widened(self.settings, self.problem, problem)
-        larger = self.start(settings, self.encoding, problem, self.seed)
+        larger = self.start(settings, encoding, problem, self.seed)
         return larger.continuing(self).replaced(key=self.key, steps=self.steps)
 
     def learn(

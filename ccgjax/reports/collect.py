@@ -51,7 +51,9 @@ def collect(paths: Sequence[Path]) -> list[Entry]:
         found = list(_from_file(path) if path.is_file() else _from_folder(path))
         if not found:
             raise InputError(f"{path} holds no run and no sweep")
-        entries += found
+        entries += [entry for entry in found if not entry.run or entry.run["accuracy"] is not None]
+    if not entries:
+        raise InputError("these runs had too few examples to score, so there is nothing to report")
     return entries
 
 

@@ -1,23 +1,53 @@
 """From a command's flags to its settings and its folder, given what earlier runs have stored."""
 
+import contextlib
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ccgjax.checks import InputError
 from ccgjax.common.files import damaged
+from ccgjax.data import Dataset
+from ccgjax.data.forms import MIXED_SIZE
+from ccgjax.data.sources import first_form
 from ccgjax.migrations.runs import earlier_folder
+from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import has_begun, read_manifest, require_trusted, trusted_manifest
 from ccgjax.settings import importing
 from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.method import Method
 from ccgjax.settings.options import OWN, Values, as_stored, typed
-from ccgjax.settings.registry import find_method
+from ccgjax.settings.registry import TABLE_METHOD, find_method
 from ccgjax.settings.resolve import Settings, code_in, resolve
+
+RUNS = Path("runs")
 
 
 def settings_of(flags: Mapping[str, Any], trust: bool = False) -> Settings:
     return resolve(flags, _continued(flags, trust))
+
+
+def planned(
+    flags: Mapping[str, Any], out: Path | None, execution: Execution, data: Dataset | None = None
+) -> tuple[Settings, Path]:
+    """A command's settings and its folder. Unless it names a method, the data or that folder does."""
+
+    def with_folder(settings: Settings) -> tuple[Settings, Path]:
+        return settings, out or folder_of(settings, RUNS, todays_defaults=execution.rerun_stale)
+
+    if flags.get("method") or flags.get("continue_from"):
+        return with_folder(settings_of(flags, execution.trust))
+    importing.trust(code_in(flags))
+    experiment = Experiment.parse({k: v for k, v in flags.items() if k in Experiment.options()})
+    if not experiment.has_own_data() or experiment.stream or flags.get("backbone"):
+        return with_folder(resolve(flags))
+    with contextlib.suppress(InputError):
+        general, folder = with_folder(resolve(flags))
+        if not execution.rerun_stale and _began_with(folder, general["method"]):
+            return general, folder
+    form = data.form if data else first_form(experiment.data, experiment.reading(MIXED_SIZE, None))
+    return with_folder(resolve(flags, usual=TABLE_METHOD if len(form.shape) == 1 else None))
 
 
 def method_in(flags: Mapping[str, Any], trust: bool = False) -> Method:
@@ -49,6 +79,9 @@ def resumed(settings: Settings, folder: Path, trust: bool = False) -> Settings:
 def older_defaults(settings: Settings, folder: Path) -> Values:
     """The values that a stored run keeps although the defaults have changed."""
     today, kept = as_stored(settings.values), as_stored(_not_given(settings, folder))
+    for name, key in settings.method.parameters.items():
+        if today.get(key) is None and kept.get(key) is not None and not settings.method.users_name:
+            today[key] = settings.method.default_of(name)
     return {key: value for key, value in kept.items() if today[key] not in (None, value)}
 
 
@@ -56,6 +89,10 @@ def warn_of_older_defaults(what: object, kept: Values) -> None:
     if flags := " ".join(sorted(typed(key, value) for key, value in kept.items())):
         message = f"{what} began under older defaults, so it keeps {flags}"
         warnings.warn(f"{message}. --rerun-stale takes today's", stacklevel=2)
+
+
+def _began_with(folder: Path, method: str) -> bool:
+    return has_begun(folder) and read_manifest(folder)["settings"]["method"] == method
 
 
 def _not_given(settings: Settings, folder: Path) -> Values:

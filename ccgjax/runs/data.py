@@ -1,5 +1,6 @@
 """From a run's settings to a prepared stream for each seed."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping
@@ -11,12 +12,13 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged
 from ccgjax.data import Dataset, Stream, with_boundaries, with_epochs
-from ccgjax.data.dataset import Split
 from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading, look_alikes
 from ccgjax.data.sources import read, reconcile
+from ccgjax.data.split import Split
 from ccgjax.model.column_warnings import sample_rows, suspicious_columns
 from ccgjax.model.encoding import Encoding
 from ccgjax.model.model import Model
+from ccgjax.runs.learnt import held_out_stream, read_learnt, without_learnt_tests
 from ccgjax.runs.manifest import has_begun, read_manifest
 from ccgjax.runs.prequential import in_stored_order
 from ccgjax.runs.split import held_out_rows, with_stored_split
@@ -24,7 +26,6 @@ from ccgjax.runs.staleness import has_data
 from ccgjax.runs.unseen_classes import relabelled, without_unseen_classes
 from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.importing import find_object
-from ccgjax.settings.method import Method
 from ccgjax.settings.options import flag, parameters_of
 from ccgjax.settings.resolve import Settings
 
@@ -38,6 +39,8 @@ class RunData(NamedTuple):
         identity: the data's `classes` and `fingerprint`, by which a change is noticed.
         held_out: as in `held_out_rows`.
         earlier_tests: those of a continued run's old classes.
+        learnt: the hashes of a user's rows that the model has learnt once the run has ended.
+        held_out_streams: to learn after each seed is scored, if its held-out rows are to be.
     """
 
     streams: dict[int, Stream]
@@ -45,6 +48,8 @@ class RunData(NamedTuple):
     identity: dict[str, Any]
     held_out: np.ndarray | None
     earlier_tests: dict[int, Split]
+    learnt: np.ndarray | None
+    held_out_streams: dict[int, Stream]
 
 
 def identify(settings: Settings, begun: Path, given: Dataset | None = None) -> dict[str, Any]:
@@ -62,7 +67,13 @@ def run_data(
     before = earlier.get(first)
     like, known = (before.encoding.form, before.problem.classes) if before else (None, ())
     data, streams, held_out = _source(settings, given, like, begun)
-    identity, outliers = _identity(experiment, data), None
+    identity, outliers, learnt = _identity(experiment, data), None, None
+    if experiment.has_own_data() and not streams:
+        source = experiment.continue_from
+        data, learnt = without_learnt_tests(data, read_learnt(Path(source) if source else None))
+    learns_held_out = held_out is not None and experiment.teaches_a_model()
+    if has_begun(begun):
+        learns_held_out &= read_manifest(begun).get("learns_held_out", False)
     for text in _warnings(data, before):
         warnings.warn(text, stacklevel=1)
     if experiment.outlier_data:
@@ -77,7 +88,7 @@ def run_data(
         with damaged(begun / "run.json"):
             encoding = Encoding.from_json(read_manifest(begun)["encoding"])
     elif before:
-        encoding = before.encoding.after(source.train)
+        encoding = before.encoding_after(source.form, source.train)
     else:
         encoding = Encoding.fit(settings, source.form, source.train)
     if encoding.backbone and experiment.per_class and not before:
@@ -88,7 +99,7 @@ def run_data(
         data = encoding.apply(data)
         streams = _streams(experiment, data, known, outliers and encoding.apply(outliers))
 
-    earlier_tests = {}
+    earlier_tests, held_out_streams = {}, {}
     for seed, stream in streams.items():
         if experiment.epochs:
             order = None if experiment.setting == "as-given" else seed
@@ -104,8 +115,12 @@ def run_data(
             if not (experiment.validation or changes_inputs or experiment.setting == "prequential"):
                 test = relabelled(data.test, data, old.problem.classes)
                 earlier_tests[seed] = test._replace(task=None)
-        streams[seed] = _arranged(stream, settings.method, seed)
-    return RunData(streams, encoding, identity, held_out, earlier_tests)
+        stream = with_boundaries(stream) if settings.method.boundaries else stream
+        if learns_held_out:
+            held_out_streams[seed] = held_out_stream(stream, seed)
+        arrange = settings.method.arrange
+        streams[seed] = arrange(stream, seed=seed) if arrange else stream
+    return RunData(streams, encoding, identity, held_out, earlier_tests, learnt, held_out_streams)
 
 
 def _source(
@@ -113,18 +128,28 @@ def _source(
 ) -> tuple[Dataset, dict[int, Stream] | None, np.ndarray | None]:
     """The data as it is read, the streams if they bring it, and the rows that were held out."""
     experiment = settings.experiment
+
+    def checked(data: Dataset, like: InputForm | None) -> Dataset:
+        data = _checked(experiment.stream or experiment.data, data, like)
+        prequential = experiment.setting == "prequential"
+        return in_stored_order(data, experiment.validation) if prequential else data
+
+    def read_by(reading: Reading) -> tuple[Dataset, None, np.ndarray | None]:
+        data = with_stored_split(_read(experiment, given, reading), begun)
+        return checked(data, reading.like), None, held_out_rows(data)
+
     if streams := _users_streams(experiment):
-        data = streams[experiment.seeds[0]].data
-    else:
-        reading = experiment.reading(settings["backbone_size"] or MIXED_SIZE, like)
-        data = _read(experiment, given, reading._replace(square=bool(settings["backbone"])))
-    held_out = None
-    if given is None and not streams:
-        held_out = held_out_rows(data := with_stored_split(data, begun))
-    data = _checked(experiment.stream or experiment.data, data, like)
-    if experiment.setting == "prequential":
-        data = in_stored_order(data, experiment.validation)
-    return data, streams, held_out
+        return checked(streams[experiment.seeds[0]].data, like), streams, None
+    reading = experiment.reading(settings["backbone_size"] or MIXED_SIZE, like)
+    reading = reading._replace(square=bool(settings["backbone"]), growing=like is not None)
+    if has_begun(begun) and experiment.has_own_data() and given is None:
+        # A run goes on reading its files as it began to, whatever a reader would choose today.
+        stored = InputForm.from_json(read_manifest(begun)["encoding"]["form"])
+        for attempt in (reading, reading._replace(like=stored, growing=False)):
+            with contextlib.suppress(InputError):
+                if has_data(begun, _identity(experiment, (found := read_by(attempt))[0])):
+                    return found
+    return read_by(reading)
 
 
 def _identity(experiment: Experiment, data: Dataset) -> dict[str, Any]:
@@ -137,11 +162,6 @@ def _encodes_alike(settings: Settings, begun: Path) -> bool:
     """If not, the folder holds another run, which claiming it will say."""
     stored = read_manifest(begun)["settings"]
     return all(stored.get(name) == settings[name] for name in ("backbone", "standardise"))
-
-
-def _arranged(stream: Stream, method: Method, seed: int) -> Stream:
-    stream = with_boundaries(stream) if method.boundaries else stream
-    return method.arrange(stream, seed=seed) if method.arrange else stream
 
 
 def _read(experiment: Experiment, given: Dataset | None, reading: Reading) -> Dataset:

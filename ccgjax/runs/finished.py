@@ -13,11 +13,12 @@ from ccgjax import memory
 from ccgjax.base import Batch
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.common.rows import nodes_of
-from ccgjax.data.dataset import Split
 from ccgjax.data.forms import TEXT_OPTIONS, Reading
 from ccgjax.data.inputs import read_inputs
+from ccgjax.data.split import Split
 from ccgjax.model.model import Model
 from ccgjax.parts import StagedPredictor
+from ccgjax.parts.class_reservoir import Store
 from ccgjax.runs.sizes import explaining_lack_of_memory
 from ccgjax.runs.stored import read_run
 from ccgjax.training.readout import features_with
@@ -73,6 +74,9 @@ class FinishedRun:
 
     def stored_examples(self) -> tuple[np.ndarray, np.ndarray]:
         """The inputs in its memory, as the learner got them, and their labels."""
+        if stores := nodes_of(Store, self.state):
+            x, y = stores[-1].examples()
+            return x.reshape(-1, *self._model.problem.form.shape), np.array(self.classes)[y]
         if not (memories := nodes_of(Batch, self.state)):
             raise InputError("this run's method stores no examples")
         x, y, mask = jax.device_get(memory.join(*memories)[:3])

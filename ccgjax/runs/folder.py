@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from ccgjax.checkpoint import FORMAT
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged, write_json
-from ccgjax.runs import machine, split
+from ccgjax.runs import learnt, machine, split
 from ccgjax.runs.data import RunData
 from ccgjax.runs.manifest import has_begun, read_manifest
 from ccgjax.runs.staleness import edit_warning, edited_sources, has_data
@@ -31,6 +31,7 @@ _OURS = (
     "prequential-*.csv",
     "tensorboard",
     split.FILE,
+    learnt.FILE,
     "run.json",
 )
 
@@ -71,8 +72,10 @@ def claim(folder: Path, settings: Settings, data: RunData) -> Iterator[None]:
         if edited and any(folder.glob("checkpoint-*.npz")):
             warnings.warn(edit_warning(folder, edited), stacklevel=1)
         elif edited or not has_begun(folder):
-            split.write_split(folder, data.held_out)
-            fields = {"data": about, "encoding": data.encoding.as_json()}
+            split.write_rows(folder / split.FILE, data.held_out)
+            split.write_rows(folder / learnt.FILE, data.learnt)
+            fields: dict[str, Any] = {"data": about, "encoding": data.encoding.as_json()}
+            fields["learns_held_out"] = bool(data.held_out_streams)
             fields |= {"sources": settings.sources(), **machine.describe()}
             write_json(record, {"format": FORMAT, **settings.as_json(), **fields})
         yield

@@ -17,6 +17,9 @@ def plot_accuracy(results: Mapping[str, Any], path: Path) -> None:
     if results["settings"]["setting"] == "prequential":
         save_figure(_sliding_scores(results), path)
         return
+    if results["accuracy"] is None:
+        save_figure(new_figure(f"{title(results['settings'])}: nothing was scored", (10, 1)), path)
+        return
     figure = new_figure(f"{title(results['settings'])}: {results['accuracy']:.1%}", (10, 4))
     (curves, grid), runs = figure.subplots(1, 2), results["runs"]
     for run in runs:

@@ -15,8 +15,8 @@ from ccgjax import metrics
 from ccgjax.checks import InputError, require_share
 from ccgjax.common.files import damaged, inert, named_if_full
 from ccgjax.data import Dataset, Stream
-from ccgjax.data.dataset import Split
 from ccgjax.data.lazy import joined
+from ccgjax.data.split import Split
 from ccgjax.training.evaluation import Scores
 
 _COLUMNS = ("row", "label", "predicted", "label_log_probability", "confidence")
@@ -75,7 +75,7 @@ class Predictions:
 
     def add(self, log_probs: Any) -> None:
         """Takes the predictions for the next rows."""
-        if log_probs.shape[1:] != (len(self.names) - 1,):
+        if log_probs.shape[1:] != (max(len(self.names) - 1, 2),):
             raise InputError("Info.predictions must hold a log probability a row and class")
         rows = np.arange(self.done, self.done + len(log_probs))
         labels, best = self.labels[rows], log_probs.max(1)

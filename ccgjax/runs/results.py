@@ -12,11 +12,14 @@ from ccgjax import metrics
 from ccgjax.checkpoint import FORMAT, plain_array
 from ccgjax.common.files import damaged, read_json, require_format
 from ccgjax.data import Stream
+from ccgjax.data.held_out import NO_TEST_SET
 from ccgjax.migrations.runs import converted_results
 from ccgjax.runs import machine
 from ccgjax.settings.resolve import Settings, title
 from ccgjax.training.evaluation import Scores
 from ccgjax.training.loop import Progress
+
+_ALL_SEEN = "all seen so far"
 
 
 class Record(NamedTuple):
@@ -33,7 +36,11 @@ class Record(NamedTuple):
     log_loss: float | None = None
     calibration_error: float | None = None
     balanced_accuracy: float | None = None
+    share_right: float | None = None
+    commonest_class_share: float | None = None
     prequential: dict[str, Any] | None = None
+    earlier_accuracy: dict[str, float | None] | None = None
+    held_out_learnt: int | None = None
 
     def after_chunk(self, progress: Progress[Any], seconds: float) -> Self:
         return self._replace(
@@ -59,6 +66,13 @@ class Record(NamedTuple):
             evaluation_seconds=self.evaluation_seconds + seconds,
         )
 
+    def beside_the_commonest(self, scores: Scores, commonest: Any) -> Self:
+        """With the share of examples right, and that of always naming this class."""
+        if not len(labels := np.asarray(scores.labels)):
+            return self
+        shares = (float(np.mean(labels == said)) for said in (scores.predictions, commonest))
+        return self._replace(share_right=next(shares), commonest_class_share=next(shares))
+
     def status(self, progress: Progress[Any]) -> str:
         """A few words for the progress bar."""
         text = f"loss {progress.losses.mean():.3f}"
@@ -75,9 +89,8 @@ def summarise(
     settings: Settings,
     streams: Mapping[int, Stream],
     records: Mapping[int, Record],
-    kept: Mapping[int, Any],
 ) -> dict[str, Any]:
-    """The contents of results.json. `kept` is each seed's `earlier_accuracy`."""
+    """The contents of results.json."""
     runs = [
         {
             "seed": seed,
@@ -86,17 +99,16 @@ def summarise(
             "backward_transfer": metrics.backward_transfer(record.accuracy_matrix),
             "anytime_accuracy": record.anytime_accuracy(),
             **_along(record.accuracy_curve, streams[seed]),
-            "earlier_accuracy": kept[seed],
             **record._asdict(),
             "tasks": [list(task) for task in streams[seed].tasks],
         }
         for seed, record in records.items()
     ]
     stream = next(iter(streams.values()))
-    accuracies = [run["accuracy"] for run in runs]
+    accuracies = [run["accuracy"] for run in runs if run["accuracy"] is not None]
     drops = [run["forgetting"] for run in runs if run["forgetting"] is not None]
-    allowed = "those of the example's task" if stream.task_labels else "all seen so far"
-    in_training = "all seen so far" if settings.method.trains_among_all else allowed
+    allowed = "those of the example's task" if stream.task_labels else _ALL_SEEN
+    in_training = _ALL_SEEN if settings.method.trains_among_all else allowed
 
     notes, prequential = list(stream.data.notes), settings.experiment.setting == "prequential"
     if earlier := settings.experiment.continue_from:
@@ -108,18 +120,24 @@ def summarise(
             notes.append("The earlier ones are not scored, as that needs the test set.")
         elif not runs[0]["earlier_accuracy"]:
             notes.append("To score the earlier ones too, give a test set that includes them.")
-    if stream.data.test_kind == "held-out":
-        notes.append("The data has no test set, so a seeded part of each class was held out.")
+    if stream.data.test_kind == "held-out" and not any(NO_TEST_SET in note for note in notes):
+        notes.append(f"{NO_TEST_SET} A seeded part of each class was held out.")
+    if count := runs[0]["held_out_learnt"]:
+        notes.append(f"The {count:,} held-out examples were learnt too, once they had been scored.")
     if prequential and stream.batch_size > 1 and not settings.method.row_by_row:
         notes.append(f"Each batch of {stream.batch_size} rows is predicted whole, and then learnt.")
-    if not drops and not prequential:
+    if accuracies and not drops and not prequential:
         why = "has one task" if len(stream.tasks) == 1 else "was scored only at its end"
         notes.append(f"Forgetting is not measured, as the stream {why}.")
-    if len(stream.tasks) == 1 and not (settings.experiment.eval_steps or prequential):
+    if (
+        accuracies
+        and len(stream.tasks) == 1
+        and not (settings.experiment.eval_steps or prequential)
+    ):
         notes.append("For a curve of accuracy along it, give --eval-steps.")
     return {
         "format": FORMAT,
-        "accuracy": statistics.fmean(accuracies),
+        "accuracy": metrics.mean_of_known(accuracies),
         "standard_error": metrics.standard_error(accuracies),
         "forgetting": metrics.mean_of_known(drops),
         "scored_on": stream.data.test_kind,
@@ -155,7 +173,7 @@ def read_results(path: Path) -> dict[str, Any]:
         runs = results["runs"]
         shares = [results["accuracy"], *(run["accuracy"] for run in runs)]
         shares += [metrics.average_accuracy(run["accuracy_matrix"]) for run in runs]
-        if not runs or not all(0 <= share <= 1 for share in shares):
+        if not runs or not all(share is None or 0 <= share <= 1 for share in shares):
             raise ValueError("it needs runs with accuracies from 0 to 1")
     return results
 
@@ -164,6 +182,10 @@ def as_text(results: Mapping[str, Any]) -> str:
     """The summary that a person reads."""
     if results["settings"]["setting"] == "prequential":
         return _prequential_text(results)
+    if results["accuracy"] is None:
+        count = f"It learnt {results['runs'][0]['examples']:,} examples, and had none to score."
+        earlier = _earlier_lines(results["runs"])
+        return "\n".join([title(results["settings"]), "", count, *earlier, *results["notes"]])
     lines = [
         title(results["settings"]),
         "",
@@ -177,11 +199,13 @@ def as_text(results: Mapping[str, Any]) -> str:
     ]
     error = results["standard_error"]
     spread = "" if error is None else f" ± {100 * error:.2f} (standard error)"
+    over = "over tasks " * (len(results["runs"][0]["tasks"]) > 1)
     return "\n".join(
         [
             *lines,
             "",
-            f"Average accuracy on the {results['scored_on']} set: "
+            *_lines_by_example(results),
+            f"Average accuracy {over}on the {results['scored_on']} set: "
             f"{_percent(results['accuracy'])}{spread}",
             *_earlier_lines(results["runs"]),
             f"Classes allowed: {results['allowed_classes']['testing']}.",
@@ -215,6 +239,17 @@ def _prequential_text(results: Mapping[str, Any]) -> str:
             *results["notes"],
         ]
     )
+
+
+def _lines_by_example(results: Mapping[str, Any]) -> list[str]:
+    """With task labels, naming one class is no baseline."""
+    names = "share_right", "balanced_accuracy", "commonest_class_share"
+    means = (metrics.mean_of_known(run[name] for run in results["runs"]) for name in names)
+    right, balanced, commonest = map(_percent, means)
+    line = f"Examples right: {right}. Balanced accuracy: {balanced}."
+    if results["allowed_classes"]["testing"] == _ALL_SEEN:
+        line += f" Naming the commonest class would get {commonest}."
+    return [line] * (right != "-")
 
 
 def _earlier_lines(runs: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -1,5 +1,6 @@
 """Running an experiment: from settings to finished run folders."""
 
+import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -28,6 +29,7 @@ from ccgjax.runs.seeds import Seed, finish
 from ccgjax.runs.sizes import explaining_lack_of_memory, require_room
 from ccgjax.runs.staleness import staleness
 from ccgjax.runs.stored import read_run
+from ccgjax.settings import groups
 from ccgjax.settings.build import build
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings, complete, widened
@@ -76,7 +78,11 @@ class Runner:
                 self.earlier = {s: read_run(Path(source), s) for s in seeds} if source else {}
             self.data = run_data(settings, data, self.earlier, begun)  # a backbone keeps the GPU
         problem, before = self._problem(seeds[0]), self.earlier.get(seeds[0])
-        settings = widened(settings, before.problem, problem) if before else settings
+        if before:
+            shared = groups.divided_by_class not in settings.method.groups
+            if shared and "memory" in before.settings.given:  # a budget that the user has set stays
+                settings = dataclasses.replace(settings, given=settings.given | {"memory"})
+            settings = widened(settings, before.problem, problem)
         self.settings = complete(settings, problem)
         with backend.preferring_cpu(self.on_cpu):
             usual = 1 if backend.on_cpu() else len(backend.devices())
@@ -96,7 +102,6 @@ class Runner:
         """Finishes the given seeds of each claimed folder, and writes its results."""
         places = [(out, seed) for out, seeds in folders.items() for seed in seeds]
         records: dict[Path, dict[int, Any]] = {out: {} for out in folders}
-        kept: dict[int, Any] = {}
         with (
             explaining_lack_of_memory(self.settings, self.at_once),
             backend.preferring_cpu(self.on_cpu),
@@ -106,8 +111,9 @@ class Runner:
                 group = {at: self._seed(*at) for at in places[first : first + self.at_once]}
                 finish(list(group.values()), self.execution, callback)
                 for (out, number), seed in group.items():
-                    records[out][number], kept[number] = seed.record, self._kept(seed.model)
-            return [self._write(out, records[out], kept) for out in folders]
+                    seed.conclude(self._kept)
+                    records[out][number] = seed.record
+            return [self._write(out, records[out]) for out in folders]
 
     def _problem(self, seed: int) -> Problem:
         earlier = self.earlier.get(seed)
@@ -127,6 +133,7 @@ class Runner:
         stream, experiment = self.data.streams[number], self.settings.experiment
         path = checkpoint_path(out, number)
         seed = Seed(self._start(number), stream, experiment.schedule(stream), path)
+        seed.held_out = self.data.held_out_streams.get(number)
         if experiment.setting == "prequential":
             seed.predictions = prequential.Predictions(out, number, stream, experiment.window)
         return seed
@@ -142,9 +149,9 @@ class Runner:
         states = {"before": self._start(model.seed).state, "after": model.state}
         return {k: score_tasks(self.learner, s, *scoring).accuracy for k, s in states.items()}
 
-    def _write(self, out: Path, records: dict[int, Any], kept: dict[int, Any]) -> dict[str, Any]:
+    def _write(self, out: Path, records: dict[int, Any]) -> dict[str, Any]:
         settings = self.settings.with_seeds(list(records))
-        results = summarise(settings, self.data.streams, records, kept)
+        results = summarise(settings, self.data.streams, records)
         results["fingerprint"] = self.data.identity["fingerprint"]
         plot_accuracy(results, out / "accuracy.png")
         write_json(out / "results.json", results)  # last, as it marks the run as finished

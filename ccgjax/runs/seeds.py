@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
 from tqdm.auto import tqdm
 
 from ccgjax.common.files import damaged
@@ -34,6 +36,7 @@ class Seed:
     schedule: Schedule
     path: Path
     predictions: Predictions | None = None  # in a prequential run
+    held_out: Stream | None = None  # to learn once it has been scored
 
     def __post_init__(self, fresh: Model) -> None:
         # One name for the pair, so that an interrupt cannot fall between updating the two.
@@ -71,6 +74,9 @@ class Seed:
             each = {f"accuracy/task-{t}": a for t, a in enumerate(scores.accuracies, 1)}
             log.tell(progress.step, {"accuracy": record.accuracy_curve[-1]["accuracy"], **each})
             if progress.step == len(stream):
+                record = record.beside_the_commonest(
+                    scores, np.bincount(stream.data.train.y).argmax()
+                )
                 write_confusion(self.path.parent, self.number, stream.data.classes, scores)
         self.latest = self.model.replaced(state=progress.state, steps=progress.step), record
 
@@ -78,8 +84,27 @@ class Seed:
         log.sync()
         if self.predictions:
             self.predictions.sync()
+        self._write()
+
+    def conclude(self, on_earlier_tasks: Callable[[Model], Any]) -> None:
+        """Takes the last score, and then learns the rows that were held out for scoring."""
         model, record = self.latest
-        model.save(self.path, {"record": record._asdict(), "length": len(self.stream)})
+        if record.held_out_learnt is not None:
+            return
+        self.latest = model, (record := record._replace(earlier_accuracy=on_earlier_tasks(model)))
+        if self.held_out is not None:
+            key, state = jax.random.fold_in(model.key, model.steps), model.state
+            for progress in train(model.learner, key, state, self.held_out):
+                state = progress.state
+            count = len(self.held_out.data.train.y)
+            self.latest = model.replaced(state=state), record._replace(held_out_learnt=count)
+            self._write()
+
+    def _write(self) -> None:
+        model, record = self.latest
+        waiting = self.held_out is not None and record.held_out_learnt is None
+        notes = {"record": record._asdict(), "length": len(self.stream), "more_to_learn": waiting}
+        model.save(self.path, notes)
 
 
 def finish(seeds: Sequence[Seed], execution: Execution, callback: Callback | None) -> None:

@@ -17,9 +17,11 @@ class Staleness(NamedTuple):
 
 def staleness(settings: Settings, folder: Path, data: dict[str, Any] | None) -> Staleness:
     """`data` is what `identify` gives, or None if that cannot have changed."""
+    method = read_manifest(folder)["settings"]["method"]
+    changed = "method" not in settings.given and method != settings["method"]
     return Staleness(
         edited_sources(settings, folder),
-        older_defaults(settings, folder),
+        {"method": method} if changed else older_defaults(settings, folder),
         data is not None and not has_data(folder, data),
     )
 

@@ -31,7 +31,7 @@ def read_run(folder: Path, seed: int | None, trust: bool = False) -> Model:
 
     notes = checkpoint.read_notes(path := checkpoint_path(folder, seed))
     with damaged(path):
-        if notes["record"]["steps"] < notes["length"]:
+        if notes["record"]["steps"] < notes["length"] or notes.get("more_to_learn"):
             raise InputError(f"seed {seed} of {folder} has not finished; its command resumes it")
         problem = Problem.from_json(notes["problem"])
     return Model.blank(settings, encoding, problem, seed).loaded(path)[0]

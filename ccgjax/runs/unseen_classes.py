@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from ccgjax.checks import InputError
-from ccgjax.data.dataset import Dataset, Split, listed
+from ccgjax.data.dataset import Dataset, listed
+from ccgjax.data.split import Split
 
 
 def without_unseen_classes(data: Dataset, earlier: Sequence[Any]) -> Dataset:
     """Leaves them out, and says so unless they are `earlier` ones, which are scored apart."""
     classes = [data.classes[c] for c in data.train.present()]
     train, test = (relabelled(split, data, classes) for split in (data.train, data.test))
-    if not len(test.y):
+    if len(data.test.y) and not len(test.y) and not earlier:
         raise InputError("the test set has none of the training data's classes")
     known, notes = {str(label) for label in (*classes, *earlier)}, data.notes
     if odd := [c for c in data.test.present() if str(data.classes[c]) not in known]:

@@ -69,9 +69,10 @@ class Experiment(OptionClass):
         class_level: how many folders down an image set has its classes; the first is 1.
         task_column: a table's column that names each row's task.
         task_folders: each folder or file inside --data is a task.
-        method: one of those below, or your own as module:function.
+        method: one of those below, or your own as module:function. For a table of your own, the
+            default is committee.
         setting: the stream (default: disjoint for named data, class-incremental for a path,
-            shuffled for bof, and by-task for data that names its tasks).
+            shuffled for bof and committee, and by-task for data that names its tasks).
         stream: your own, as module:function, in place of --setting.
         seeds: one run for each.
         tasks: how many (default: 2 classes each, or 5 from 50 classes up; or 5 domains).
@@ -89,8 +90,9 @@ class Experiment(OptionClass):
         outliers: make this share of the stream examples of no class.
         outlier_data: where they come from (default: scrambled inputs).
         validation: hold out this share of the training set, and score on it and not the test set.
-        image_size: crop and resize images to this many pixels a side.
-        batch_size: new examples a step (default: 10, or 256 without gradients).
+        image_size: resize images to this many pixels a side.
+        batch_size: new examples a step (default: 10, or 256 without gradients; in the
+            prequential setting 1 for class-means and lda).
         eval_every: evaluate after this many tasks, and at the end; 0: only then.
         eval_steps: also evaluate every this many steps.
         continue_from: go on learning from this finished run.
@@ -170,6 +172,12 @@ class Experiment(OptionClass):
     def has_own_data(self) -> bool:
         """Whether it can change under the same name."""
         return is_path(self.data) or self.stream is not None
+
+    def teaches_a_model(self) -> bool:
+        """Whether its held-out rows are to be learnt too, as it does not change or thin its data."""
+        changes = self.validation, self.per_class, self.imbalance, self.label_noise, self.outliers
+        plain = self.setting not in ("permuted", "rotated", "own", "prequential")
+        return self.has_own_data() and plain and all(change is None for change in changes)
 
     def source(self) -> dict[str, Any]:
         """The options that can decide what is read, whatever the method."""

@@ -205,7 +205,7 @@ def covariance(*, shrinkage: float | Literal["auto"] | None = None) -> Values:
 
     Args:
         shrinkage: the weight of an isotropic covariance against the estimate, or auto to take it
-            from the data (default: auto in lda, and otherwise by method).
+            from the data (default: auto, but 0.5 under DeepCCG).
     """
     return {}
 

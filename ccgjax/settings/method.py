@@ -101,6 +101,11 @@ class Method:
     def key(self, flag: str) -> str:
         return OWN + flag if flag in self.own_options else flag
 
+    def default_of(self, parameter: str) -> Any:
+        """For one of the builder's. None if it has none."""
+        own = parameters_of(self.builder)[parameter]
+        return self.defaults.get(parameter, None if own.default is own.empty else own.default)
+
     def preset(self, values: Mapping[str, Any]) -> Values:
         """The further defaults that these values ask for, by key."""
         chosen = self.presets.get(str(values.get("preset")), {})

@@ -36,7 +36,9 @@ class Problem(NamedTuple):
         tasks = [np.flatnonzero(row).tolist() for row in stream.allowed]
         tasks = [*earlier.tasks, *tasks] if earlier else tasks
         data = stream.data
-        return cls(data.classes, tasks, stream.task_labels, data.form, stream.batch_size)
+        # A first day may have one class, but a method's defaults are for two or more.
+        spare = int(len(data.classes) == 1 and not stream.task_labels)
+        return cls(data.classes, tasks, stream.task_labels, data.form, stream.batch_size, spare)
 
     def with_classes(self, classes: Sequence[Any]) -> "Problem":
         """As one task. Room grows in steps, as each size compiles anew."""

@@ -62,6 +62,9 @@ LARGE_PRESET = {
     "prior_weight": 30.0,
     "similarity": "normalised",
 }
+_head = functools.partial(Method, defaults=HEAD, prequential_batch_size=1)
+# Factorising thousands of random features takes too long to do at each row.
+_wide_head = functools.partial(_head, groups=(groups.covariance,), prequential_batch_size=10)
 FOREST = LARGE_BATCHES | {"setting": "shuffled"}
 _with_a_forest = functools.partial(
     Method,
@@ -72,6 +75,8 @@ _with_a_forest = functools.partial(
 )
 
 
+#: For a user's own table, unless another is named.
+TABLE_METHOD = "committee"
 METHODS = {
     "deepccg": Method(deepccg, GAUSSIAN, MLP_RATE),
     "deepccg-plus": Method(
@@ -98,10 +103,10 @@ METHODS = {
     "packnet": Method(packnet, GRADIENT),
     "sgd": Method(sgd, LINEAR),
     "multitask": Method(sgd, LINEAR, DOUBLE_RATE, arrange=multitask),
-    "class-means": Method(class_means, defaults=HEAD),
-    "lda": Method(lda, (groups.covariance,), {"random_features": None}, HEAD),
-    "random-lda": Method(lda, (groups.covariance,), {}, HEAD | {"random_features": 4000}),
-    "ranpac": Method(ranpac, (groups.covariance,), {}, HEAD),
+    "class-means": _head(class_means),
+    "lda": _head(lda, (groups.covariance,), {"random_features": None}),
+    "random-lda": _wide_head(lda, defaults=HEAD | {"random_features": 4000}),
+    "ranpac": _wide_head(ranpac),
     "bof": _with_a_forest(bof, defaults=FOREST | RECOMMENDED),
     "committee": _with_a_forest(table_committee, defaults=FOREST),
 }

@@ -36,7 +36,7 @@ from ccgjax.settings.registry import METHODS, find_method
 
 # A continued run keeps its method's options, since its state depends on them, but for these.
 _MAY_CHANGE = {"precision", "learning_rate", "replay", "augment", "steps_per_batch", "max_bytes"}
-_MAY_CHANGE |= {"max_gradient_norm", "forgetting"}
+_MAY_CHANGE |= {"max_gradient_norm", "forgetting", "memory", "neighbours"}
 _BATCH_SIZE = 10
 
 
@@ -125,19 +125,34 @@ class Settings:
         return title(self.values) + f" ({details})" * bool(details)
 
 
-def resolve(flags: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Settings:
-    """`earlier` is the stored values of the run that this one continues, if there is one."""
+def resolve(
+    flags: Mapping[str, Any], earlier: Mapping[str, Any] | None = None, usual: str | None = None
+) -> Settings:
+    """Checks the flags, and fills in what they imply.
+
+    Args:
+        flags: by name.
+        earlier: the stored values of the run that this one continues, if there is one.
+        usual: the method to use if neither names one.
+    """
     flags = {name: value for name, value in flags.items() if value is not None}
-    name = Experiment.parse({"method": flags.get("method", (earlier or {}).get("method"))}).method
+    name = Experiment.parse(
+        {"method": flags.get("method", (earlier or {}).get("method", usual))}
+    ).method
     method, given = find_method(name), {}
     for option, value in flags.items():
         if (key := method.key(option)) not in method.settings:
-            if any(option in other.options for other in METHODS.values()):
-                raise InputError(f"{flag(option)} does not apply to {name}")
+            if takers := [k for k, other in METHODS.items() if option in other.options]:
+                which = name + ", the default for this data" * (
+                    "method" not in flags and not earlier
+                )
+                raise InputError(
+                    f"{flag(option)} does not apply to {which}; --method {takers[0]} takes it"
+                )
             require_one_of("option", option, unqualified(method.settings))
         given[key] = method.settings[key].convert(option, value)
 
-    chosen = (_inherited(method, earlier, given) if earlier else {}) | given
+    chosen = (_inherited(method, earlier, given) if earlier else {"method": name}) | given
     values = parsed(method.settings, method.preset(chosen) | chosen)
     # The defaults in a user's function are the user's words too.
     own = [key for key in method.parameters.values() if values.get(key) is not None]
@@ -151,10 +166,9 @@ def complete(settings: Settings, problem: Problem) -> Settings:
     """Checks the values against the problem, and fills in those that depend on it."""
     method = settings.method
     for name, key in method.parameters.items():
-        default = method.defaults.get(name, parameters_of(method.builder)[name].default)
         if key in settings.values and settings[key] is None:
-            if default is not parameters_of(method.builder)[name].empty:
-                settings = settings.with_values({key: default})
+            if (parameter := parameters_of(method.builder)[name]).default is not parameter.empty:
+                settings = settings.with_values({key: method.default_of(name)})
             elif key not in method.shared_options:
                 raise InputError(f"{method.users_name} needs {flag(key)}")
     for group in method.all_groups:
@@ -165,9 +179,13 @@ def complete(settings: Settings, problem: Problem) -> Settings:
 
 def widened(settings: Settings, earlier: Problem, later: Problem) -> Settings:
     """The settings under which a state that was made for one problem can `grow` to another."""
-    values = {}
-    if groups.divided_by_class in settings.method.groups:
-        values["memory"] = settings["memory"] // earlier.capacity * later.capacity
+    values, method = {}, settings.method
+    if groups.one_memory in method.groups and "memory" not in settings.given:  # it keeps its share
+        share = max(settings["memory"] // earlier.capacity, 1)
+        values["memory"] = settings["memory"] + share * (later.capacity - earlier.capacity)
+    if method.first_width and later.form.shape != earlier.form.shape:
+        key = method.key(method.first_width)
+        values[key] = settings[key] or earlier.form.shape[0]
     joins = later.tasks_overlap() and not earlier.tasks_overlap()
     if groups.output_layers in settings.method.groups and joins:
         values["output_layer"] = "shared"
@@ -194,9 +212,10 @@ def _implied(settings: Settings) -> Values:
     """The defaults that depend on other options."""
     experiment, defaults = settings.experiment, settings.method.defaults
     usual = "class-incremental" if is_path(experiment.data) else "disjoint"
+    prequential = experiment.setting == "prequential" and settings.method.prequential_batch_size
     values = {
         "setting": experiment.usual_setting() or defaults.get("setting", usual),
-        "batch_size": defaults.get("batch_size", _BATCH_SIZE),
+        "batch_size": prequential or defaults.get("batch_size", _BATCH_SIZE),
         "backbone_size": settings["backbone"] and USUAL_SIZE,
     }
     return {key: value for key, value in values.items() if settings[key] is None}
@@ -217,6 +236,10 @@ def _inherited(method: Method, earlier: Mapping[str, Any], given: Values) -> Val
     kept = {key: value for key, value in old.items() if key not in Experiment.options()}
     for key in sorted(kept.keys() - map(method.key, _MAY_CHANGE)):
         require_kept(key, kept[key])
+    if isinstance(size := given.get(key := method.key("memory")), int) and size < (
+        old[key] if isinstance(old[key], int) else 0
+    ):
+        raise InputError(f"--memory is {old[key]} in {given['continue_from']}, and can only grow")
     stream = ["method", "seeds", "batch_size"]
     if old["setting"] != "own" and not given.keys() & {"stream", "task_column", "task_folders"}:
         same = given.get("setting", old["setting"]) == old["setting"]

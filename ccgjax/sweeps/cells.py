@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ccgjax.checkpoint import FORMAT
+from ccgjax.checks import InputError
 from ccgjax.common.files import read_json, write_json
 from ccgjax.runs import folder
 from ccgjax.runs.commands import folder_of
@@ -37,7 +38,9 @@ class Cell(NamedTuple):
         return self.status() in ("started", "not run")
 
     def accuracy(self) -> float:
-        return read_results(self.folder / "results.json")["accuracy"]
+        if (accuracy := read_results(self.folder / "results.json")["accuracy"]) is None:
+            raise InputError(f"{self} has too few examples to score")
+        return accuracy
 
     def failure(self) -> dict[str, Any] | None:
         path = self.folder / "failure.json"

@@ -21,7 +21,7 @@ from ccgjax.training.batches import checked_batches
 from ccgjax.training.loop import count_classes
 
 if TYPE_CHECKING:  # importing them would load the readers of files
-    from ccgjax.data.dataset import Split
+    from ccgjax.data.split import Split
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,10 +11,11 @@ import tensorflow_datasets as tfds
 
 from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import Decoding, cached
-from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, Split, hold_out
+from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, hold_out
 from ccgjax.data.forms import Reading
 from ccgjax.data.lazy import Lazy
 from ccgjax.data.readers.images import fit, fitted_shape, is_whole
+from ccgjax.data.split import Split
 
 
 def needs_tensorflow(builder: Any) -> bool:
