@@ -48,7 +48,7 @@ def _embedded(split: Split, embed: Callable[[np.ndarray], np.ndarray], identity:
         return source[np.arange(len(source))]
 
     def compute(rows: Split) -> Decoding:
-        z = np.concatenate([embed(piece.inputs()) for piece in rows.pieces()])
+        z = np.concatenate([embed(piece.inputs()) for piece in [*rows.pieces()] or [rows]])
         return Decoding(z.shape[1:], np.float32, len(z), [z], {})
 
     def gather() -> Decoding:

@@ -31,7 +31,7 @@ def settings_of(flags: Mapping[str, Any], trust: bool = False) -> Settings:
 def planned(
     flags: Mapping[str, Any], out: Path | None, execution: Execution, data: Dataset | None = None
 ) -> tuple[Settings, Path]:
-    """A command's settings and its folder. Unless it names a method, the data or that folder does."""
+    """A command's settings and folder. If it names no method, the data or that folder does."""
 
     def with_folder(settings: Settings) -> tuple[Settings, Path]:
         return settings, out or folder_of(settings, RUNS, todays_defaults=execution.rerun_stale)

@@ -174,7 +174,7 @@ class Experiment(OptionClass):
         return is_path(self.data) or self.stream is not None
 
     def teaches_a_model(self) -> bool:
-        """Whether its held-out rows are to be learnt too, as it does not change or thin its data."""
+        """Whether its held-out rows are to be learnt too, as it leaves its data as it is."""
         changes = self.validation, self.per_class, self.imbalance, self.label_noise, self.outliers
         plain = self.setting not in ("permuted", "rotated", "own", "prequential")
         return self.has_own_data() and plain and all(change is None for change in changes)
