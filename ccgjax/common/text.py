@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
+import chardet
 
 from ccgjax.checks import InputError, explained
 
 _HEAD_BYTES = 2**22
+# A table has few words to judge by, so with every code page on offer an é is often misread.
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1252 cp1251 cp932 cp949 gb18030"
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -38,17 +40,13 @@ def open_unpacked(path: Path) -> Iterator[Any]:
 
 
 def encoding_of(path: Path) -> str:
-    """UTF-8, UTF-16 or Windows-1252, going by its first lines."""
+    """Going by its first lines."""
     with open_unpacked(path) as file:
         head = file.read(_HEAD_BYTES)
-    head = head.rpartition(b"\n")[0] if len(head) == _HEAD_BYTES else head
-    found = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    # Windows-1252 would also take a file that is partly UTF-8, and garble that part.
-    if found is None or (found.encoding == "cp1252" and not head.decode(errors="ignore").isascii()):
-        raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252; name its --encoding"
-        )
-    return found.encoding
+    found = chardet.detect(head, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS.split())
+    if found["encoding"] is None:
+        raise InputError(f"{path} is not text; if it is, name its --encoding")
+    return found["encoding"]
 
 
 class _Text(io.TextIOWrapper):

@@ -22,8 +22,10 @@ from ccgjax.data.readers.npz import read_npz
 from ccgjax.data.readers.tfds import load_tfds
 
 BUILT_IN = ("digits", "miniimagenet", "cifar10", "cifar100")
+_WORKBOOKS = (".xlsx", ".xlsm")
 _FORMATS = (
-    "CSV, TSV, ARFF, LIBSVM, Parquet, .xlsx, .npz, IDX, a CIFAR archive or a folder of images"
+    "CSV, TSV, ARFF, LIBSVM, Parquet, JSON Lines, .xlsx, .npz, IDX, a CIFAR archive or a folder of "
+    "images"
 )
 
 
@@ -61,10 +63,11 @@ def load(
             their size, or become 64 if they are large or differ.
         task_column: a table's column that names each row's task, for `by_task`.
         task_folders: reads each folder or file inside the path as a task, in order of name.
-        encoding: of a text table. By default UTF-8, UTF-16 or Windows-1252, whichever fits.
+        encoding: of a text table. By default it is worked out.
         delimiter: between its cells. By default it is worked out.
         decimal: its decimal mark, "." or ",". The other may then separate thousands.
-        keep: columns to learn from, though they look like identifiers or times.
+        keep: columns to learn from as they are, though they look like identifiers or times, or
+            hold codes such as -999.
         sheet: which of a workbook's to read, by name.
         class_level: how many folders down an image set has its classes. The first is 1.
     """
@@ -95,9 +98,18 @@ def read(
 
 
 def reconcile(name: object, data: Dataset, like: InputForm | None) -> Dataset:
-    """Checks that the data has the given form, if there is one."""
+    """Checks that the data has the given form, if there is one, or a form that grew from it."""
     if like is None:
         return data
+    if data.schema and like.schema:
+        for column in like.schema.inputs:
+            old, new = (schema.rules.get(column, {}) for schema in (like.schema, data.schema))
+            if old.get("offset") != new.get("offset") and not old.get("unseen"):
+                raise InputError(
+                    f"{name} centres {column!r} unlike the model; give its path instead"
+                )
+        if data.schema.extends(like.schema) and data.form.shape == (data.schema.width(),):
+            return data
     if str(data.form) != str(like):
         raise InputError(f"{name} has inputs of {data.form}, but they must be {like}")
     return dataclasses.replace(data, schema=like.schema, pixels=like.pixels)
@@ -123,19 +135,25 @@ def existing(source: str | os.PathLike[str]) -> Path:
 
 def read_file(path: Path, reading: Reading) -> Part:
     """One file of rows. The readers are imported late, as Arrow and pandas are slow to."""
-    from ccgjax.data.readers import delimited, parquet, tables
+    from ccgjax.data.readers import arff, delimited, json_lines, parquet, tables, workbooks
 
-    if path.suffix.lower() in (".parquet", ".pq"):
+    suffix, suffixes = path.suffix.lower(), set(map(str.lower, path.suffixes))
+    if suffix in (".parquet", ".pq"):
         return parquet.read_parquet([path], reading)
-    if path.suffix.lower() in (".xls", ".ods", ".zip", ".json", ".jsonl", ".npy"):
+    if suffix in (".xls", ".ods", ".zip", ".npy"):
         raise InputError(f"cannot read {path}: the data must be {_FORMATS}")
-    named = {".csv", ".tsv", ".arff", ".xlsx"} & set(map(str.lower, path.suffixes))
-    if not named and is_libsvm(path, reading.encoding):
+    if suffix in _WORKBOOKS:
+        opener, options = workbooks.open_workbook, ["header", "sheet"]
+    elif ".arff" in suffixes:
+        opener, options = arff.open_arff, ["header"]
+    elif {".jsonl", ".ndjson", ".json"} & suffixes:
+        opener, options = json_lines.open_json_lines, []
+    elif not {".csv", ".tsv"} & suffixes and is_libsvm(path, reading.encoding):
         return read_libsvm(path, reading)
-    reading.refuse(
-        path, but=["label", "ignore", "categorical", "header", "task_column", *TEXT_OPTIONS]
-    )
-    return tables.read_table([path], reading, lambda: delimited.open_delimited(path, reading))
+    else:
+        opener, options = delimited.open_delimited, ["header"]
+    reading.refuse(path, but=[*tables.COLUMN_OPTIONS, *TEXT_OPTIONS, *options])
+    return tables.read_table([path], reading, lambda: opener(path, reading))
 
 
 def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) -> Dataset:
@@ -171,18 +189,18 @@ def _read_own(
         if parts.keys() != {"train"}:
             raise InputError(f"{path} has a test set of its own, so it takes no --test")
         other = existing(test)
-        like = parts["train"].form
-        found = _read_path(
-            other,
-            reading._replace(like=like, ignore=(), categorical=(), header=None, image_size=None),
+        later = reading._replace(
+            like=parts["train"].form, growing=False, header=None, image_size=None
         )
+        sheet = reading.sheet if other.suffix.lower() in _WORKBOOKS else None
+        found = _read_path(other, later._replace(ignore=(), categorical=(), keep=(), sheet=sheet))
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
         (parts["test"],) = found.values()
     data = assemble(path, parts, HELD_OUT_SHARE)
-    if len(data.classes) < 2 and reading.like is None:
-        hint = "; are the classes a level down?" if path.is_dir() else ""
-        raise InputError(f"{path} has only the class {min(data.classes)!r}{hint}")
+    if len(data.classes) < 2 and reading.like is None and path.is_dir() and not data.schema:
+        note = f"{path} has only the class {min(data.classes)!r}; are the classes a level down?"
+        return dataclasses.replace(data, notes=(*data.notes, note))
     return data
 
 
@@ -193,7 +211,9 @@ def _read_tasks(root: Path, test: object, reading: Reading) -> Dataset:
     paths = sorted(visible(root), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name))
     if not paths:
         raise InputError(f"{root} is empty")
-    tasks = [_read_own(paths[0], None, reading)]
+    for path in paths if reading.growing else ():  # so that all are then read to one width
+        reading = reading._replace(like=_read_own(path, None, reading).form)
+    tasks = [_read_own(paths[0], None, reading := reading._replace(growing=False))]
     tasks += [_read_own(path, None, reading._replace(like=tasks[0].form)) for path in paths[1:]]
     note = f"The tasks are {listed([path.name for path in paths])}."
     return dataclasses.replace(data := concatenated(tasks), notes=(*data.notes, note))
@@ -240,6 +260,6 @@ def _read_shards(root: Path, shards: list[Path], reading: Reading) -> dict[str, 
     train = read_parquet(groups["train"], reading)
     for name in ("test", "val"):
         if name in groups and not withholds_labels(groups[name], reading):
-            later = reading._replace(like=train.form)
+            later = reading._replace(like=train.form, growing=False)
             return {"train": train, "test": read_parquet(groups[name], later)}
     return {"train": train}

@@ -13,17 +13,20 @@ import pandas as pd
 from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.forms import Reading, Schema
+from ccgjax.data.readers import growth
 from ccgjax.data.readers.cell_values import Sheet
-from ccgjax.data.readers.columns import encode_block, with_new_categories
+from ccgjax.data.readers.column_kinds import kinds_of
+from ccgjax.data.readers.columns import encode_block
+from ccgjax.data.readers.dialects import with_decimal_mark
 from ccgjax.data.readers.parquet import frame_sheet
-from ccgjax.data.readers.survey import survey
+from ccgjax.data.readers.survey import sample_of, survey
 
-_FEW_ROWS, _LEAST_ROOM, _MOST_ROOM = 100, 8, 64
+_FEW_ROWS, _LEAST_ROOM, _HASHED_ROOM = 100, 8, 64
 
 
-def schema_of(table: Any, *, more_to_come: bool) -> Schema | None:
-    """None if it is all numbers. With `more_to_come`, categories get room as a stream needs it."""
-    if not isinstance(table, pd.DataFrame) or all(t.kind in "iuf" for t in table.dtypes):
+def schema_of(table: Any, labels: Any = None, *, more_to_come: bool) -> Schema | None:
+    """None if it is all plain numbers. With `more_to_come`, categories get room for new ones."""
+    if not isinstance(table, pd.DataFrame) or not table.size:
         return None
     names = list(map(str, table.columns if table.columns.is_unique else range(table.shape[1])))
     declared = {
@@ -32,39 +35,44 @@ def schema_of(table: Any, *, more_to_come: bool) -> Schema | None:
         if isinstance(kind, pd.CategoricalDtype)
     }
     reading, notes = Reading(categorical=list(declared), labelled=False), []
+    classes = np.ravel(labels) if np.size(labels) == len(table) else None
     with _in_a_frames_terms():
-        schema, _ = survey(_sheet(table, names), reading, notes, most_categories=math.inf)
+        schema, _, _ = survey(_sheet(table, names), reading, notes, math.inf, classes)
     for note in notes:
-        if "left out" in note.lower():
-            warnings.warn(note, stacklevel=4)
+        if note.startswith("Left out") or "as missing" in note:
+            warnings.warn(note.partition(" --keep")[0], stacklevel=4)
+    as_they_are = list(schema.inputs) == names and not any(
+        r.get("missing") or "offset" in r for r in schema.rules.values()
+    )
+    if as_they_are and all(kind.kind in "iuf" for kind in table.dtypes):
+        return None
 
     def room(name: str, found: int) -> int:
-        if not more_to_come:
-            return max(found, 1) if found <= limits.CATEGORIES else _MOST_ROOM
         spare = declared.get(name, _LEAST_ROOM if len(table) < _FEW_ROWS else 2)
-        return min(max(found, spare, 2), _MOST_ROOM)
+        wanted = max(found, min(spare, _HASHED_ROOM), 2) if more_to_come else max(found, 1)
+        return wanted if found <= limits.CATEGORIES else _HASHED_ROOM
 
     coded = {name: kinds for name, kinds in schema.inputs.items() if kinds is not None}
     return schema._replace(room={name: room(name, len(kinds)) for name, kinds in coded.items()})
 
 
 def encoded(table: Any, schema: Schema, *, learning: bool) -> tuple[np.ndarray, Schema]:
-    """Its columns go by position. While `learning`, new categories join the schema."""
-    numbers = [name for name, kinds in schema.inputs.items() if kinds is None]
+    """Its columns go by position. While `learning`, new categories join the schema and widen it."""
+    position = {name: i for i, name in enumerate(schema.names)}
+    places = [position[name] for name in schema.inputs]
     with _in_a_frames_terms():
-        sheet = _sheet(pd.DataFrame(table), schema.names, numbers)
-        schema = with_new_categories(sheet, schema) if learning else schema
-        places = {name: schema.names.index(name) for name in schema.inputs}
-        (block,) = sheet.blocks({places[name] for name in places if name not in numbers})
-        return encode_block(sheet, block, schema, list(places.values()), {}), schema
+        sheet = _sheet(table, schema.names)
+        # A call may be one row, so only a column that has been empty is worth a survey.
+        if learning and (unseen := [n for n, rule in schema.rules.items() if rule.get("unseen")]):
+            kinds = kinds_of(sheet, sample_of(sheet, (), None), None, (), ())
+            schema = growth.with_new_rules(schema, {name: kinds[position[name]] for name in unseen})
+        schema = growth.with_new_categories(sheet, schema, places) if learning else schema
+        (block,) = sheet.blocks(())
+        return encode_block(sheet, block, schema, places, {}), schema
 
 
-def _sheet(table: pd.DataFrame, names: list[str], numbers: Any = ()) -> Sheet:
-    table = table.set_axis(names, axis=1)
-    # Arrow would refuse some, such as a column of mixed types.
-    kinds = {name: "string" for name in names if table[name].dtype.kind not in "biuf"}
-    kinds |= {name: "Float64" for name in numbers if table[name].dtype.kind == "b"}
-    return frame_sheet(table.astype(kinds))
+def _sheet(table: Any, names: list[str]) -> Sheet:
+    return with_decimal_mark(frame_sheet(pd.DataFrame(table).set_axis(names, axis=1)), Reading())
 
 
 @contextlib.contextmanager
@@ -73,6 +81,6 @@ def _in_a_frames_terms() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        cause, flags, _ = re.sub(r"\. [A-Z][^.]*--", "--", str(error)).partition("--")
+        cause, flags, _ = re.sub(r"\. [A-Z][^.]*--|[;(] ?--", "--", str(error)).partition("--")
         advice = ". Correct it, drop the column, or give it the dtype 'category'"
         raise InputError(cause + advice * bool(flags)) from None

@@ -229,7 +229,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     def _start_or_grow(self, X: Any, y: Any, declared: Any, more_to_come: bool = True) -> Split:
         """Checks the rows, and makes room for their labels and categories."""
         if fresh := not self.__sklearn_is_fitted__():
-            schema, slots = frames.schema_of(X, more_to_come=more_to_come), {}
+            schema, slots = frames.schema_of(X, y, more_to_come=more_to_come), {}
         else:
             schema, slots = (
                 self._with_current_options(strict=True).encoding.form.schema,

@@ -1,4 +1,4 @@
-"""Columns that read well but would mislead a model."""
+"""Later data that reads well but would mislead a model."""
 
 from collections.abc import Iterator
 
@@ -10,42 +10,7 @@ from ccgjax.data import Dataset
 from ccgjax.data.dataset import listed
 from ccgjax.data.forms import InputForm
 
-_FEWEST_FOR_A_COUNTER, _FEWEST_FOR_A_RANGE, _FEWEST_FOR_A_SCALE = 20, 5, 50
-
-
-def suspicious_columns(data: Dataset) -> Iterator[str]:
-    """Those of a table that count its rows, or hold a code that scaling would take for a value."""
-    if data.schema is None or data.form.shape != (data.schema.width(),):
-        return
-    rows, names = sample_rows(data), np.array(data.form.input_names())
-    counting = (np.diff(rows, axis=0) > 0).all(0) & (rows == rows.round()).all(0)
-    if len(rows) >= _FEWEST_FOR_A_COUNTER and counting.any():
-        yield (
-            f"the columns {listed(names[counting].tolist())} count up with the rows, as an "
-            "identifier does, and may give the labels away; --ignore leaves them out."
-        )
-    coded = np.isin(np.abs(rows), scaling.NINES).any(0)
-    found = zip(names[coded].tolist(), map(_code_taken_as_value, rows.T[coded]), strict=True)
-    for name, code in [(name, code) for name, code in found if code][:3]:
-        yield (
-            f"in column {name!r}, {code:.0f} counts as a number. If it stands for a missing "
-            "value, empty those cells."
-        )
-
-
-def _code_taken_as_value(column: np.ndarray) -> float | None:
-    """A number such as −999 that lies further from the other values than they span."""
-    column = column[np.isfinite(column)]
-    quantiles = scaling.quantiles_of(column[:, None])
-    by_rank = scaling.is_wild(column.std(), quantiles)[0]
-    for code in (column.min(), column.max()):
-        rest = column[column != code]
-        if abs(code) not in scaling.NINES or not len(rest):
-            continue
-        as_missing = by_rank and scaling.is_code(np.array([code]), quantiles.knots)[0]
-        if 0 < np.ptp(rest) < np.abs(rest - code).min() and not as_missing:
-            return code
-    return None
+_FEWEST_FOR_A_RANGE, _FEWEST_FOR_A_SCALE = 5, 50
 
 
 def out_of_range(

@@ -14,7 +14,7 @@ from ccgjax.data import Dataset, Stream, with_boundaries, with_epochs
 from ccgjax.data.dataset import Split
 from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading, look_alikes
 from ccgjax.data.sources import read, reconcile
-from ccgjax.model.column_warnings import sample_rows, suspicious_columns
+from ccgjax.model.column_warnings import sample_rows
 from ccgjax.model.encoding import Encoding
 from ccgjax.model.model import Model
 from ccgjax.runs.manifest import has_begun, read_manifest
@@ -161,7 +161,6 @@ def _checked(name: str, data: Dataset, like: InputForm | None) -> Dataset:
 
 def _warnings(data: Dataset, before: Model | None) -> Iterator[str]:
     yield from (note.removeprefix(WARNING) for note in data.notes if note.startswith(WARNING))
-    yield from suspicious_columns(data)
     if before:
         own = look_alikes(data.classes)
         for pair in look_alikes(dict.fromkeys([*data.classes, *before.problem.classes])):

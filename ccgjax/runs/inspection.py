@@ -5,8 +5,7 @@ from tabulate import tabulate
 
 from ccgjax.data import Dataset
 from ccgjax.data.dataset import listed
-from ccgjax.data.forms import WARNING
-from ccgjax.model.column_warnings import suspicious_columns
+from ccgjax.data.forms import WARNING, Schema
 from ccgjax.model.encoding import fitted_scaler, wild_note
 
 _MOST_LINES = 60
@@ -34,20 +33,26 @@ def _columns(data: Dataset, notes: list[str]) -> str:
     for x in (piece.inputs() for piece in data.train.pieces()):
         low, high = np.fmin(low, np.fmin.reduce(x)), np.fmax(high, np.fmax.reduce(x))
         missing += np.isnan(x).sum(0)
-    rows, constant = {}, []
-    for name, least, most, absent in zip(
-        data.form.input_names(), low, high, np.ravel(missing), strict=True
-    ):
-        if data.schema and (kinds := data.schema.inputs[name]):
-            rows[name] = name, f"{len(kinds):,} categories", listed(kinds)[:60], ""
-        else:
-            rows[name] = name, "number", f"{least:g} to {most:g}", f"{absent:,}"
-            constant += [name] * (not least < most)
+    names = data.form.input_names()
+    schema = data.schema or Schema(names, False, None, dict.fromkeys(names))
+    rows, constant, start = [], [], 0
+    for name, width in zip(schema.inputs, schema.widths(), strict=True):
+        own, rule = slice(start, start := start + width), schema.rules.get(name, {})
+        if schema.inputs[name] is not None:
+            kinds = schema.categories(name)
+            rows.append((name, f"{len(kinds):,} categories", listed(kinds)[:60], ""))
+            continue
+        least, most = np.fmin.reduce(low[own]), np.fmax.reduce(high[own])
+        kind = "seconds" if "day_first" in rule else "vector" if "length" in rule else "number"
+        values = f"{least:g} to {most:g}" + (
+            f", plus {rule['offset']!r}" if "offset" in rule else ""
+        )
+        rows.append((name, kind, values, f"{np.ravel(missing)[own].max():,}"))
+        constant += [name] * (not least < most)
     if constant:
         notes.append(f"{WARNING}the columns {listed(constant)} never vary in training.")
-    notes += [WARNING + text for text in suspicious_columns(data)]
     notes += wild_note(data.form, fitted_scaler(data.form, data.train, "robust"))
-    return _table(["column", "kind", "values", "missing"], list(rows.values()))
+    return _table(["column", "kind", "values", "missing"], rows)
 
 
 def _table(headers: list[str], rows: list[tuple[object, ...]]) -> str:

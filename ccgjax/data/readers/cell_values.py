@@ -1,5 +1,6 @@
 """A table's cells, whatever file they are in, and how they become numbers."""
 
+import contextlib
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -9,12 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccgjax.checks import InputError, require_one_of
-
-#: In a column of numbers, these mean that there is none.
-MISSING = ("", "?", "-", "#N/A", "N/A", "n/a", "NA", "<NA>", "NaN", "nan", "NULL", "null", "None")
-_NUMBER = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-#: As in 1.058 or 1,058,000.5.
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
+from ccgjax.data.forms import Reading
+from ccgjax.data.readers import numerals
 
 
 class Sheet(NamedTuple):
@@ -22,7 +19,7 @@ class Sheet(NamedTuple):
 
     Attributes:
         blocks: starts a pass over its rows, as DataFrames. The given columns stay text.
-        decimal: its decimal mark, or both if its first rows show neither.
+        decimal: its decimal mark, or both if its first rows show neither. Empty until looked for.
         place: how a user would find the row with this index, as in "line 7".
         grouped: whether the other mark separates thousands.
         declared: the columns that the file itself calls categories, and those it calls labels.
@@ -32,7 +29,7 @@ class Sheet(NamedTuple):
     names: list[str]
     header: bool
     blocks: Callable[[Collection[int]], Iterator[Any]]
-    decimal: str = "."
+    decimal: str = ""
     place: Callable[[int], str] = lambda index: f"row {index + 1}"
     grouped: bool = False
     declared: tuple[Sequence[int], Sequence[int]] = ((), ())
@@ -60,50 +57,77 @@ class Sheet(NamedTuple):
 
     def named(self, names: Sequence[str]) -> list[int | None]:
         exact, folded = {name: i for i, name in enumerate(self.names)}, {}
-        for i, name in enumerate(map(str.casefold, self.names)):
+        for i, name in enumerate(plain_name(name).casefold() for name in self.names):
             folded[name] = None if name in folded else i
-        return [exact.get(name, folded.get(name.casefold())) for name in names]
+        return [exact.get(name, folded.get(plain_name(name).casefold())) for name in names]
 
-    def numbers(self, block: Any, wanted: Sequence[int]) -> np.ndarray:
-        """Their values: NaN where a cell has none, and infinity where it holds something else."""
-        columns = np.array(wanted, int)
-        parsed = np.array([dtype.kind in "iuf" for dtype in block.dtypes])[columns]
-        if parsed.all():
-            return block.iloc[:, columns].to_numpy(float)
-        values = np.empty((len(block), len(columns)), order="F")
-        values[:, parsed] = block.iloc[:, columns[parsed]].to_numpy(float)
-        for i in np.flatnonzero(~parsed):
-            codes, cells = distinct(block, columns[i])
-            values[:, i] = np.array([self._number(cell) for cell in cells])[codes]
-        return values
+    def numbers(self, column: Any, unit: str = "", missing: Collection[Any] = ()) -> np.ndarray:
+        """Its values: NaN where a cell has none, and infinity where it holds something else."""
+        if is_numeric(column.dtype):
+            return column.to_numpy(float, na_value=np.nan)
 
-    def _number(self, cell: str) -> float:
-        other = ".,".replace(self.decimal[0], "")
-        if (grouped := GROUPED.fullmatch(cell)) and grouped[1] == other:
-            cell = cell.replace(other, "") if self.grouped else "ambiguous"
-        if not is_number(cell) or (other in cell and other not in self.decimal):
-            return np.nan if cell in MISSING else np.inf
-        return float(cell.replace(",", ".").replace("−", "-"))
+        def number(cell: Any) -> float:
+            if isinstance(cell, int | float):
+                return float(cell)
+            if (text := str(cell).strip()) in missing:
+                return np.nan
+            return numerals.value(text, self.decimal, self.grouped, unit)
+
+        codes, cells = _factorized(column)
+        return np.array([*map(number, cells), np.nan])[codes]
 
 
-def is_number(cell: str) -> bool:
-    """With either decimal mark."""
-    return bool(_NUMBER.fullmatch(cell))
+def block_rows(columns: int) -> int:
+    return max(2**20 // columns, 256)
+
+
+def is_numeric(dtype: Any) -> bool:
+    return dtype.kind in "biuf"
+
+
+def is_nested(cell: Any) -> bool:
+    return isinstance(cell, list | tuple | dict | bytes | np.ndarray)
+
+
+def vector(cell: Any) -> np.ndarray | None:
+    """None unless the cell is a list of numbers."""
+    with contextlib.suppress(TypeError, ValueError):
+        if is_nested(cell) and (found := np.asarray(cell, float)).ndim == 1 and len(found):
+            return found
+    return None
+
+
+def plain_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _factorized(column: Any) -> tuple[np.ndarray, list[Any]]:
+    try:
+        codes, cells = column.factorize()
+    except TypeError:  # lists, which are then refused as any odd text is
+        codes, cells = column.map(str, na_action="ignore").factorize()
+    return codes, cells.tolist()
 
 
 def distinct(block: Any, column: int) -> tuple[np.ndarray, list[str]]:
     """A column's different texts, and each cell's index among them."""
-    codes, cells = block.iloc[:, column].factorize()
-    texts = [str(cell).strip() for cell in cells.tolist()]
+    codes, cells = _factorized(block.iloc[:, column])
+    texts = [str(cell).strip() for cell in cells]
     return codes % (len(texts) + 1), texts + [""] * bool((codes < 0).any())
 
 
-def word(cell: str) -> str:
+def word(cell: str, tidied: bool = False) -> str:
     """As a category. Both spellings of an accent are one, and so are 1 and 1.0."""
+    cell = numerals.BOOLEANS.get(cell.lower(), cell.replace("\xa0", " ")) if tidied else cell
     return re.sub(r"^\+?(-?\d+)([.,]0{1,2}|\.0+)?$", r"\1", unicodedata.normalize("NFC", cell))
 
 
-def label(cell: str) -> str:
+def label(cell: str, tidied: bool = False) -> str:
     """`numpy.savetxt` writes 11 as 1.1e+01."""
     whole = re.fullmatch(r"-?\d\.\d+e[-+]0\d", cell) and float(cell).is_integer()
-    return str(int(float(cell))) if whole else word(cell)
+    return str(int(float(cell))) if whole else word(cell, tidied)
+
+
+def is_tidied(reading: Reading) -> bool:
+    """See `Schema`."""
+    return not (reading.like and reading.like.schema) or reading.like.schema.tidied

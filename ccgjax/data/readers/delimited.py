@@ -1,109 +1,56 @@
-"""Text tables, parsed by pandas: CSV and its kin, ARFF, and Excel's sheets by way of CSV."""
+"""CSV and its kin, parsed by pandas."""
 
 import contextlib
 import csv
 import functools
-import io
 import itertools
-import re
-import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ccgjax.checks import InputError, explained
+from ccgjax.checks import InputError
 from ccgjax.common.text import encoding_of, open_text
-from ccgjax.data import limits
 from ccgjax.data.forms import Reading
 from ccgjax.data.readers import dialects
-from ccgjax.data.readers.cell_values import MISSING, Sheet, distinct
+from ccgjax.data.readers.cell_values import Sheet, block_rows, distinct
+from ccgjax.data.readers.numerals import MISSING
 
-_ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{)?""", re.IGNORECASE)
+
+def text_of(path: Path, reading: Reading) -> tuple[Any, list[str]]:
+    """What opens the file as text, and a note if its encoding is a guess."""
+    encoding = reading.encoding or encoding_of(path)
+    guessed = not reading.encoding and not encoding.lower().startswith("utf")
+    note = f"{path} is not UTF-8, so it was read as {encoding}; --encoding names another."
+    return functools.partial(open_text, path, encoding), [note] * guessed
 
 
 def open_delimited(path: Path, reading: Reading) -> Sheet:
-    excel, notes = path.suffix.lower() == ".xlsx", []
-    encoding = reading.encoding or ("utf_8" if excel else encoding_of(path))
-    if encoding == "cp1252" and not reading.encoding:
-        notes.append(f"{path} is not UTF-8, so it was read as Windows-1252; see --encoding.")
-    text = functools.partial(open_text, path, encoding)
-    if ".arff" in map(str.lower, path.suffixes):
-        return _open_arff(path, text)._replace(notes=notes)
-    if excel:
-        with explained(f"cannot read {path}"):
-            book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False)
-        if len(filled := [name for name, cells in book.items() if cells.size]) > 1:
-            raise InputError(f"{path} has the sheets {filled}; save the one to read by itself")
-        only = book[(filled or list(book))[0]]
-        text = functools.partial(io.StringIO, only.to_csv(header=False, index=False))
-        reading = reading._replace(delimiter=",", decimal=reading.decimal or ".")
-
+    text, notes = text_of(path, reading)
     # In order of preference, as decimal commas can make a file look evenly split by commas too.
     samples = {d: _sample(text, d) for d in reading.delimiter or "\t;,| "}
     delimiter = dialects.best_delimiter({d: list(rows.values()) for d, rows in samples.items()})
-    if not (sample := samples[delimiter]):
-        raise InputError(f"{path} is empty")
-    limits.require_few_columns(path, width := dialects.usual_width(list(sample.values())))
-    top = next((n for n, row in sample.items() if not dialects.is_title(row, width)), min(sample))
-    even = [row for n, row in sample.items() if n >= top and len(row) == width]
-    header, above = reading.header, sample.get(top - 1, [])
-    row_names = len({row[0] for row in even}) == len(even) > 1  # as R writes them
-    if header is not False and len(above) == width - 1 > 1 and all(above) and row_names:
-        header, top, even = True, top - 1, [["", *above], *even]
-    if header is None:
-        header = dialects.has_header(f"{path}, line {top}", even, reading)
-    # Spreadsheets leave blank columns around a table. Without a header they could be inputs.
-    used = [i for i, column in enumerate(zip(*even, strict=True)) if any(column)]
-    known = len(reading.like.schema.names) if reading.like and reading.like.schema else 0
-    whole = not header and known - 1 <= width <= known
-    kept = range(width) if whole else range(used[0] if header else 0, used[-1] + 1)
-    closed = all(row[kept[-1]].endswith(";") for row in even[header:])  # as in 1,2,a;
-    names = [even[0][i].rstrip(";" * closed) if header else str(i) for i in kept]
-    names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
-    decimal = reading.decimal or dialects.decimal_mark(path, even[header:], delimiter)
-    sheet = Sheet(path, names, header, iter, decimal, grouped=bool(reading.decimal), notes=notes)
+    top, header, kept, names, rows = dialects.layout(path, sample := samples[delimiter], reading)
+    closed = all(row[kept[-1]].endswith(";") for row in rows)  # as in 1,2,a;
+    sheet = Sheet(path, [name.rstrip(";" * closed) for name in names], header, iter, notes=notes)
+    sheet = dialects.with_decimal_mark(sheet, reading, rows or [[]], ".,"[delimiter == ";"])
     start = next(line for line, _ in _records(text, delimiter, top - 1, last=True)) if header else 0
     return _with_rows(sheet, text, start, delimiter, kept, max(map(len, sample.values())), closed)
 
 
-def _open_arff(path: Path, text: Callable[[], Any]) -> Sheet:
-    with text() as file:
-        head = list(itertools.takewhile(lambda line: line.strip().lower() != "@data", file))
-        body = "".join(line for line in itertools.islice(file, 1000) if line[0] != "%")
-    found = [match for line in head if (match := _ATTRIBUTE.match(line.strip()))]
-    if not found or not body.strip() or body.lstrip()[0] == "{":
-        raise InputError(f"{path} needs @attribute lines, and dense rows after @data")
-    nominal = [i for i, match in enumerate(found) if match[2]]
-    sheet = Sheet(
-        path, [match[1].strip("'\"") for match in found], True, iter, declared=(nominal, ())
-    )
-    quoting = {"quotechar": next(iter(re.findall("['\"]", body)), "'"), "escapechar": "\\"}
-    return _with_rows(
-        sheet, text, len(head) + 1, ",", range(len(found)), len(found), False, **quoting
-    )
-
-
 def _with_rows(
-    sheet: Sheet,
-    text: Any,
-    start: int,
-    delimiter: str,
-    kept: range,
-    widest: int,
-    closed: bool,
-    **quoting: Any,
+    sheet: Sheet, text: Any, start: int, delimiter: str, kept: range, widest: int, closed: bool
 ) -> Sheet:
     """Its rows follow `start` lines. pandas parses them, and `csv` settles the doubtful ones."""
-    records = functools.partial(_records, text, delimiter, start, **quoting)
+    records = functools.partial(_records, text, delimiter, start)
 
     def place(index: int) -> str:
         return f"line {next(itertools.islice(records(), index, None))[0]}"
 
     def is_blank(line: int, cells: list[str]) -> bool:
-        if not any(cells) or (quoting and cells[0].startswith("%")):
+        if not any(cells):
             return True
         if len(cells) < kept.stop or any(cells[: kept.start]) or any(cells[kept.stop :]):
             raise InputError(
@@ -131,16 +78,13 @@ def _with_rows(
                     skipinitialspace=True,
                     skip_blank_lines=False,
                     low_memory=False,
-                    chunksize=max(2**20 // widest, 256),
-                    **quoting,
+                    chunksize=block_rows(widest),
                 ):
                     block = block.copy()  # which joins its columns, so that width costs little
                     # pandas pads a short row, so it looks like one whose last cell is empty.
                     codes, cells = distinct(block, kept[-1])
                     outside = block.iloc[:, [*columns[: kept.start], *columns[kept.stop :]]]
                     doubtful = outside.notna().any(axis=1) | (np.array(cells) == "")[codes]
-                    if quoting:
-                        doubtful |= block[0].astype(str).str.match(" ?%")
                     wanted = block.index[doubtful]
                     blank = [i for i in wanted if is_blank(*next(r for n, r in exact if n == i))]
                     block = (block.drop(blank) if blank else block).iloc[:, kept.start : kept.stop]
@@ -161,13 +105,13 @@ def _with_rows(
 
 
 def _records(
-    text: Any, delimiter: str, start: int = 0, last: bool = False, **quoting: Any
+    text: Any, delimiter: str, start: int = 0, last: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row after `start` lines, trimmed, with the number of its first line or its `last`."""
     with text() as file:
         lines = itertools.islice(file, start, None)
         spaced = (" ".join(line.split()) for line in lines) if delimiter == " " else lines
-        reader, line = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True, **quoting), 1
+        reader, line = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True), 1
         for cells in reader:
             yield start + (reader.line_num if last else line), [cell.strip() for cell in cells]
             line = reader.line_num + 1

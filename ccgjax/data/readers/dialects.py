@@ -1,13 +1,58 @@
-"""What the first rows of a text table say of its delimiter, its header and its decimal mark."""
+"""What the first rows of a table say of its delimiter, its header and its decimal mark."""
 
 import collections
+import itertools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from ccgjax.checks import InputError
+from ccgjax.data import limits
 from ccgjax.data.forms import Reading
-from ccgjax.data.readers.cell_values import GROUPED, MISSING, is_number
+from ccgjax.data.readers.cell_values import Sheet, plain_name
+from ccgjax.data.readers.numerals import MISSING, decimal_marks, is_amount, is_number
+from ccgjax.data.readers.times import TIME
 
 Rows = Sequence[list[str]]
+_FORMS = is_number, is_amount, TIME.fullmatch
+
+
+class Layout(NamedTuple):
+    """Where a table lies among titles and blank columns.
+
+    Attributes:
+        top: the line of its header, or else of its first row.
+        rows: its first few, below any header.
+    """
+
+    top: int
+    header: bool
+    columns: range
+    names: list[str]
+    rows: Rows
+
+
+def layout(path: Path, sample: Mapping[int, list[str]], reading: Reading) -> Layout:
+    """From the first rows that are not blank, by line."""
+    if not sample:
+        raise InputError(f"{path} is empty")
+    limits.require_few_columns(path, width := usual_width(list(sample.values())))
+    filled = usual_width([list(filter(None, row)) for row in sample.values()])
+    top = next((n for n, row in sample.items() if not is_title(row, width, filled)), min(sample))
+    even = [row for n, row in sample.items() if n >= top and len(row) == width]
+    header, above = reading.header, sample.get(top - 1, [])
+    row_names = len({row[0] for row in even}) == len(even) > 1  # as R writes them
+    if header is not False and len(above) == width - 1 > 1 and all(above) and row_names:
+        header, top, even = True, top - 1, [["", *above], *even]
+    if header is None:
+        header = has_header(f"{path}, line {top}", even, reading)
+    # Spreadsheets leave blank columns around a table. Without a header they could be inputs.
+    used = [i for i, column in enumerate(zip(*even, strict=True)) if any(column)]
+    known = len(reading.like.schema.names) if reading.like and reading.like.schema else 0
+    whole = not header and known - 1 <= width <= known
+    columns = range(width) if whole else range(used[0] if header else 0, used[-1] + 1)
+    names = [plain_name(even[0][i]) if header else str(i) for i in columns]
+    return Layout(top, header, columns, names, even[header:])
 
 
 def usual_width(rows: Rows) -> int:
@@ -30,8 +75,11 @@ def best_delimiter(samples: Mapping[str, Rows]) -> str:
     return max(samples, key=merit)
 
 
-def is_title(cells: list[str], width: int) -> bool:
-    return len(cells) != width or (width > 1 and not any(cells[1:]) and not is_number(cells[0]))
+def is_title(cells: list[str], width: int, filled: int) -> bool:
+    """Or whatever else is above a table: "Exported by, Ann", or names for groups of columns."""
+    words = list(filter(None, cells))
+    sparse = 2 * len(words) <= filled or (width > 1 and not any(cells[1:]))
+    return len(cells) != width or (sparse and not is_number(words[0]))
 
 
 def has_header(where: str, rows: Rows, reading: Reading) -> bool:
@@ -52,9 +100,10 @@ def has_header(where: str, rows: Rows, reading: Reading) -> bool:
     words, numbers, recurs = 0, 0, False
     for top, *cells in zip(*rows, strict=True):
         filled = [cell for cell in cells if cell not in MISSING][:30]
-        if filled and 2 * sum(map(is_number, filled)) > len(filled):
-            numbers += is_number(top)
-            words += not is_number(top) and top not in MISSING
+        forms = (f for f in _FORMS if 2 * sum(bool(f(cell)) for cell in filled) > len(filled))
+        if fits := next(forms, None):
+            numbers += bool(fits(top))
+            words += not fits(top) and top not in MISSING
         else:
             recurs |= bool(top) and top in cells
     if not words:
@@ -64,15 +113,17 @@ def has_header(where: str, rows: Rows, reading: Reading) -> bool:
     raise InputError(f"{where} could be a header or an example; give --header or --no-header")
 
 
-def decimal_mark(where: object, rows: Rows, delimiter: str) -> str:
-    marked = [c for row in rows for c in row[:200] if ("," in c or "." in c) and is_number(c)]
-    commas = 2 * sum("," in cell for cell in marked) - len(marked) + (delimiter == ";") > 0
-    if commas == (delimiter == ";"):  # as is usual with this delimiter
-        return "." if not commas else "," if marked else ",."
-    if all(GROUPED.fullmatch(cell) for cell in marked if ".,"[commas] in cell):
-        cell = next(cell for cell in marked if ".,"[commas] in cell)
-        raise InputError(
-            f"in {where}, {cell} could be {cell.replace(',', '.')} (--decimal {'.,'[commas]}) or "
-            f"{cell.replace('.,'[commas], '')} (--decimal {',.'[commas]}); give one of those flags"
-        )
-    return ".,"[commas]
+def with_decimal_mark(sheet: Sheet, reading: Reading, rows: Rows = (), usual: str = ".") -> Sheet:
+    """The other mark separates thousands only if these rows, or else its first, leave no doubt."""
+    if reading.decimal or sheet.decimal:
+        mark = reading.decimal or sheet.decimal
+        return sheet._replace(decimal=mark, grouped=sheet.grouped or bool(reading.decimal))
+    if rows:
+        marks = decimal_marks((cell for row in rows for cell in row[:200]), usual)
+    else:  # Its cells have types, and its numbers count only if its text shows no mark.
+        blocks = itertools.islice(sheet.blocks(()), 1)
+        cells = [cell for block in blocks for cell in block.iloc[:1000, :200].to_numpy().flat]
+        marks = decimal_marks((cell.strip() for cell in cells if isinstance(cell, str)), usual)
+        marks = marks or ["."] * any(isinstance(c, float) and c % 1 > 0 for c in cells)
+    unproven = ",." if usual == "," else "."
+    return sheet._replace(decimal=marks[0] if marks else unproven, grouped=len(marks) == 1)

@@ -2,9 +2,10 @@
 
 import contextlib
 import math
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ import numpy as np
 from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import checked_part
-from ccgjax.data.forms import Part
+from ccgjax.data.forms import SPLITS, Part
 from ccgjax.data.lazy import Lazy
 
+_INPUTS = ("x", "image", "img", "input", "feature", "embedding", "data")
+_LABELS = ("y", "label", "target")
 _format: Any = np.lib.format
 _FAULTS = zipfile.BadZipFile, zlib.error, EOFError, KeyError, MemoryError, ValueError
 
@@ -24,16 +27,7 @@ def read_npz(path: Path) -> dict[str, Part]:
     """The training split, and the test split if it has one that is not empty."""
     with _opened(path) as archive:
         shapes = {name: _header(archive.zip.open(f"{name}.npy"))[0] for name in archive.files}
-        pairs = {"train": ("x_train", "y_train") if "x_train" in shapes else ("x", "y")}
-        if any(math.prod(shapes.get(name, [0])) for name in ("x_test", "y_test")):
-            pairs["test"] = ("x_test", "y_test")
-            if not shapes.keys() & {"x", "x_train"}:
-                del pairs["train"]
-        if missing := [name for pair in pairs.values() for name in pair if name not in shapes]:
-            raise InputError(
-                f"{path} has no array {missing[0]!r} (it has {', '.join(shapes) or 'none'}); it "
-                "needs x_train, y_train, x_test and y_test, or x and y"
-            )
+        pairs = _pairs(path, shapes)
         arrays = {split: (_inputs(path, x), archive[y]) for split, (x, y) in pairs.items()}
     try:
         return {split: checked_part(split, *pair) for split, pair in arrays.items()}
@@ -41,14 +35,38 @@ def read_npz(path: Path) -> dict[str, Part]:
         raise InputError(f"{path}: {error}") from None
 
 
+def _pairs(path: Path, shapes: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+    """The names of each split's inputs and labels."""
+    inputs, labels = _by_split(shapes, _INPUTS), _by_split(shapes, _LABELS)
+    filled = [s for s, name in [*inputs.items(), *labels.items()] if math.prod(shapes[name])]
+    splits = ["train"] * ("train" in inputs) + [s for s in ("test", "val") if s in filled][:1]
+    if not splits or not all(split in inputs and split in labels for split in splits):
+        raise InputError(
+            f"{path} has the arrays {', '.join(shapes) or 'none'}, but needs inputs with their "
+            "labels, such as x and y, or train_images, train_labels, test_images and test_labels"
+        )
+    return {split: (inputs[split], labels[split]) for split in splits}
+
+
+def _by_split(names: Iterable[str], kinds: Sequence[str]) -> dict[str, str]:
+    """As in X_train or train_images. Where a split has several, the first of these kinds."""
+    found = {}
+    for kind in reversed(kinds):
+        for name in sorted(names, key=len):
+            if parts := re.fullmatch(rf"([a-z]*?)[-_]?{kind}s?[-_]?([a-z]*)", name.lower()):
+                found[SPLITS.get(parts[1] + parts[2] or "train")] = name
+    return {split: name for split, name in found.items() if split}
+
+
 def read_unlabelled(path: Path) -> Any:
-    """The one array of an .npy or .npz, or else its `x` or `x_test`."""
+    """The one array of an .npy or .npz, or else its `x`, or its test set's inputs."""
     if path.suffix.lower() == ".npy":
         with explained(f"cannot read {path}", *_FAULTS):
             return np.load(path, mmap_mode="r")
     with _opened(path) as archive:
         names = archive.files
-    if not (names := names if len(names) == 1 else [n for n in ("x", "x_test") if n in names]):
+    usual = [n for n in ("x", _by_split(names, _INPUTS).get("test")) if n and n in names]
+    if not (names := names if len(names) == 1 else usual):
         raise InputError(f"{path} needs an array called x or x_test, or just one array")
     return _inputs(path, names[0])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,7 +18,7 @@ from ccgjax.data.forms import Part, Reading
 from ccgjax.data.readers import cell_values, images
 from ccgjax.data.readers.cell_values import Sheet
 from ccgjax.data.readers.survey import label_column
-from ccgjax.data.readers.tables import read_table
+from ccgjax.data.readers.tables import COLUMN_OPTIONS, read_table
 
 
 def read_parquet(files: Sequence[Path], reading: Reading) -> Part:
@@ -25,7 +26,7 @@ def read_parquet(files: Sequence[Path], reading: Reading) -> Part:
     schema = _schema(files)
     pictures = [i for i, field in enumerate(schema) if _is_image(field.type)]
     if not pictures:
-        reading.refuse(files[0], but=["label", "ignore", "categorical", "task_column"])
+        reading.refuse(files[0], but=COLUMN_OPTIONS)
         return read_table(files, reading, lambda: _sheet(files, schema, reading))
     reading.refuse(files[0], but=["label", "image_size"])
     if len(pictures) > 1:
@@ -85,59 +86,42 @@ def _named(column: Any, names: list[str] | None) -> Any:
 
 
 def frame_sheet(frame: Any) -> Sheet:
-    with explained("cannot read the DataFrame", pa.ArrowException, ValueError):
-        table = pa.Table.from_pandas(frame, preserve_index=False)
-    names = table.column_names
+    block = pd.DataFrame(frame).reset_index(drop=True)
     return Sheet(
-        Path("the DataFrame"), names, True, lambda texts: iter([_block(table.columns, texts)])
+        Path("the DataFrame"), list(map(str, block.columns)), True, lambda _: iter([block])
     )
-
-
-def _block(columns: Sequence[Any], texts: Collection[int], start: int = 0) -> Any:
-    """Arrow writes out whatever is not a plain number, so that each type has one spelling."""
-
-    def plain(i: int, column: Any) -> Any:
-        if pa.types.is_nested(kind := column.type) or pa.types.is_binary(kind):
-            return pa.nulls(len(column))  # it is ignored
-        numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-        return column if numeric and i not in texts else column.cast(pa.string())
-
-    block = pa.table({str(i): plain(i, column) for i, column in enumerate(columns)}).to_pandas()
-    return block.set_axis(block.index + start)
 
 
 def _sheet(files: Sequence[Path], schema: Any, reading: Reading) -> Sheet:
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    wanted = [
-        reading.label,
-        *(reading.like.schema.names if reading.like and reading.like.schema else ()),
+    known = reading.like.schema.names if reading.like and reading.like.schema else ()
+    names = [
+        n for n in schema.names if n not in index or n in (reading.label, *reading.keep, *known)
     ]
-    names = [name for name in schema.names if name not in index or name in wanted]
     limits.require_few_columns(files[0], len(names))
-    coded = _class_names(schema)
+    coded, tidied = _class_names(schema), cell_values.is_tidied(reading)
+
+    def plain(column: Any, as_text: bool) -> Any:
+        """Arrow writes out the rest, as pandas would make floats of integers that have gaps."""
+        kind, types = column.type, pa.types
+        whole = types.is_nested(kind) or kind in (pa.binary(), pa.large_binary())
+        numeric = types.is_integer(kind) or types.is_floating(kind)
+        stays = whole or (numeric and not as_text) or (tidied and types.is_duration(kind))
+        return column if stays else column.cast(pa.string())
 
     def blocks(texts: Collection[int]) -> Iterator[Any]:
         start = 0
-        for _, _, columns in _batches(files, names, max(2**20 // len(names), 256)):
-            yield _block(list(map(_named, columns, map(coded.get, names))), texts, start)
-            start += len(columns[0])
+        for path, _, columns in _batches(files, names, cell_values.block_rows(cells)):
+            named = enumerate(map(_named, columns, map(coded.get, names)))
+            with _blaming(path):
+                block = pa.table({str(i): plain(c, i in texts) for i, c in named}).to_pandas()
+            yield block.set_axis(block.index + start)
+            start += len(block)
 
+    cells = len(names) + 1024 * any(pa.types.is_nested(field.type) for field in schema)
     labels = [i for i, name in enumerate(names) if name in coded]
-    sheet = Sheet(
-        files[0],
-        names,
-        True,
-        blocks,
-        declared=((), labels[-1:] if labels[-1:] == [len(names) - 1] else labels),
-    )
-    for i in sorted(set(range(len(names))) - set(map(sheet.find, reading.ignore))):
-        kind = schema.field(names[i]).type
-        if (pa.types.is_nested(kind) or pa.types.is_binary(kind)) and not reading.like:
-            raise InputError(
-                f"{files[0]}, {sheet.title(i)}: it holds {kind}, not numbers or text; leave it out "
-                "with --ignore"
-            )
-    return sheet
+    labels = labels[-1:] if labels[-1:] == [len(names) - 1] else labels
+    return Sheet(files[0], names, True, blocks, declared=((), labels))
 
 
 def _read_images(files: Sequence[Path], schema: Any, picture: str, reading: Reading) -> Part:

@@ -1,76 +1,71 @@
 """A pass over a table that decides which column is the label, and what each input is."""
 
-import re
-from collections.abc import Sequence
+import collections
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ccgjax.checks import InputError
 from ccgjax.data import limits
+from ccgjax.data.dataset import listed
 from ccgjax.data.forms import WARNING, Reading, Schema, look_alikes
-from ccgjax.data.readers.cell_values import GROUPED, Sheet, distinct, word
+from ccgjax.data.readers.cell_values import Sheet, distinct, is_nested, word
+from ccgjax.data.readers.column_kinds import DOUBTS, Kind, Sample, kinds_of
 
 LABEL_NAMES = ("label", "labels", "class", "target", "category")
-_DATE = r"[0-9]+[-/.][0-9]+[-/.][0-9]+.*|[0-9]+:[0-9]+.*"
-# Amounts with signs or separators, dates, times and infinities: nobody means them as categories.
-_NEARLY = re.compile(
-    r"[-+−(]?[$€£¥]?\s?[-+−]?[0-9][0-9.,'’\s]*[%$€£¥)-]?|[-+]?[0-9.]+[eE][-+]?[0-9]+"
-    rf"|{_DATE}|[-+]?(?i:inf|infinity)"
-)
-# A few of these may be categories, as "36 months" is, but many are measurements.
-_MEASURED = re.compile(
-    r"[-+]?\d+([.,]\d+\s?|\s)[^\d\s]\D{0,7}\d?|\d+(k?g|[ckm]?m|lbs?)"
-    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}.*"
-    r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4}.*"
-)
+_SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, 20_000
 
 
 def survey(
-    sheet: Sheet, reading: Reading, notes: list[str], most_categories: float = limits.CATEGORIES
-) -> tuple[Schema, int]:
-    """The schema, and the number of rows."""
+    sheet: Sheet,
+    reading: Reading,
+    notes: list[str],
+    most_categories: float = limits.CATEGORIES,
+    classes: Any = None,
+) -> tuple[Schema, int, int]:
+    """The schema, the number of rows, and the direction of time.
+
+    A table that has no column of labels may be given its rows' `classes`.
+    """
     if reading.labelled and len(sheet.names) < 2:
         raise InputError(f"{sheet.path} has one column; name what separates them with --delimiter")
     label: Any = label_column(sheet, reading) if reading.labelled else None
-    ignored, text = ({*map(sheet.find, names)} for names in (reading.ignore, reading.categorical))
+    flags = reading.ignore, reading.categorical, reading.keep
+    ignored, asked, kept = ({*map(sheet.find, names)} for names in flags)
     ignored |= set() if reading.task_column is None else {sheet.find(reading.task_column)}
+    if both := ignored & kept:
+        raise InputError(f"{sheet.title(min(both))} is in --keep, but it is also left out")
     notes += [f"The label is {sheet.title(label)}."] if reading.labelled else []
-    if sheet.names[0] in ("", "Unnamed: 0") and label != 0:
-        ignored.add(0)
-        notes.append("The first column has no name, so it was left out as an index.")
-    inputs = [i for i in range(len(sheet.names)) if i != label and i not in ignored]
-    asked, text = set(text), text | {*sheet.declared[0]}
-    others, length = [i for i in inputs if i not in text], 0
 
-    lead, first_odd = np.zeros(len(others), int), {}  # of numbers, and near ones, over words
-    for block in sheet.blocks({label, *text}):
-        length, values = length + len(block), sheet.numbers(block, others)
-        lead += (~np.isnan(values)).sum(0)
-        for i in np.flatnonzero((odd := np.isinf(values)).any(0)):
-            codes, cells = distinct(block, others[i])
-            lead[i] -= (
-                2 * np.array([not _NEARLY.fullmatch(c) for c in cells])[codes[odd[:, i]]].sum()
+    sample = sample_of(sheet, {label, *asked} - {None}, label)
+    if classes is not None:
+        sample = sample._replace(labels=pd.factorize(classes)[0][sample.rows.index])
+    kinds = kinds_of(sheet, sample, label, asked, kept)
+    inputs = _trusted(sheet, {i: kind for i, kind in kinds.items() if i not in ignored}, notes)
+    text = [i for i in inputs if kinds[i].rule is None]
+    found = categories_in(sheet, text, {label, *text} - {None}, most_categories, tidied=True)
+    for i in text:
+        if len(found[i]) > most_categories:
+            raise InputError(
+                f"{sheet.path}, {sheet.title(i)}: there are over {limits.CATEGORIES:,} different "
+                "texts, too many for categories; leave it out with --ignore"
             )
-            row = odd[:, i].argmax()
-            first_odd.setdefault(i, (block.index[row], cells[codes[row]]))
-    for i, (row, cell) in first_odd.items():
-        if lead[i] >= 0:
-            raise not_a_number(sheet, others[i], row, cell, ", or name it in --categorical")
-    text |= {others[i] for i in first_odd}
+        pairs = look_alikes(sorted(found[i]))
+        notes += [f"{WARNING}in {sheet.title(i)}, {p} count as two categories." for p in pairs]
+    notes += [f"Read as categories: {', '.join(map(sheet.title, text))}."] * bool(text)
+    notes += rule_notes(sheet, {i: kinds[i] for i in inputs})
 
-    kinds = _categories(
-        sheet, [i for i in inputs if i in text], label, asked, notes, most_categories
-    )
-    if not (inputs := [i for i in inputs if i in kinds or i not in text]):
-        raise InputError(f"{sheet.path} has no column left to learn from")
     name = sheet.names[label] if reading.labelled else None
     if name is not None and reading.label is None and name.lower() not in LABEL_NAMES:
         named = [i for i in inputs if sheet.names[i].lower() in LABEL_NAMES]
-        for i in (named or [0] * (list(kinds) == [0] and not sheet.header))[:1]:
+        for i in (named or [0] * (text == [0] and not sheet.header))[:1]:
             notes.append(f"{WARNING}{sheet.title(i)} looks like the label; --label chooses it.")
-    by_name = {sheet.names[i]: kinds.get(i) for i in inputs}
-    return Schema(sheet.names, sheet.header, name, by_name), length
+    columns = {sheet.names[i]: sorted(found[i]) if i in found else None for i in inputs}
+    rules = {sheet.names[i]: rule for i in inputs if (rule := kinds[i].rule)}
+    schema = Schema(sheet.names, sheet.header, name, columns, rules=rules, tidied=True)
+    return schema, sample.length, time_direction(kinds)
 
 
 def label_column(sheet: Sheet, reading: Reading) -> int:
@@ -83,47 +78,70 @@ def label_column(sheet: Sheet, reading: Reading) -> int:
     return declared[0] if declared else len(sheet.names) - 1
 
 
-def not_a_number(sheet: Sheet, column: int, index: int, cell: str, other: str = "") -> InputError:
-    if re.fullmatch(_DATE, cell) and not GROUPED.fullmatch(cell):
-        return InputError(
-            f"{sheet.where(index, column)}: {cell!r} looks like a date or a time. Make it a plain "
-            f"number, or --ignore the column{other}"
+def sample_of(sheet: Sheet, texts: Collection[int], label: int | None) -> Sample:
+    """The same rows however the table is cut into blocks, with the first cell of each column."""
+    most = min(max(_SAMPLE_CELLS // len(sheet.names), 256), _SAMPLE_ROWS)
+    rows, chances, length, share = None, np.zeros(0), 0, 1.0
+    seen = np.zeros(len(sheet.names), bool)
+    for block in sheet.blocks(texts):
+        # By the golden ratio, which spreads evenly, and follows no cycle that the rows may have.
+        draws = np.arange(length, length := length + len(block)) * 0.6180339887498949 % 1
+        filled = block.iloc[:, np.flatnonzero(~seen)].notna().to_numpy(bool)
+        draws[filled.argmax(0)[filled.any(0)]] = 0
+        seen[~seen] = filled.any(0)
+        share /= 2 ** max(np.ceil(np.log2(share * length / most)), 0)
+        rows, chances = (
+            pd.concat([rows, block[draws < share]]),
+            np.r_[chances, draws[draws < share]],
         )
-    return InputError(
-        f"{sheet.where(index, column)}: {cell!r} is not a plain finite number like "
-        f"1234{sheet.decimal[0]}5. Correct it, give --decimal, or --ignore the column{other}"
-    )
+        rows, chances = rows[chances < share], chances[chances < share]
+    if rows is None:
+        raise InputError(f"{sheet.path} has no rows below its header")
+    if label is not None and is_nested(rows.iat[0, label]):
+        raise InputError(f"{sheet.path}, {sheet.title(label)} holds no labels; name the --label")
+    return Sample(rows, length, None if label is None else distinct(rows, label)[0])
 
 
-def _categories(
-    sheet: Sheet, text: list[int], label: int, asked: set[int], notes: list[str], most: float
-) -> dict[int, list[str]]:
-    found, rows = {i: set[str]() for i in text}, dict.fromkeys(text, 0)
-    for block in sheet.blocks({label, *text}) if text else ():
-        for i in (i for i in text if len(found[i]) <= most):
-            found[i].update(filter(None, map(word, distinct(block, i)[1])))
-            rows[i] += len(block)
-    for i in text:
-        where, count = f"{sheet.path}, {sheet.title(i)}", len(seen := found[i])
-        measured = sorted(filter(_MEASURED.fullmatch, seen)) if i not in asked else []
-        if len(measured) > max(12, count / 2):
-            raise InputError(
-                f"{where}: it holds amounts or dates such as {measured[0]!r}. Make them plain "
-                "numbers, or name the column in --ignore or --categorical"
-            )
-        if count >= max(0.9 * rows[i], 20) and i not in asked:
-            notes.append(f"Left out as an identifier, as its cells differ: {sheet.title(i)}.")
-            del found[i]
-        elif count > most:
-            raise InputError(
-                f"{where}: there are over {limits.CATEGORIES:,} different texts, too many for "
-                "categories; leave it out with --ignore"
-            )
-        else:
-            notes += [
-                f"{WARNING}in {sheet.title(i)}, {p} count as two categories."
-                for p in look_alikes(sorted(seen))
-            ]
-    if found:
-        notes.append(f"Read as categories: {', '.join(map(sheet.title, found))}.")
-    return {i: sorted(seen) for i, seen in found.items()}
+def categories_in(
+    sheet: Sheet, columns: Sequence[int], texts: Collection[int], most: float, *, tidied: bool
+) -> dict[int, collections.Counter[str]]:
+    """Each column's, in the order that they come, until it has over `most`."""
+    found = {i: collections.Counter[str]() for i in columns}
+    for block in sheet.blocks(texts) if columns else ():
+        for i in (i for i in columns if len(found[i]) <= most):
+            codes, cells = distinct(block, i)
+            for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
+                found[i][word(cell, tidied)] += count
+            found[i].pop("", None)
+    return found
+
+
+def time_direction(kinds: Mapping[int, Kind]) -> int:
+    return next((kind.direction for kind in kinds.values() if kind.direction), 0)
+
+
+def rule_notes(sheet: Sheet, kinds: Mapping[int, Kind]) -> Iterable[str]:
+    for i, rule in ((i, kind.rule) for i, kind in kinds.items() if kind.rule):
+        if missing := rule.get("missing"):
+            way_out = " --keep takes codes as they are." * isinstance(missing[-1], float)
+            yield f"In {sheet.title(i)}, these count as missing: {listed(missing)}.{way_out}"
+        if "offset" in rule:
+            yield f"{rule['offset']!r} is subtracted from {sheet.title(i)}, to keep its precision."
+
+
+def _trusted(sheet: Sheet, kinds: Mapping[int, Kind], notes: list[str]) -> list[int]:
+    """The columns to learn from."""
+    doubts = {kind.doubt for i, kind in kinds.items() if not kind.doubt or kind.rule is not None}
+    if not doubts:
+        raise InputError(f"{sheet.path} has no column left to learn from; --keep keeps one")
+    least = min(doubts, key=("", *DOUBTS).index)
+    inputs = [i for i, k in kinds.items() if k.doubt == least and (not least or k.rule is not None)]
+    for i in sorted(kinds.keys() - inputs):
+        notes.append(f"Left out as {kinds[i].doubt}: {sheet.title(i)}. --keep keeps it.")
+    for i in inputs:
+        if kinds[i].problem:
+            where = f"{sheet.path}, {sheet.title(i)}"
+            raise InputError(f"{where}: {kinds[i].problem}. Correct it, or --ignore the column")
+        if least:
+            notes.append(f"For want of other inputs, {sheet.title(i)} stays, though it is {least}.")
+    return inputs

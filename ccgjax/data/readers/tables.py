@@ -11,42 +11,74 @@ from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached, replayed
 from ccgjax.data.forms import WARNING, InputForm, Part, Reading, Schema
-from ccgjax.data.readers import cell_values
+from ccgjax.data.readers import cell_values, growth, numerals
 from ccgjax.data.readers.cell_values import Sheet, distinct, word
+from ccgjax.data.readers.column_kinds import kinds_of
 from ccgjax.data.readers.columns import encode_block
-from ccgjax.data.readers.survey import survey
+from ccgjax.data.readers.dialects import with_decimal_mark
+from ccgjax.data.readers.survey import sample_of, survey, time_direction
+from ccgjax.data.readers.totals import without_totals
+
+#: Those that a table takes in any format.
+COLUMN_OPTIONS = ("label", "ignore", "categorical", "keep", "task_column", "decimal")
 
 
 def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], Sheet]) -> Part:
     """The table that is in these files, decoded once."""
 
     def decode() -> Decoding:
-        sheet, notes = opener(), {"notes": []}
-        sheet = sheet._replace(blocks=replayed(sheet.blocks))
+        sheet, notes = with_decimal_mark(opener(), reading), []
         if repeats := [n for n, count in collections.Counter(sheet.names).items() if count > 1]:
             raise InputError(f"{sheet.path} has two columns called {repeats[0]!r}")
-        if reading.like is None:
-            schema, length = survey(sheet, reading, notes["notes"])
-        else:
-            schema = reading.like.schema or _plain_schema(sheet, reading)
-            length = sum(map(len, sheet.blocks(())))
-        if not length:
-            raise InputError(f"{sheet.path} has no rows below its header")
+        sheet = without_totals(sheet, notes) if cell_values.is_tidied(reading) else sheet
+        sheet = sheet._replace(blocks=replayed(sheet.blocks))
+        schema, length, direction = (_follow if reading.like else survey)(sheet, reading, notes)
         limits.require_few_columns(sheet.path, schema.width())
-        blocks = _encode(sheet, schema, reading, notes)
-        return Decoding((schema.width(),), np.float32, length, blocks, notes)
+        found = {"notes": notes, "direction": direction}
+        blocks = _encode(sheet, schema, reading, found)
+        return Decoding((schema.width(),), np.float32, length, blocks, found)
 
     x, found = cached(files[0].name, (files[0].resolve(), reading), files, decode)
     y, schema = np.array(found["y"], np.int32), Schema(**found["schema"])
-    return Part(x, found["classes"], y, schema, found["notes"], found["tasks"] or None)
+    part = Part(x, found["classes"], y, schema, found["notes"], found["tasks"] or None)
+    return part._replace(time_direction=found["direction"])
 
 
 def encode_sheet(sheet: Sheet, like: InputForm) -> tuple[np.ndarray, list[str]]:
     """The inputs of a table in memory, matched by name as those of a file are; and any notes."""
     assert like.schema is not None
     found: Any = {"notes": []}
-    (x,) = _encode(sheet, like.schema, Reading(like=like, labelled=False), found)
-    return x.astype(np.float32), found["notes"]
+    reading = Reading(like=like, labelled=False)
+    (x,) = _encode(with_decimal_mark(sheet, reading), like.schema, reading, found)
+    return x, found["notes"]
+
+
+def _follow(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, int, int]:
+    """As `survey`, for a table that follows the training data."""
+    assert reading.like is not None
+    schema = reading.like.schema or _plain_schema(sheet, reading)
+    places, label = _locate(sheet, schema, reading)
+    sample = sample_of(sheet, texts := _texts(schema, places, label), label)
+    if not reading.labelled:
+        return schema, sample.length, 0
+    flags = (reading.categorical, reading.keep) if reading.growing else ((), ())
+    kinds = kinds_of(sheet, sample, label, *(growth.flagged(sheet, schema, f) for f in flags))
+    if reading.growing and reading.like.schema:
+        growth.require_same_columns(sheet, schema, reading, places, kinds)
+        own = {name: kinds[i] for name, i in zip(schema.inputs, places, strict=True) if i in kinds}
+        schema = growth.with_new_categories(
+            sheet, growth.with_new_rules(schema, own), places, texts
+        )
+        notes += growth.changes(reading.like.schema, schema)
+    return schema, sample.length, time_direction(kinds)
+
+
+def _texts(schema: Schema, places: Sequence[int], *others: int | None) -> set[int]:
+    """The columns whose cells must stay as they are written."""
+    coded = [
+        i for i, kinds in zip(places, schema.inputs.values(), strict=True) if kinds is not None
+    ]
+    return {i for i in (*coded, *others) if i is not None}
 
 
 def _plain_schema(sheet: Sheet, reading: Reading) -> Schema:
@@ -85,11 +117,8 @@ def _locate(sheet: Sheet, schema: Schema, reading: Reading) -> tuple[list[int], 
 def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Iterator[np.ndarray]:
     places, label = _locate(sheet, schema, reading)
     task = None if reading.task_column is None else sheet.find(reading.task_column)
-    coded = [
-        place for place, k in zip(places, schema.inputs.values(), strict=True) if k is not None
-    ]
     unknown, spellings, classes, y, tasks = {}, {}, {}, [], []
-    for block in sheet.blocks({label, task, *coded} - {None}):  # type: ignore[arg-type]
+    for block in sheet.blocks(_texts(schema, places, label, task)):
         yield encode_block(sheet, block, schema, places, unknown)
         if task is not None:
             codes, cells = distinct(block, task)
@@ -99,21 +128,23 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
             if "" in cells:
                 row = (np.array(cells)[codes] == "").argmax()
                 raise InputError(f"{sheet.where(block.index[row], label)}: there is no label")
-            spellings |= (names := {cell: cell_values.label(cell) for cell in cells})
+            spellings |= (names := {cell: cell_values.label(cell, schema.tidied) for cell in cells})
             y += np.array([classes.setdefault(names[c], len(classes)) for c in cells])[
                 codes
             ].tolist()
             limits.require_few_classes(f"{sheet.path}, {sheet.title(label)}", len(classes))
     if label is not None:
         _check_labels(sheet, label, list(classes), y, reading)
-    merged = [(c, n) for c, n in spellings.items() if c != n and n in spellings and c.isascii()]
+    merged = [
+        (c, n) for c, n in spellings.items() if c != n and n in spellings and numerals.is_number(c)
+    ]
     notes["notes"] += [
         f"{WARNING}the labels {c!r} and {n!r} count as one class." for c, n in merged[:3]
     ]
     notes["notes"] += [
         f"{WARNING}the label {c!r} counts as a class."
         for c in classes
-        if c in cell_values.MISSING and c != "-"
+        if c in numerals.MISSING and c != "-"
     ]
     notes["notes"] += [*unknown.values(), *sheet.notes]
     notes |= {"schema": schema._asdict(), "classes": list(classes), "y": y, "tasks": tasks}
@@ -121,8 +152,8 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
 
 def _check_labels(sheet: Sheet, label: int, classes: list[str], y: list[int], how: Reading) -> None:
     where, counts = f"{sheet.path}, {sheet.title(label)}", np.bincount(y)
-    numeric = [name for name in classes if cell_values.is_number(name)]
-    absent = [name for name in classes if name in cell_values.MISSING]
+    numeric = [name for name in classes if numerals.is_number(name)]
+    absent = [name for name in classes if name in numerals.MISSING]
     if absent and numeric and len(absent) + len(numeric) == len(classes):
         row = y.index(classes.index(absent[0])) + 1
         raise InputError(f"{where}: example {row} has {absent[0]!r} in place of a label")
@@ -137,7 +168,7 @@ def _check_labels(sheet: Sheet, label: int, classes: list[str], y: list[int], ho
             "unlike classes; name the label column with --label, even if it is this one"
         )
     only_in_first_row = (
-        counts[0] == 1 and np.median(counts) > 5 and not cell_values.is_number(classes[0])
+        counts[0] == 1 and np.median(counts) > 5 and not numerals.is_number(classes[0])
     )
     if only_in_first_row and not sheet.header and how.header is None and how.like is None:
         raise InputError(

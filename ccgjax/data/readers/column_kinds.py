@@ -1,0 +1,203 @@
+"""What a column is, going by its name and a sample of its cells."""
+
+import collections
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ccgjax.data.readers import numerals, times
+from ccgjax.data.readers.cell_values import Sheet, distinct, is_nested, is_numeric, vector
+from ccgjax.data.readers.numerals import ABSENT, AMOUNT, BOOLEANS, DURATION, GROUPED, MISSING
+from ccgjax.data.readers.sentinels import codes_in
+from ccgjax.data.schema import Rule
+
+#: Why a column is left out. Where none would remain, those of the earliest reason stay.
+SPACED, TIME, NAMED, CODES, TEXT = DOUBTS = (
+    "whole numbers that are evenly spaced and all differ, as an identifier's do",
+    "a date or a time",
+    "an identifier, by its name",
+    "codes among numbers",
+    "free text or an identifier, as its cells differ",
+)
+_WORDS = re.compile(r"[A-Z]?[^\WA-Z\d_]+|[A-Z]+(?![a-z])|\d+")
+# These are matched against a name's words, in lower case.
+_IDENTIFIER = re.compile(
+    r"(.* )?(id|g?u?uid)|id .*|index|idx|rownames?|unnamed 0|s ?no|s[lr] no"
+    r"|(row|record|serial|sample|case|patient|subject|customer|user|order) ?"
+    r"(id|idx|no|nr|num|number)|row index"
+)
+_TIMELY = re.compile(r".*(time|date|epoch|unix|created|updated).*|(.* )?(ts?|at|when)")
+_DATED = re.compile(r"(.* )?(date|datetime|timestamp)( of .*)?")
+_SIZED = re.compile(r".*(hz|freq|byte|size|revenue|sales|price|amount|population|count|value).*")
+_MEASURED = re.compile(r"[.,\s]\d*\D+$|\d(k?g|[ckm]?m|lbs?)$")
+_STAND_IN = re.compile(r"(?i)(?![-+]?inf)\D+")
+_FEWEST_ROWS, _FEW_AMOUNTS, _FEW_LEVELS = 20, 12, 30
+
+
+class Sample(NamedTuple):
+    """Rows from all through a table, in their order.
+
+    Attributes:
+        length: that of the whole table.
+        labels: a number for each row's class, if that is known.
+    """
+
+    rows: Any
+    length: int
+    labels: np.ndarray | None
+
+
+class Kind(NamedTuple):
+    """A verdict on a column.
+
+    Attributes:
+        rule: how it is read as numbers, or None if it holds categories.
+        doubt: why it should be left out, if it should.
+        direction: as `Part.time_direction`.
+        problem: why it cannot be read.
+    """
+
+    rule: Rule | None
+    doubt: str = ""
+    direction: int = 0
+    problem: str = ""
+
+
+def kinds_of(
+    sheet: Sheet, sample: Sample, label: int | None, asked: Collection[int], kept: Collection[int]
+) -> dict[int, Kind]:
+    """Of all but the label. Those `asked` for are categories, and the `kept` all stay."""
+    # Most columns of a wide table hold small numbers, which need no closer look.
+    numeric = np.flatnonzero([is_numeric(dtype) for dtype in sample.rows.dtypes])
+    x = sample.rows.iloc[:, numeric].to_numpy(float, na_value=np.nan)
+    low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+    plain = set(numeric[(low > -9) & (high < 9) & (high > low + 1e-3)].tolist())
+
+    def kind(column: int) -> Kind:
+        name = " ".join(_WORDS.findall(sheet.names[column])).lower()
+        if column in asked:
+            return Kind(None)
+        if column == 0 and not sheet.names[0] and column not in kept:
+            return Kind(None, NAMED)  # the index that pandas and R write
+        if column in plain and not _IDENTIFIER.fullmatch(name):
+            return Kind({})
+        found = _kind(sheet, sample, column, name, kept=column in kept)
+        return found._replace(doubt="") if column in kept else found
+
+    return {column: kind(column) for column in range(len(sheet.names)) if column != label}
+
+
+def _kind(sheet: Sheet, sample: Sample, column: int, name: str, *, kept: bool) -> Kind:
+    cells, kind = sample.rows.iloc[:, column], Kind({})
+    if not is_numeric(cells.dtype):
+        kind = _of_text(sheet, sample.rows, column)
+    if (rule := kind.rule) is None or kind.problem or "length" in rule:
+        return kind._replace(doubt=NAMED if _IDENTIFIER.fullmatch(name) else kind.doubt)
+
+    if kind.doubt == TIME:
+        codes, texts = distinct(sample.rows.iloc[:: 1 + len(cells) // 1000], column)
+        values = times.seconds(texts, bool(rule.get("day_first")))[codes]
+    else:
+        # Whichever mark a number has, it is one. Encoding refuses those that are in doubt.
+        lenient = sheet._replace(decimal=sheet.decimal + ".,", grouped=True)
+        values = lenient.numbers(cells, rule.get("unit", ""))
+        if not kept and (codes := codes_in(values, sample.labels)) is not None:
+            rule["missing"] = [*rule.get("missing", []), *codes]
+            values = np.where(np.isin(values, codes), np.nan, values)
+    if not len(known := np.sort(values[np.isfinite(values)])):
+        return kind if kind.doubt or len(cells) < sample.length else Kind({"unseen": True})
+    middle, span = known[len(known) // 2], known[-1] - known[0]
+    if abs(middle) > (2**14 * span or 2**24):
+        rule["offset"] = float(middle)
+    doubt = kind.doubt or ("" if "unit" in rule else _doubt(name, values, known, sample.length))
+    return Kind(rule, doubt, times.direction(values) if doubt == TIME else 0)
+
+
+def _doubt(name: str, values: np.ndarray, known: np.ndarray, length: int) -> str:
+    """Of a column of numbers, whose `known` values are in order."""
+    low, high, whole = known[0], known[-1], not (known % 1).any()
+    many = len(known) >= _FEWEST_ROWS
+    if whole and _IDENTIFIER.fullmatch(name):
+        return NAMED
+    if low > 20_000 and _DATED.fullmatch(name):  # a spreadsheet's serial numbers, or 20240131
+        return TIME
+    # Unix times from 1995 to 2039, in seconds or any of their usual fractions
+    if any(0.8 * 10**e < low <= high < 2.2 * 10**e for e in (9, 12, 15, 18)):
+        like_times = many and ((whole and high < 1.1 * low) or times.direction(values))
+        if _TIMELY.fullmatch(name) or (like_times and not _SIZED.fullmatch(name)):
+            return TIME
+    if whole and many and len(known) == len(values) and high - low < 2**53:
+        gaps = np.diff(known).astype(int)
+        # Only a sample can fall short of the length, by the few rows that it lacks at the ends.
+        if gaps.all() and 0.95 * length <= (high - low) / np.gcd.reduce(gaps) + 1 <= length:
+            return SPACED
+    return ""
+
+
+def _of_text(sheet: Sheet, rows: Any, column: int) -> Kind:
+    """Of a column whose cells are not all plain numbers."""
+    if is_nested(first := next(iter(rows.iloc[:, column].dropna()), None)):
+        if (found := vector(first)) is not None:
+            return Kind({"length": len(found)})
+        return Kind({}, problem="it holds nested values that are not vectors of numbers")
+    codes, texts = distinct(rows, column)
+    counts = collections.Counter(np.array(texts, object)[codes].tolist())
+    filled = {text: count for text, count in counts.items() if not ABSENT.fullmatch(text)}
+    dates = sum(count for text, count in filled.items() if times.TIME.fullmatch(text))
+    if dates > 0.9 * sum(filled.values()):
+        return Kind({"day_first": times.day_first(texts)}, TIME)
+    absent: Any = sorted(counts.keys() - filled.keys() - {*MISSING})
+    rule: Rule = {"missing": absent} if absent else {}
+    if all(text.lower() in BOOLEANS or DURATION.fullmatch(text) for text in filled):
+        return Kind(rule)
+    if column in sheet.declared[0]:
+        return Kind(None)
+
+    amounts = list(filter(None, map(AMOUNT.fullmatch, filled)))
+    if len(units := _units(amounts, len(filled))) > 1:
+        return Kind({}, problem=f"its amounts are in several units, such as {units[:2]}")
+    if units:
+        rule["unit"] = units[0]
+    groups = filter(None, (GROUPED.fullmatch(amount["digits"]) for amount in amounts))
+    if sheet.grouped and any(found[1] != sheet.decimal for found in groups):
+        rule["decimal"] = sheet.decimal
+    numbers = {a[0] for a in amounts if numerals.unit_of(a) in ("", *units)}
+    return _among_words(filled, numbers, rule) or Kind(None, TEXT * is_free_text(filled))
+
+
+def _units(amounts: list[re.Match[str]], texts: int) -> list[str]:
+    """Those of a column of measurements. A few amounts may be categories, as "36 months" is."""
+    units = sorted(set(filter(None, map(numerals.unit_of, amounts))))
+    measured = [amount for amount in amounts if _MEASURED.search(amount[0])]
+    fractions = len(amounts) == texts and len(units) == 1 and any("." in a[0] for a in amounts)
+    if 2 * len(amounts) > texts and all(map(numerals.is_usual, units)):
+        bare = units == ["%"] and any(re.fullmatch(r"[2-9]|[1-9]\d+", a[0]) for a in amounts)
+        return units + ["no unit"] * bare
+    return units if fractions or len(measured) > max(_FEW_AMOUNTS, texts / 2) else []
+
+
+def _among_words(filled: Mapping[str, int], numbers: set[str], rule: Rule) -> Kind | None:
+    """The kind of a column that has these numbers and perhaps some words, or None if it is text."""
+    words = {text: count for text, count in filled.items() if text not in numbers}
+    total, odd = sum(filled.values()), sum(words.values())
+    whole = all(re.fullmatch(r"[<>≤≥= ]*-?\d+(\.0)?\+?", text) for text in numbers)
+    bounded = whole and any(text[0] in "<>≤≥" or text[-1] == "+" for text in numbers)
+    if len(filled) <= min(_FEW_LEVELS, max(total / 2, 6)) and (bounded or odd > 1):
+        return None  # levels, such as 1 to 4 and 5+, or 2 to 10 and J
+    coded = sum(bool(re.search(r"[A-Z].*\d{3}", text)) for text in words)
+    if whole and 2 * len(numbers) > len(words) and 2 * coded > len(words):
+        return Kind(None, CODES)
+    stand_ins = [text for text, count in words.items() if count > 2 and _STAND_IN.fullmatch(text)]
+    if 0 < len(stand_ins) == len(words) <= 3 and len(numbers) > _FEW_AMOUNTS:
+        return Kind(rule | {"missing": [*rule.get("missing", []), *sorted(stand_ins)]})
+    # A few words are slips, which encoding refuses by their line.
+    return Kind(rule) if 2 * odd <= total else None
+
+
+def is_free_text(counts: Mapping[str, int]) -> bool:
+    """Nearly all its cells differ, or those that do are sentences."""
+    once = [text for text, count in counts.items() if count == 1]
+    sentences = sum(text.count(" ") >= 3 for text in once) >= max(10, len(counts) / 2)
+    return sentences or len(counts) >= max(0.9 * sum(counts.values()), _FEWEST_ROWS)
