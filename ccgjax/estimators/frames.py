@@ -81,6 +81,6 @@ def _in_a_frames_terms() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        cause, flags, _ = re.sub(r"\. [A-Z][^.]*--|[;(] ?--", "--", str(error)).partition("--")
+        cause, flags, _ = re.sub(r"\. [A-Z][^.]*--", "--", str(error)).partition("--")
         advice = ". Correct it, drop the column, or give it the dtype 'category'"
         raise InputError(cause + advice * bool(flags)) from None

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
+from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier, frames
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -61,7 +61,7 @@ def test_a_boolean_means_the_same_in_any_dtype(first):
     for kind in (bool, object, "boolean", int, "category"):
         assert model.score(frame.astype(kind), [1, 0] * 100) == 1
     model.partial_fit(frame.astype(int), [1, 0] * 100)
-    assert len(model._model.encoding.form.schema.inputs["ringed"]) == 2
+    assert model._model.encoding.form.shape == (1,)
 
 
 @both
@@ -112,3 +112,26 @@ def test_a_state_that_was_taken_survives_more_learning():
     taken = model.state_
     model.partial_fit(X[:1], Y[:1]).partial_fit(X[:1], Y[:1])
     assert (rows_met(taken), rows_met(model.state_)) == (9, 11)
+
+
+def test_dates_identifiers_and_codes_in_a_frame():
+    depth = np.where(np.arange(400) % 10 < 3, -999, X[:, 0] + 5)
+    frame = pd.DataFrame({"id": range(400), "depth": depth})
+    for table in frame, frame.assign(seen=pd.date_range("2024-01-01", periods=400)):
+        with pytest.warns(UserWarning, match="Left out|as missing") as caught:
+            schema = frames.schema_of(table, Y, more_to_come=False)
+        assert len(caught) == table.shape[1] and "--" not in str(caught[0].message)
+        x, _ = frames.encoded(table, schema, learning=False)
+        np.testing.assert_array_equal(x[:, 0], np.float32(np.where(depth < -99, np.nan, depth)))
+        assert x.shape == (400, 1)
+    assert frames.schema_of(pd.DataFrame(X), Y, more_to_come=False) is None
+
+
+def test_a_frames_categories_fill_their_room_and_then_get_inputs_of_their_own():
+    first = pd.DataFrame({"town": ["a"], "size": [1.5], "note": [None]})
+    schema = frames.schema_of(first, more_to_come=True)
+    later = pd.DataFrame({"town": list("abcdefghij"), "size": 2.5, "note": list("xy") * 5})
+    x, grown = frames.encoded(later, schema, learning=True)
+    assert (schema.width(), grown.width()) == (10, 14) and grown.extends(schema)
+    np.testing.assert_array_equal(x[:, [*range(8), 10, 11]], np.eye(10))
+    np.testing.assert_array_equal(x[:, [8, 9, 12, 13]], [[2.5, 1, 0, 0], [2.5, 0, 1, 0]] * 5)

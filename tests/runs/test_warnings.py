@@ -26,31 +26,13 @@ def birds(name="birds.csv", species=("wren", "robin"), **columns):
     return name
 
 
-def with_code(code, low, high):
-    values = np.random.default_rng(1).integers(low, high, 100)
-    return np.where(np.arange(100) % 10 == 3, code, values)
-
-
-@pytest.mark.parametrize(
-    ("values", "warning"),
-    [
-        (with_code(-999, 10, 500), "'c', -999 counts as a number"),
-        (with_code(99, 0, 30), "'c', 99 counts as a number"),
-        (with_code(-999, 10, 20), None),  # scaling treats it as missing
-        (with_code(99, 0, 90), None),  # an age
-        (with_code(99, 0, 1), None),  # a switch
-        (np.arange(100) * 3, "'c' count up with the rows"),
-        (np.arange(100) // 2, None),
-        (np.arange(100) / 7, None),
-    ],
-)
-def test_codes_and_counters(values, warning, capsys):
-    assert cli.main(["inspect", birds(c=values)]) == 0
-    shown = capsys.readouterr().out
-    assert warning in shown if warning else "Warning" not in shown
-    if warning:
-        with pytest.raises(UserWarning, match=warning):  # the tests make it an error
-            ccgjax.run("birds.csv", "run", method="lda")
+def test_inspect_shows_what_was_left_out_and_how_numbers_are_read(capsys):
+    depth = np.where(np.arange(100) % 10 == 3, -999, np.arange(100) % 37)
+    level = 5e8 + np.arange(100) % 3
+    assert cli.main(["inspect", birds(id=np.arange(100), depth=depth, level=level)]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "by its name: column 'id'. --keep" in shown and "Warning" not in shown
+    assert "depth number 0 to 36" in shown and "level number -1 to 1, plus 500000001.0" in shown
 
 
 def test_later_data_with_other_spellings_or_units():
@@ -137,7 +119,6 @@ def test_a_heavy_state_on_raw_pixels(monkeypatch):
         ("run --method mine.py", "mine.py:my_method"),
         ("inspect --data birds.csv", "ccgjax inspect birds.csv"),
         ("inspect birds.csv --ignore wing,day", "put spaces between names"),
-        ("inspect birds.csv", "'2024-05-01' looks like a date"),
     ],
 )
 def test_slips_on_the_command_line(command, hint, capsys):

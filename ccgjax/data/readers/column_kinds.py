@@ -13,14 +13,12 @@ from ccgjax.data.readers.numerals import ABSENT, AMOUNT, BOOLEANS, DURATION, GRO
 from ccgjax.data.readers.sentinels import codes_in
 from ccgjax.data.schema import Rule
 
-#: Why a column is left out. Where none would remain, those of the earliest reason stay.
-SPACED, TIME, NAMED, CODES, TEXT = DOUBTS = (
-    "whole numbers that are evenly spaced and all differ, as an identifier's do",
-    "a date or a time",
-    "an identifier, by its name",
-    "codes among numbers",
-    "free text or an identifier, as its cells differ",
-)
+# Why a column is left out.
+SPACED = "an identifier, as it holds evenly spaced whole numbers"
+NAMED = "an identifier, by its name"
+TIME = "a date or a time"
+CODES = "codes among numbers"
+TEXT = "free text or an identifier, as its cells differ"
 _WORDS = re.compile(r"[A-Z]?[^\WA-Z\d_]+|[A-Z]+(?![a-z])|\d+")
 # These are matched against a name's words, in lower case.
 _IDENTIFIER = re.compile(
@@ -80,7 +78,7 @@ def kinds_of(
         if column in asked:
             return Kind(None)
         if column == 0 and not sheet.names[0] and column not in kept:
-            return Kind(None, NAMED)  # the index that pandas and R write
+            return Kind(None, TEXT)  # the index that pandas and R write
         if column in plain and not _IDENTIFIER.fullmatch(name):
             return Kind({})
         found = _kind(sheet, sample, column, name, kept=column in kept)
@@ -94,7 +92,7 @@ def _kind(sheet: Sheet, sample: Sample, column: int, name: str, *, kept: bool) -
     if not is_numeric(cells.dtype):
         kind = _of_text(sheet, sample.rows, column)
     if (rule := kind.rule) is None or kind.problem or "length" in rule:
-        return kind._replace(doubt=NAMED if _IDENTIFIER.fullmatch(name) else kind.doubt)
+        return kind._replace(doubt=kind.doubt or NAMED * bool(_IDENTIFIER.fullmatch(name)))
 
     if kind.doubt == TIME:
         codes, texts = distinct(sample.rows.iloc[:: 1 + len(cells) // 1000], column)
@@ -108,10 +106,11 @@ def _kind(sheet: Sheet, sample: Sample, column: int, name: str, *, kept: bool) -
             values = np.where(np.isin(values, codes), np.nan, values)
     if not len(known := np.sort(values[np.isfinite(values)])):
         return kind if kind.doubt or len(cells) < sample.length else Kind({"unseen": True})
-    middle, span = known[len(known) // 2], known[-1] - known[0]
-    if abs(middle) > (2**14 * span or 2**24):
-        rule["offset"] = float(middle)
     doubt = kind.doubt or ("" if "unit" in rule else _doubt(name, values, known, sample.length))
+    tenth = len(known) // 10
+    low, middle, high = known[[tenth, len(known) // 2, -1 - tenth]].tolist()
+    if doubt == TIME or 0 < 2**14 * (high - low) < abs(middle):  # under 1,000 levels in float32
+        rule["offset"] = middle
     return Kind(rule, doubt, times.direction(values) if doubt == TIME else 0)
 
 

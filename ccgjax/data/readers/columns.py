@@ -104,8 +104,8 @@ def _checked(sheet: Sheet, block: Any, places: list[int], values: np.ndarray, ru
     elif amount and numerals.AMBIGUOUS.fullmatch(digits := amount["digits"]) and not sheet.grouped:
         mark, other = (digits[-4], ".,".replace(digits[-4], ""))
         problem = (
-            f"could be {digits.replace(',', '.')} (--decimal {mark}) or "
-            f"{digits.replace(mark, '')} (--decimal {other}); give one of those flags"
+            f"could be {digits.replace(',', '.')} or {digits.replace(mark, '')}. Give "
+            f"--decimal {mark} for the first, or --decimal {other} for the second"
         )
     else:
         problem = (

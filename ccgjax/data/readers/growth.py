@@ -71,7 +71,7 @@ def with_new_rules(schema: Schema, kinds: Mapping[str, Kind]) -> Schema:
             rules[name] = kind.rule
         elif kind.rule and "missing" in kind.rule and rule.get("missing") != []:
             missing = dict.fromkeys([*rule.get("missing", []), *kind.rule["missing"]])
-            rules[name] = rule | {"missing": list(missing)}
+            rules[name] = {**rule, "missing": list(missing)}
     return schema._replace(inputs=inputs, room=room, rules={n: r for n, r in rules.items() if r})
 
 

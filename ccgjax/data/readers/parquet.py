@@ -95,9 +95,8 @@ def frame_sheet(frame: Any) -> Sheet:
 def _sheet(files: Sequence[Path], schema: Any, reading: Reading) -> Sheet:
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     known = reading.like.schema.names if reading.like and reading.like.schema else ()
-    names = [
-        n for n in schema.names if n not in index or n in (reading.label, *reading.keep, *known)
-    ]
+    wanted = {reading.label, *reading.keep, *known}
+    names: list[str] = [name for name in schema.names if name not in index or name in wanted]
     limits.require_few_columns(files[0], len(names))
     coded, tidied = _class_names(schema), cell_values.is_tidied(reading)
 

@@ -12,7 +12,7 @@ from ccgjax.data import limits
 from ccgjax.data.dataset import listed
 from ccgjax.data.forms import WARNING, Reading, Schema, look_alikes
 from ccgjax.data.readers.cell_values import Sheet, distinct, is_nested, word
-from ccgjax.data.readers.column_kinds import DOUBTS, Kind, Sample, kinds_of
+from ccgjax.data.readers.column_kinds import NAMED, SPACED, TIME, Kind, Sample, kinds_of
 
 LABEL_NAMES = ("label", "labels", "class", "target", "category")
 _SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, 20_000
@@ -81,7 +81,8 @@ def label_column(sheet: Sheet, reading: Reading) -> int:
 def sample_of(sheet: Sheet, texts: Collection[int], label: int | None) -> Sample:
     """The same rows however the table is cut into blocks, with the first cell of each column."""
     most = min(max(_SAMPLE_CELLS // len(sheet.names), 256), _SAMPLE_ROWS)
-    rows, chances, length, share = None, np.zeros(0), 0, 1.0
+    rows: Any = None
+    chances, length, share = np.zeros(0), 0, 1.0
     seen = np.zeros(len(sheet.names), bool)
     for block in sheet.blocks(texts):
         # By the golden ratio, which spreads evenly, and follows no cycle that the rows may have.
@@ -130,12 +131,11 @@ def rule_notes(sheet: Sheet, kinds: Mapping[int, Kind]) -> Iterable[str]:
 
 
 def _trusted(sheet: Sheet, kinds: Mapping[int, Kind], notes: list[str]) -> list[int]:
-    """The columns to learn from."""
-    doubts = {kind.doubt for i, kind in kinds.items() if not kind.doubt or kind.rule is not None}
-    if not doubts:
-        raise InputError(f"{sheet.path} has no column left to learn from; --keep keeps one")
-    least = min(doubts, key=("", *DOUBTS).index)
-    inputs = [i for i, k in kinds.items() if k.doubt == least and (not least or k.rule is not None)]
+    """The columns to learn from: those beyond doubt, or failing any, the least doubtful."""
+    doubts = {kind.doubt for kind in kinds.values()}
+    if (least := next((d for d in ("", SPACED, TIME, NAMED) if d in doubts), None)) is None:
+        raise InputError(f"{sheet.path} has no column left to learn from. Name one in --keep")
+    inputs = [i for i, kind in kinds.items() if kind.doubt == least]
     for i in sorted(kinds.keys() - inputs):
         notes.append(f"Left out as {kinds[i].doubt}: {sheet.title(i)}. --keep keeps it.")
     for i in inputs:
@@ -143,5 +143,7 @@ def _trusted(sheet: Sheet, kinds: Mapping[int, Kind], notes: list[str]) -> list[
             where = f"{sheet.path}, {sheet.title(i)}"
             raise InputError(f"{where}: {kinds[i].problem}. Correct it, or --ignore the column")
         if least:
-            notes.append(f"For want of other inputs, {sheet.title(i)} stays, though it is {least}.")
+            notes.append(
+                f"For want of other inputs, {sheet.title(i)} stays. It looks like {least}."
+            )
     return inputs

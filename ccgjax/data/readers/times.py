@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ def seconds(cells: Sequence[str], first: bool | None) -> np.ndarray:
     texts, found = pd.Series(map(readable, cells), dtype=object), np.full(len(cells), np.nan)
     by_day = texts.str.fullmatch(_DAY_AND_MONTH.pattern, na=False).to_numpy(bool)
     for part, order in (by_day, bool(first)), (~by_day, False):
-        times = pd.to_datetime(
+        times: Any = pd.to_datetime(
             texts[part], format="mixed", dayfirst=order, utc=True, errors="coerce"
         )
         found[part] = (times - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()

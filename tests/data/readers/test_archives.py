@@ -145,3 +145,32 @@ def test_a_damaged_cache_is_rebuilt(monkeypatch, tmp_path):
     for size in (5000, 3):
         entry.write_bytes(entry.read_bytes()[:size])
         np.testing.assert_array_equal(examples(load("a.npz"))[0], PIXELS)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "train_images train_labels test_images test_labels",
+        "X_train y_train X_test y_test",
+        "train_x train_y val_x val_y",
+        "trainData trainTargets testData testTargets",
+    ],
+)
+def test_the_usual_names_in_an_npz(names):
+    x, y = np.arange(24, dtype=np.uint8).reshape(6, 2, 2), np.arange(6)[:, None] % 2
+    np.savez("a.npz", **dict(zip(names.split(), [x, y, x[:2] + 1, 1 - y[:2]], strict=True)))
+    data = load("a.npz")
+    np.testing.assert_array_equal(data.train.inputs(), x)
+    np.testing.assert_array_equal(data.test.inputs(), x[:2] + 1)
+    assert (data.train.y.tolist(), data.test.y.tolist()) == ([0, 1] * 3, [1, 0])
+
+
+def test_an_npz_takes_its_test_set_before_its_validation_set_and_needs_labels():
+    arrays = {}
+    for size, split in enumerate(["val", "test", "train"], 2):
+        arrays |= {f"{split}_images": np.eye(size, 4), f"{split}_labels": np.arange(size) % 2}
+    np.savez("a.npz", **arrays)
+    assert len(load("a.npz").test.y) == 3
+    np.savez("a.npz", train_images=np.eye(4))
+    with pytest.raises(InputError, match="has the arrays train_images, but needs"):
+        load("a.npz")

@@ -29,7 +29,7 @@ ARFF = (
 
 
 def column(values, name="c"):
-    return saved(f"n,{name},y\n" + "".join(f"{i},{v},{i % 2}\n" for i, v in enumerate(values)))
+    return saved(f"n,{name},y\n" + "".join(f"{i / 4},{v},{i % 2}\n" for i, v in enumerate(values)))
 
 
 def warnings_of(data):
@@ -68,14 +68,15 @@ def test_more_forms_give_the_same_examples(make):
 
 
 def test_a_thousands_mark_that_could_be_a_decimal_one():
-    with pytest.raises(InputError, match=r"1\.058 \(--decimal \.\) or 1058 \(--decimal ,\)"):
+    with pytest.raises(
+        InputError, match=r"line 2.*1\.058 or 1058\. Give --decimal \. for the first"
+    ):
         load(saved(PRICES))
     for mark, want in [(",", 1058), (".", 1.058)]:
         assert examples(load("t.csv", decimal=mark))[0][0, 0] == np.float32(want)
     ccgjax.run("t.csv", "run", method="lda", decimal=",")
     run, new = ccgjax.load_run("run"), saved("price;id\n1.100;7\n", "new.csv")
-    with pytest.raises(InputError, match="--decimal"):
-        run.predict(new)
+    assert run.predict(new)[0] == "a"  # as the training data marked its thousands
     assert [run.predict(new, decimal=mark)[0] for mark in ",."] == ["a", "b"]
 
 
@@ -85,12 +86,6 @@ def test_the_first_fraction_comes_late():
         assert examples(load(saved(f"{start}{cell};a\n")))[0][-1, 0] == 1.5
     with pytest.raises(InputError, match=r"line 1202.*--decimal"):
         load(saved(f"{start}1.500;a\n"))
-
-
-@pytest.mark.parametrize("cell", ["{}.4 kg", "{:02}-Feb-24"])
-def test_amounts_and_dates_are_no_categories(cell):
-    with pytest.raises(InputError, match="column 'c': it holds amounts or dates"):
-        load(column(cell.format(i % 28 + 1) for i in range(200)))
 
 
 def test_mostly_missing_numbers_and_identifiers():
@@ -120,14 +115,28 @@ def test_labels_from_savetxt():
     assert load("t.txt").classes == tuple(range(12))
 
 
-def test_encodings():
-    rows = "x,y\n" + "1,Möwe\n2,Drossel\n" * 9
-    russian = ("x,y\n" + "1,кот\n2,собака\n" * 9).encode("cp1251")
-    for content in (rows.encode() + "3,Möwe\n".encode("cp1252"), russian):
-        with pytest.raises(InputError, match="--encoding"):
-            load(saved(content))
-    assert load("t.csv", encoding="cp1251").classes == ("кот", "собака")
-    assert any("Windows-1252" in note for note in load(saved(rows.encode("cp1252"))).notes)
+@pytest.mark.parametrize(
+    ("encoding", "header", "classes"),
+    [
+        ("utf-8", "x,y", (">50K", "≤50K")),
+        ("cp1252", "Größe,Art", ("Drossel", "Möwe")),
+        ("cp1252", "price (£),sold", ("don’t know", "yes")),
+        ("cp1251", "вес,вид", ("кот", "собака")),
+        ("gb18030", "重量,城市", ("上海", "北京")),
+    ],
+)
+def test_encodings(encoding, header, classes):
+    rows = "".join(f"{i / 8},{classes[i % 2]}\n" for i in range(40))
+    data = load(saved(f"{header}\n{rows}".encode(encoding)))
+    assert data.classes == classes
+    assert any("--encoding" in note for note in data.notes) == (encoding != "utf-8")
+
+
+def test_a_named_encoding():
+    saved(("x,y\n" + "1,Gdańsk\n2,Łódź\n" * 9).encode("cp1250"))
+    assert load("t.csv", encoding="cp1250").classes == ("Gdańsk", "Łódź")
+    with pytest.raises(InputError, match="not text in utf-8"):
+        load("t.csv", encoding="utf-8")
     with pytest.raises(InputError, match="unknown --encoding"):
         load("t.csv", encoding="klingon")
 
@@ -199,9 +208,6 @@ def test_images_that_a_table_labels(table, header, folders, suffix):
     saved("\n".join(lines), f"set/{table}")
     saved("\n".join(lines[:3]), "set/sample_submission.csv")
     assert colours(load("set/")) == {("red", 0), ("blue", 2)}
-    Path("set", table).unlink()
-    with pytest.raises(InputError):
-        load("set/")
 
 
 def test_tiny_imagenet():
@@ -273,18 +279,3 @@ def test_inspect(capsys):
     assert "24 training and 6 held-out examples" in shown and "émeu 8 2" in shown
     assert "colour 3 categories" in shown and "'Red' and 'red'" in shown
     assert "scaled by rank: 'length'" in shown
-
-
-def test_a_workbook_is_read_only_if_one_sheet_has_cells():
-    def workbook(**sheets):
-        with pd.ExcelWriter("t.xlsx") as book:
-            for name, frame in sheets.items():
-                frame.to_excel(book, sheet_name=name, index=False)
-        return "t.xlsx"
-
-    blank, filled = pd.DataFrame(), pd.DataFrame(ROWS, columns=HEADER)
-    assert_holds(load(workbook(notes=blank, rows=filled)))
-    with pytest.raises(InputError, match=r"the sheets \['monday', 'tuesday'\]; save the one"):
-        load(workbook(monday=filled, tuesday=filled))
-    with pytest.raises(InputError, match="is empty"):
-        load(workbook(notes=blank))

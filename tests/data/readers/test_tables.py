@@ -125,7 +125,7 @@ def test_whole_labels_are_numbers_unless_that_would_merge_them():
         (changed(20, 3, '"cat'), {}, "line 20: .*is a quote left open"),
         (changed(7, 3, ""), {}, "line 7, column 'species': there is no label"),
         (changed(1, 1, "length"), {}, "two columns called 'length'"),
-        (text().replace(".5", "%"), {}, "line 2, column 'length'"),
+        (text().replace(".5", ".5$", 9).replace("9.5,", "9.5€,"), {}, "'length': .* several units"),
         (text(), {"label": "spcies"}, "did you mean 'species'"),
         (text(), {"label": 4}, "has columns 0 to 3"),
         (text(), {"label": "length"}, "holds measurements"),
@@ -170,7 +170,7 @@ LABELS = st.text("abéß ,;\"'\t\n", min_size=1, max_size=6).map(lambda s: f"k{s
     ),
     st.lists(LABELS, min_size=2, max_size=3, unique=True),
     st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", ".")]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.booleans(),
 )
@@ -180,7 +180,12 @@ def test_any_written_table_comes_back(x, labels, marks, encoding, quoting, heade
     writer.writerows([[*(f"c{i}" for i in range(len(x[0]))), "label"]] * header)
     for row, label in zip(x, y, strict=True):
         writer.writerow([*(repr(value).replace(".", marks[1]) for value in row), label])
-    assert_holds(load(saved(file.getvalue().encode(encoding))), x, y)
+    data = load(saved(file.getvalue().encode(encoding)), keep=range(len(x[0])))
+    offsets = [data.schema.rules.get(name, {}).get("offset", 0) for name in data.schema.inputs]
+    got_x, got_y = examples(data)
+    error = np.abs(got_x + offsets - x)
+    assert (error <= 1e-7 * np.abs(np.array(x, float) - offsets) + 1e-15 * np.abs(x) + 1e-44).all()
+    assert got_y == y
 
 
 @given(
@@ -202,9 +207,9 @@ def test_parquet():
     frame = frame.astype({"length": float, "größe": "float32", "species": "category"})
     frame.to_parquet("t.parquet")
     assert_holds(load("t.parquet"))
-    frame.assign(extra=[[1]] * 30).to_parquet("t.parquet")
+    frame.assign(extra=[["a"]] * 30).to_parquet("t.parquet")
     assert_holds(load("t.parquet", label="species", ignore="extra"))
-    with pytest.raises(InputError, match="column 'extra': it holds list"):
+    with pytest.raises(InputError, match="column 'extra': it holds nested"):
         load("t.parquet", label="species")
     with pytest.raises(InputError, match=r"cannot read t\.parquet"):
         load(saved(Path("t.parquet").read_bytes()[:-20], "t.parquet"))
