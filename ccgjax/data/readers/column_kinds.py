@@ -10,7 +10,7 @@ import numpy as np
 from ccgjax.data.readers import numerals, times
 from ccgjax.data.readers.cell_values import Sheet, distinct, is_nested, is_numeric, vector
 from ccgjax.data.readers.numerals import ABSENT, AMOUNT, BOOLEANS, DURATION, GROUPED, MISSING
-from ccgjax.data.readers.sentinels import codes_in
+from ccgjax.data.readers.sentinels import codes_in, could_have_codes
 from ccgjax.data.schema import Rule
 
 # Why a column is left out.
@@ -32,6 +32,7 @@ _SIZED = re.compile(r".*(hz|freq|byte|size|revenue|sales|price|amount|population
 _MEASURED = re.compile(r"[.,\s]\d*\D+$|\d(k?g|[ckm]?m|lbs?)$")
 _STAND_IN = re.compile(r"(?i)(?![-+]?inf)\D+")
 _FEWEST_ROWS, _FEW_AMOUNTS, _FEW_LEVELS = 20, 12, 30
+_EARLIEST_SERIAL = 20_000  # a day in 1954, as a spreadsheet numbers them
 
 
 class Sample(NamedTuple):
@@ -67,11 +68,7 @@ def kinds_of(
     sheet: Sheet, sample: Sample, label: int | None, asked: Collection[int], kept: Collection[int]
 ) -> dict[int, Kind]:
     """Of all but the label. Those `asked` for are categories, and the `kept` all stay."""
-    # Most columns of a wide table hold small numbers, which need no closer look.
-    numeric = np.flatnonzero([is_numeric(dtype) for dtype in sample.rows.dtypes])
-    x = sample.rows.iloc[:, numeric].to_numpy(float, na_value=np.nan)
-    low, high = np.fmin.reduce(x), np.fmax.reduce(x)
-    plain = set(numeric[(low > -9) & (high < 9) & (high > low + 1e-3)].tolist())
+    plain = _plain_columns(sample.rows)
 
     def kind(column: int) -> Kind:
         name = " ".join(_WORDS.findall(sheet.names[column])).lower()
@@ -85,6 +82,17 @@ def kinds_of(
         return found._replace(doubt="") if column in kept else found
 
     return {column: kind(column) for column in range(len(sheet.names)) if column != label}
+
+
+def _plain_columns(rows: Any) -> set[int]:
+    """Those whose numbers need no closer look. Found all at once, so that width costs little."""
+    numeric = np.flatnonzero([is_numeric(dtype) for dtype in rows.dtypes])
+    x = np.sort(rows.iloc[:, numeric].to_numpy(float, na_value=np.nan), axis=0)
+    low, high = x[0], np.fmax.reduce(x)
+    counting = (x[1:] > x[:-1]).all(0) & (x == np.floor(x)).all(0)
+    coded = np.array(list(map(could_have_codes, low.tolist(), high.tolist())), bool)
+    modest = (high < _EARLIEST_SERIAL) & (high > low) & ~np.isclose(low, high, 1e-3, 0)
+    return set(numeric[modest & ~counting & ~coded].tolist())
 
 
 def _kind(sheet: Sheet, sample: Sample, column: int, name: str, *, kept: bool) -> Kind:
@@ -120,7 +128,7 @@ def _doubt(name: str, values: np.ndarray, known: np.ndarray, length: int) -> str
     many = len(known) >= _FEWEST_ROWS
     if whole and _IDENTIFIER.fullmatch(name):
         return NAMED
-    if low > 20_000 and _DATED.fullmatch(name):  # a spreadsheet's serial numbers, or 20240131
+    if low > _EARLIEST_SERIAL and _DATED.fullmatch(name):  # or 20240131
         return TIME
     # Unix times from 1995 to 2039, in seconds or any of their usual fractions
     if any(0.8 * 10**e < low <= high < 2.2 * 10**e for e in (9, 12, 15, 18)):

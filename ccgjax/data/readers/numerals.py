@@ -1,6 +1,7 @@
 """Numbers as people write them: with either decimal mark, separators, signs and units."""
 
 import collections
+import itertools
 import math
 import re
 from collections.abc import Iterable
@@ -72,7 +73,8 @@ def value(cell: str, decimal: str, grouped: bool, unit: str = "") -> float:
 def decimal_marks(cells: Iterable[str], usual: str) -> list[str]:
     """Those that the cells show, the commonest first."""
     plain, grouped, doubtful = (collections.Counter[str]() for _ in range(3))
-    for found in filter(None, (AMOUNT.fullmatch(c) for c in cells if "." in c or "," in c)):
+    marked = filter(None, (AMOUNT.fullmatch(c) for c in cells if "." in c or "," in c))
+    for found in itertools.islice(marked, 5000):
         marks = re.findall("[.,]", digits := found["digits"])
         if not marks or not is_usual(unit_of(found)):
             continue

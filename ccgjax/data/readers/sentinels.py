@@ -6,14 +6,19 @@ import numpy as np
 
 # Runs of one digit, and the limits of number types. Any negative number may be a code, too.
 _CODE = re.compile(r"9+[789](\.9+)?|7{3,}|8{3,}|3276[78]|65535|214748364[78]|1e\+[23]\d")
-_MOST_CODES, _MANY_VALUES, _MOST_ROWS = 5, 10, 0.8
+_LEAST, _MOST_CODES, _MANY_VALUES, _MOST_ROWS = 97, 5, 10, 0.8
+
+
+def could_have_codes(low: float, high: float) -> bool:
+    """Going by a column's extremes."""
+    return low <= -_LEAST or bool(_CODE.fullmatch(f"{high:.10g}"))
 
 
 def codes_in(values: np.ndarray, labels: np.ndarray | None) -> list[float] | None:
     """None if nothing looks like a code, and an empty list if what does is a value."""
     kinds, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     likely = np.zeros(len(kinds), bool)
-    repeated = np.flatnonzero((counts > 1) & (np.abs(kinds) >= 97))
+    repeated = np.flatnonzero((counts > 1) & (np.abs(kinds) >= _LEAST))
     for i in {*repeated[:_MOST_CODES], *repeated[-_MOST_CODES:]}:
         text = f"{abs(kinds[i]):.10g}"
         likely[i] = bool(_CODE.fullmatch(text)) or (i == 0 and kinds[0] < 0)

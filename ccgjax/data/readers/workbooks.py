@@ -7,7 +7,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import openpyxl
 import pandas as pd
 
 from ccgjax.checks import InputError, explained, require_one_of
@@ -45,6 +44,8 @@ def open_workbook(path: Path, reading: Reading) -> Sheet:
 
 
 def _loaded(path: Path, **options: bool) -> Any:
+    import openpyxl  # which is slow to import
+
     # Its warnings are of styles and other things that no value depends on.
     with explained(f"cannot read {path}"), warnings.catch_warnings(action="ignore"):
         return openpyxl.load_workbook(path, **options)
