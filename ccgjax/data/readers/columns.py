@@ -72,7 +72,8 @@ def _numbers(sheet: Sheet, block: Any, place: int, rule: Rule) -> np.ndarray:
     if length := rule.get("length"):
         values = np.full((len(block), length), np.nan)
         for row, cell in zip(np.flatnonzero(column.notna()), column.dropna(), strict=True):
-            values[row] = found if np.shape(found := vector(cell)) == (length,) else np.inf
+            found = vector(cell)
+            values[row] = found if found is not None and len(found) == length else np.inf
         return values
     if "day_first" in rule:
         codes, cells = distinct(block, place)

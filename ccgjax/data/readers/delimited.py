@@ -32,9 +32,13 @@ def open_delimited(path: Path, reading: Reading) -> Sheet:
     # In order of preference, as decimal commas can make a file look evenly split by commas too.
     samples = {d: _sample(text, d) for d in reading.delimiter or "\t;,| "}
     delimiter = dialects.best_delimiter({d: list(rows.values()) for d, rows in samples.items()})
-    top, header, kept, names, rows = dialects.layout(path, sample := samples[delimiter], reading)
+    top, header, kept, names, rows, more = dialects.layout(
+        path, sample := samples[delimiter], reading
+    )
     closed = all(row[kept[-1]].endswith(";") for row in rows)  # as in 1,2,a;
-    sheet = Sheet(path, [name.rstrip(";" * closed) for name in names], header, iter, notes=notes)
+    sheet = Sheet(
+        path, [name.rstrip(";" * closed) for name in names], header, iter, notes=notes + more
+    )
     sheet = dialects.with_decimal_mark(sheet, reading, rows or [[]], ".,"[delimiter == ";"])
     start = next(line for line, _ in _records(text, delimiter, top - 1, last=True)) if header else 0
     return _with_rows(sheet, text, start, delimiter, kept, max(map(len, sample.values())), closed)

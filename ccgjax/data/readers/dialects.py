@@ -10,7 +10,7 @@ from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.forms import Reading
 from ccgjax.data.readers.cell_values import Sheet, plain_name
-from ccgjax.data.readers.numerals import MISSING, decimal_marks, is_amount, is_number
+from ccgjax.data.readers.numerals import ABSENT, MISSING, decimal_marks, is_amount, is_number
 from ccgjax.data.readers.times import TIME
 
 Rows = Sequence[list[str]]
@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     """Where a table lies among titles and blank columns.
 
     Attributes:
-        top: the line of its header, or else of its first row.
+        top: the last line of its header, or else that of its first row.
         rows: its first few, below any header.
     """
 
@@ -30,6 +30,7 @@ class Layout(NamedTuple):
     columns: range
     names: list[str]
     rows: Rows
+    notes: list[str]
 
 
 def layout(path: Path, sample: Mapping[int, list[str]], reading: Reading) -> Layout:
@@ -52,7 +53,19 @@ def layout(path: Path, sample: Mapping[int, list[str]], reading: Reading) -> Lay
     whole = not header and known - 1 <= width <= known
     columns = range(width) if whole else range(used[0] if header else 0, used[-1] + 1)
     names = [plain_name(even[0][i]) if header else str(i) for i in columns]
-    return Layout(top, header, columns, names, even[header:])
+    rows, notes = even[header:], []
+    if header and len(rows) > 2 and sample.get(top + 1) == rows[0] and _are_units(rows):
+        top, rows, notes = top + 1, rows[1:], [f"In {path}, the row of units was left out."]
+    return Layout(top, header, columns, names, rows, notes)
+
+
+def _are_units(rows: Rows) -> bool:
+    """Whether the first has words above numbers, and nothing else."""
+    columns = zip(*rows[:30], strict=True)
+    filled = [(top, {*cells} - {*MISSING}) for top, *cells in columns if not ABSENT.fullmatch(top)]
+    return bool(filled) and all(
+        cells and all(map(is_amount, cells)) and not is_amount(top) for top, cells in filled
+    )
 
 
 def usual_width(rows: Rows) -> int:

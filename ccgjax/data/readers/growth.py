@@ -70,8 +70,9 @@ def with_new_rules(schema: Schema, kinds: Mapping[str, Kind]) -> Schema:
         elif rule.get("unseen") and kind.rule is not None and "length" not in kind.rule:
             rules[name] = kind.rule
         elif kind.rule and "missing" in kind.rule and rule.get("missing") != []:
-            missing = dict.fromkeys([*rule.get("missing", []), *kind.rule["missing"]])
-            rules[name] = {**rule, "missing": list(missing)}
+            rules[name] = rule.copy()
+            missing = [*rule.get("missing", []), *kind.rule["missing"]]
+            rules[name]["missing"] = list(dict.fromkeys(missing))
     return schema._replace(inputs=inputs, room=room, rules={n: r for n, r in rules.items() if r})
 
 

@@ -49,7 +49,7 @@ def is_usual(unit: str) -> bool:
 
 def value(cell: str, decimal: str, grouped: bool, unit: str = "") -> float:
     """NaN if the cell has none, and infinity if it holds something else. See `Sheet`."""
-    if not (found := AMOUNT.fullmatch(cell)):
+    if not (found := AMOUNT.fullmatch(cell.replace("．", "."))):
         if DURATION.fullmatch(cell):
             return pd.Timedelta(cell).total_seconds()
         if cell.lower() in BOOLEANS:

@@ -31,7 +31,7 @@ def open_workbook(path: Path, reading: Reading) -> Sheet:
 
     first = cells[: max(100_000 // max(cells.shape[1], 100), 20)]
     sample = {n: ["" if pd.isna(c) else str(c).strip() for c in r] for n, *r in first.itertuples()}
-    top, header, columns, names, _ = dialects.layout(path, sample, reading)
+    top, header, columns, names, _, notes = dialects.layout(path, sample, reading)
     cells = cells.loc[top + 1 :] if header else cells
     for left, upper, right, lower in merged:  # only now, so that a title stays one cell
         cells.loc[upper:lower, left:right] = _shown(page.cell(upper, left))
@@ -39,7 +39,7 @@ def open_workbook(path: Path, reading: Reading) -> Sheet:
         raise InputError(f"{path}, row {outside.idxmax()}: it has a cell outside the table")
     table, step = cells.iloc[:, columns], block_rows(len(names))
     blocks = [table.iloc[i : i + step].infer_objects() for i in range(0, len(table), step)]
-    notes = [f"The sheet is {page.title!r}; --sheet chooses another."] * (len(book.worksheets) > 1)
+    notes += [f"The sheet is {page.title!r}; --sheet chooses another."] * (len(book.worksheets) > 1)
     return Sheet(path, names, header, lambda _: iter(blocks), place="row {}".format, notes=notes)
 
 

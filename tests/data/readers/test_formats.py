@@ -189,3 +189,13 @@ def test_a_column_of_vectors(form):
         read(written(table.assign(embedding=[*vectors[:2], [1.0]]), form))
     with pytest.raises(InputError, match="'embedding' holds no labels"):
         read(written(table.iloc[:, ::-1], form))
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_what_surrounds_a_header(form):
+    top = [["Exported by", "Ann"], ["size"], ["wing", "mass", "age", "species"], ["cm", "g"]]
+    table = pd.DataFrame([*top, [4.5, 9, 1, "wren"], [17, 40, 2, "swift"]], dtype=object)
+    (table.to_csv if form == "csv" else table.to_excel)(f"t.{form}", header=False, index=False)
+    part = read(f"t.{form}")
+    assert_same(part.x, [[4.5, 9, 1], [17, 40, 2]])
+    assert list(part.schema.inputs) == top[2][:3] and any("units" in n for n in part.notes)
