@@ -128,7 +128,7 @@ def prepare_tfds(name, images, classes, file_format="array_record"):
     }
     rows = [(i, {"id": str(i), "image": x, "label": i % classes}) for i, x in enumerate(images)]
 
-    with tfds.core.registered.skip_registering():  # TFDS has a set of this name
+    with tfds.core.registered.skip_registration():  # TFDS has a set of this name
 
         class Builder(tfds.core.GeneratorBasedBuilder):
             name, VERSION, code_path = family, tfds.core.Version("3.0.2"), None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ccgjax.checks import InputError, require_one_of
-from ccgjax.data.lazy import Source
+from ccgjax.data.lazy import Source, mapped
 from ccgjax.data.schema import Schema
 
 #: The side given to images that differ in size.
@@ -62,6 +62,29 @@ class InputForm(NamedTuple):
         if self.schema is None:
             return list(map(str, range(self.shape[0] if len(self.shape) == 1 else 1)))
         return self.schema.input_names()
+
+    def as_read(self, x: Source, name: object) -> Source:
+        """An array of this form, with the codes that its table's reader takes as missing."""
+        rules = self.schema.rules if self.schema else {}
+        if centred := [column for column, rule in rules.items() if "offset" in rule]:
+            raise InputError(
+                f"the model centres the column {centred[0]!r}, and {name} does not show whether "
+                "that has been done; give a table or a DataFrame"
+            )
+        codes = [
+            (place, code)
+            for place, column in enumerate(self.input_names() if rules else ())
+            for code in rules.get(column, {}).get("missing", ())
+            if not isinstance(code, str)
+        ]
+
+        def blanked(rows: np.ndarray) -> np.ndarray:
+            rows = rows.astype(np.float32)
+            for place, code in codes:
+                rows[rows[:, place] == code, place] = np.nan
+            return rows
+
+        return mapped(blanked, x) if codes else x
 
     def as_json(self) -> dict[str, Any]:
         parts = {"schema": self.schema, "pixels": self.pixels}

@@ -34,13 +34,14 @@ def read_inputs(source: Any, reading: Reading) -> tuple[Iterable[str], Source, S
 
 
 def _read(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequence[str]]:
-    name, notes, like = "the array", (), reading.like
+    name, notes, like, is_array = "the array", (), reading.like, True
     assert like is not None
     if not isinstance(source, str | os.PathLike):
         if hasattr(source, "columns") and like.schema:
             from ccgjax.data.readers import parquet, tables  # which are slow to import
 
             source, notes = tables.encode_sheet(parquet.frame_sheet(source), like)
+            is_array = False
     elif (path := existing(source)).is_dir() or is_image(path):
         files = _images_in(path) if path.is_dir() else [path]
         found = images.read_files(path, files, Reading(like=like))
@@ -51,8 +52,9 @@ def _read(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequenc
         name, source = str(path), idx.read_array(path)[..., None]
     else:
         part = read_file(path, reading)
-        name, source, notes = str(path), part.x, part.notes
+        name, source, notes, is_array = str(path), part.x, part.notes, False
     x = conform(source, like, name)
+    x = like.as_read(x, name) if is_array else x
     return (f"{name}:{row + 1}" for row in range(len(x))), x, notes
 
 

@@ -16,14 +16,16 @@ from ccgjax.data.domains import concatenated
 from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Reading, split_named
 from ccgjax.data.readers import cifar, folders, idx
 from ccgjax.data.readers.archives import unzipped
-from ccgjax.data.readers.files import visible
+from ccgjax.data.readers.image_lists import root_of_list
 from ccgjax.data.readers.libsvm import is_libsvm, read_libsvm
 from ccgjax.data.readers.npz import read_npz
 from ccgjax.data.readers.tfds import load_tfds
 
 BUILT_IN = ("digits", "miniimagenet", "cifar10", "cifar100")
+_WORKBOOKS = (".xlsx", ".xlsm")
 _FORMATS = (
-    "CSV, TSV, ARFF, LIBSVM, Parquet, .xlsx, .npz, IDX, a CIFAR archive or a folder of images"
+    "CSV, TSV, ARFF, LIBSVM, Parquet, JSON Lines, .xlsx, .npz, IDX, a CIFAR archive or a folder of "
+    "images"
 )
 
 
@@ -57,14 +59,15 @@ def load(
         ignore: columns to leave out.
         categorical: columns to read as categories, though they hold numbers.
         header: whether a table's first row has the names. By default it is worked out.
-        image_size: crops and resizes images to this many pixels a side. By default they keep
+        image_size: resizes images to this many pixels a side. By default they keep
             their size, or become 64 if they are large or differ.
         task_column: a table's column that names each row's task, for `by_task`.
         task_folders: reads each folder or file inside the path as a task, in order of name.
-        encoding: of a text table. By default UTF-8, UTF-16 or Windows-1252, whichever fits.
+        encoding: of a text table. By default it is worked out.
         delimiter: between its cells. By default it is worked out.
         decimal: its decimal mark, "." or ",". The other may then separate thousands.
-        keep: columns to learn from, though they look like identifiers or times.
+        keep: columns to learn from as they are, though they look like identifiers or times, or
+            hold codes such as -999.
         sheet: which of a workbook's to read, by name.
         class_level: how many folders down an image set has its classes. The first is 1.
     """
@@ -94,12 +97,34 @@ def read(
     return reconcile(source, data, reading.like)
 
 
+def first_form(source: str, reading: Reading) -> InputForm:
+    """Of a path's inputs, without the work of choosing a test set."""
+    path = existing(source)
+    if reading.task_folders and path.is_dir():
+        path = min(folders.tasks_in(path), default=path)
+    return next(iter(_read_path(path, reading).values())).form
+
+
 def reconcile(name: object, data: Dataset, like: InputForm | None) -> Dataset:
-    """Checks that the data has the given form, if there is one."""
+    """Checks that the data has the given form, if there is one, or a form that grew from it."""
     if like is None:
         return data
+    if data.schema and like.schema:
+        for column in like.schema.inputs:
+            old, new = (schema.rules.get(column, {}) for schema in (like.schema, data.schema))
+            if old.get("offset") != new.get("offset") and not old.get("unseen"):
+                raise InputError(
+                    f"{name} centres {column!r} unlike the model; give its path instead"
+                )
+        if data.schema.extends(like.schema) and data.form.shape == (data.schema.width(),):
+            return data
+    if data.pixels and data.pixels.levels not in (None, like.pixels and like.pixels.levels):
+        raise InputError(f"{name} was read at other levels than the model's; give its path instead")
     if str(data.form) != str(like):
         raise InputError(f"{name} has inputs of {data.form}, but they must be {like}")
+    if like.schema and not data.schema:
+        source = {id(s.source): like.as_read(s.source, name) for s in (data.train, data.test)}
+        data = data.map(lambda split: split._replace(source=source[id(split.source)]))
     return dataclasses.replace(data, schema=like.schema, pixels=like.pixels)
 
 
@@ -123,25 +148,32 @@ def existing(source: str | os.PathLike[str]) -> Path:
 
 def read_file(path: Path, reading: Reading) -> Part:
     """One file of rows. The readers are imported late, as Arrow and pandas are slow to."""
-    from ccgjax.data.readers import delimited, parquet, tables
+    from ccgjax.data.readers import arff, delimited, json_lines, parquet, tables, workbooks
 
-    if path.suffix.lower() in (".parquet", ".pq"):
+    suffix, suffixes = path.suffix.lower(), set(map(str.lower, path.suffixes))
+    if suffix in (".parquet", ".pq"):
         return parquet.read_parquet([path], reading)
-    if path.suffix.lower() in (".xls", ".ods", ".zip", ".json", ".jsonl", ".npy"):
+    if suffix in (".xls", ".ods", ".zip", ".npy"):
         raise InputError(f"cannot read {path}: the data must be {_FORMATS}")
-    named = {".csv", ".tsv", ".arff", ".xlsx"} & set(map(str.lower, path.suffixes))
-    if not named and is_libsvm(path, reading.encoding):
+    if suffix in _WORKBOOKS:
+        opener, options = workbooks.open_workbook, ["header", "sheet"]
+    elif ".arff" in suffixes:
+        opener, options = arff.open_arff, ["header"]
+    elif {".jsonl", ".ndjson", ".json"} & suffixes:
+        opener, options = json_lines.open_json_lines, []
+    elif not {".csv", ".tsv"} & suffixes and is_libsvm(path, reading.encoding):
         return read_libsvm(path, reading)
-    reading.refuse(
-        path, but=["label", "ignore", "categorical", "header", "task_column", *TEXT_OPTIONS]
-    )
-    return tables.read_table([path], reading, lambda: delimited.open_delimited(path, reading))
+    else:
+        opener, options = delimited.open_delimited, ["header"]
+    reading.refuse(path, but=[*tables.COLUMN_OPTIONS, *TEXT_OPTIONS, *options])
+    return tables.read_table([path], reading, lambda: opener(path, reading))
 
 
 def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) -> Dataset:
     if test is not None:
         raise InputError(f"--test goes with your own data, but {name} has its own test set")
     reading.refuse(name, but=[] if name == "digits" else ["image_size"])
+    reading = reading._replace(pixels=None)  # benchmarks crop their images
     if name == "digits":
         from sklearn.datasets import load_digits
 
@@ -171,18 +203,18 @@ def _read_own(
         if parts.keys() != {"train"}:
             raise InputError(f"{path} has a test set of its own, so it takes no --test")
         other = existing(test)
-        like = parts["train"].form
-        found = _read_path(
-            other,
-            reading._replace(like=like, ignore=(), categorical=(), header=None, image_size=None),
+        later = reading._replace(
+            like=parts["train"].form, growing=False, header=None, image_size=None
         )
+        sheet = reading.sheet if other.suffix.lower() in _WORKBOOKS else None
+        found = _read_path(other, later._replace(ignore=(), categorical=(), keep=(), sheet=sheet))
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
         (parts["test"],) = found.values()
     data = assemble(path, parts)
-    if len(data.classes) < 2 and reading.like is None:
-        hint = "; are the classes a level down?" if path.is_dir() else ""
-        raise InputError(f"{path} has only the class {min(data.classes)!r}{hint}")
+    if len(data.classes) < 2 and reading.like is None and path.is_dir() and not data.schema:
+        note = f"{path} has only the class {min(data.classes)!r}; are the classes a level down?"
+        return dataclasses.replace(data, notes=(*data.notes, note))
     return data
 
 
@@ -190,10 +222,13 @@ def _read_tasks(root: Path, test: object, reading: Reading) -> Dataset:
     if test is not None or reading.task_column is not None or not root.is_dir():
         raise InputError("--task-folders needs a folder of tasks, and no --test or --task-column")
     # So that task2 comes before task10.
-    paths = sorted(visible(root), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name))
+    paths = folders.tasks_in(root)
+    paths.sort(key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name))
     if not paths:
         raise InputError(f"{root} is empty")
-    tasks = [_read_own(paths[0], None, reading)]
+    for path in paths if reading.growing else ():  # so that all are then read to one width
+        reading = reading._replace(like=_read_own(path, None, reading).form)
+    tasks = [_read_own(paths[0], None, reading := reading._replace(growing=False))]
     tasks += [_read_own(path, None, reading._replace(like=tasks[0].form)) for path in paths[1:]]
     note = f"The tasks are {listed([path.name for path in paths])}."
     return dataclasses.replace(data := concatenated(tasks), notes=(*data.notes, note))
@@ -206,6 +241,8 @@ def _read_path(path: Path, reading: Reading) -> dict[str, Part]:
     if found := [file for file in inside if idx.IMAGES.search(file.name) and file.name[0] != "."]:
         reading.refuse(path)
         return idx.read_idx(found)
+    if root_of_list(path, reading):
+        return folders.read_folder(path, reading)
     if not path.is_dir():
         if path.suffix.lower() == ".npz":
             reading.refuse(path)
@@ -240,6 +277,6 @@ def _read_shards(root: Path, shards: list[Path], reading: Reading) -> dict[str, 
     train = read_parquet(groups["train"], reading)
     for name in ("test", "val"):
         if name in groups and not withholds_labels(groups[name], reading):
-            later = reading._replace(like=train.form)
+            later = reading._replace(like=train.form, growing=False)
             return {"train": train, "test": read_parquet(groups[name], later)}
     return {"train": train}

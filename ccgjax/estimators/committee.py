@@ -25,6 +25,7 @@ class CommitteeClassifier(OnlineClassifier):
         shuffle: whether `fit` shuffles the rows. `partial_fit` always keeps their order.
         passes: how often `fit` goes over the rows.
         random_state: a seed, or None for a fresh one at each fit.
+        keep: a DataFrame's columns to learn from, though they look like identifiers or times.
 
     Attributes:
         classes_: the labels so far, sorted. They are the columns of `predict_proba`.

@@ -26,6 +26,7 @@ class DeepCCGClassifier(OnlineClassifier):
         shuffle: whether `fit` shuffles the rows. `partial_fit` always keeps their order.
         passes: how often `fit` goes over the rows.
         random_state: a seed, or None for a fresh one at each fit.
+        keep: a DataFrame's columns to learn from, though they look like identifiers or times.
         scaling: "robust" scales a column by rank if it has wild values. "standard" never does.
 
     Attributes:

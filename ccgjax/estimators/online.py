@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -45,6 +45,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     passes: int = 1
     random_state: Any = 0
     scaling: Scaling = "robust"
+    keep: Sequence[str] = ()
 
     _fixed: ClassVar[tuple[str, ...]]  # the parameters that shape the state
     _checks: ClassVar[dict[str, Any]]  # for `validate_data`
@@ -203,7 +204,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         def plain(value: Any) -> Any:
             return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
-        names = self.__dataclass_fields__.keys() - {"shuffle", "passes", "random_state"}
+        names = self.__dataclass_fields__.keys() - {"shuffle", "passes", "random_state", "keep"}
         return {name: plain(vars(self)[name]) for name in names if name[0] != "_"}
 
     def _settings(self, options: dict[str, Any], problem: Problem) -> Settings:
@@ -234,7 +235,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     def _start_or_grow(self, X: Any, y: Any, declared: Any, more_to_come: bool = True) -> Split:
         """Checks the rows, and makes room for their labels and categories."""
         if fresh := not self.__sklearn_is_fitted__():
-            schema, slots = frames.schema_of(X, more_to_come=more_to_come), {}
+            schema, slots = frames.schema_of(X, y, self.keep, more_to_come=more_to_come), {}
         else:
             schema, slots = (
                 self._with_current_options(strict=True).encoding.form.schema,

@@ -15,7 +15,6 @@ from ccgjax.data import Dataset, Stream, with_boundaries, with_epochs
 from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading, look_alikes
 from ccgjax.data.sources import read, reconcile
 from ccgjax.data.split import Split
-from ccgjax.model.column_warnings import sample_rows, suspicious_columns
 from ccgjax.model.encoding import Encoding
 from ccgjax.model.model import Model
 from ccgjax.runs.learnt import held_out_stream, read_learnt, without_learnt_tests
@@ -145,7 +144,8 @@ def _source(
     if has_begun(begun) and experiment.has_own_data() and given is None:
         # A run goes on reading its files as it began to, whatever a reader would choose today.
         stored = InputForm.from_json(read_manifest(begun)["encoding"]["form"])
-        for attempt in (reading, reading._replace(like=stored, growing=False)):
+        as_stored = reading._replace(like=stored, growing=False)
+        for attempt in (reading, as_stored, as_stored._replace(class_level=1)):
             with contextlib.suppress(InputError):
                 if has_data(begun, _identity(experiment, (found := read_by(attempt))[0])):
                     return found
@@ -181,14 +181,13 @@ def _checked(name: str, data: Dataset, like: InputForm | None) -> Dataset:
 
 def _warnings(data: Dataset, before: Model | None) -> Iterator[str]:
     yield from (note.removeprefix(WARNING) for note in data.notes if note.startswith(WARNING))
-    yield from suspicious_columns(data)
     if before:
         own = look_alikes(data.classes)
         for pair in look_alikes(dict.fromkeys([*data.classes, *before.problem.classes])):
             if pair not in own:
                 yield f"with the earlier run's, the labels {pair} count as two classes."
         if len(data.form.shape) == 1:
-            yield from before.range_warnings(sample_rows(data))
+            yield from before.range_warnings(data.train.sample().inputs())
 
 
 def _streams(

@@ -32,7 +32,7 @@ def test_a_stream_gives_what_all_its_rows_at_once_would(head):
 
 @pytest.mark.parametrize("name", ["pooled", "ridge"])
 def test_deepccg_trains_its_network_through_the_head(name):
-    model = learner("deepccg", optimiser=optax.adam(0.01), head=HEADS[name])
+    model = learner("deepccg", optimiser=optax.adam(0.003), head=HEADS[name])
     first = jax.jit(model.init)(KEY, STREAM[0])
     state = fit(model, STREAM, first)
     untrained = state._replace(params=first.params)

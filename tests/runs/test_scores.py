@@ -107,6 +107,19 @@ def test_a_counter_or_a_time_does_not_give_sorted_labels_away(values, shuffled):
     assert ccgjax.run("t.csv", "kept", method="lda", keep="entry")["accuracy"] > 0.9
 
 
+def test_an_array_is_read_by_the_rules_of_the_table_that_was_learnt():
+    table = saved("t.csv", [100, 100])
+    table.loc[::4, "a"] = -999
+    table.to_csv("t.csv", index=False)
+    table.assign(b=table["b"] + 1e7).to_csv("far.csv", index=False)
+    for name in ("t", "far"):
+        ccgjax.run(f"{name}.csv", name, method="lda")
+    run, x = ccgjax.load_run("t"), table.to_numpy()[:, :3]
+    np.testing.assert_allclose(run.predict_proba(x), run.predict_proba("t.csv"), atol=1e-5)
+    with pytest.raises(InputError, match="centres the column 'b'"):
+        ccgjax.load_run("far").predict(x)
+
+
 def test_a_head_predicts_each_row_from_those_before_it():
     saved("t.csv", [125, 125])
     assert ccgjax.run("t.csv", "run", method="lda", setting="prequential")["accuracy"] > 0.97
@@ -128,7 +141,7 @@ def test_the_default_method_goes_by_the_data():
     save_photos("photos", ["red", "blue"])
     assert [method(name) for name in ("t.csv", "t.parquet")] == ["committee"] * 2
     assert [method(name) for name in ("photos", "digits")] == ["deepccg"] * 2
-    with pytest.raises(InputError, match="committee, the default .* --method deepccg takes it"):
+    with pytest.raises(InputError, match=r"committee, the default .* --method deepccg takes it"):
         method("t.csv", learning_rate=0.1)
     ccgjax.run("t.csv", "begun", method="deepccg", learning_rate=0.1)
     assert method("t.csv", "begun", learning_rate=0.1) == "deepccg"
