@@ -44,7 +44,7 @@ def ridge_head(shrinkage: Shrinkage = "auto") -> Head:
 
     Args:
         shrinkage: s. The penalty λ is s / (1 − s) times the mean of the scatter's diagonal.
-            "auto" takes it from the data, as `lda` does, but from 0.03 to 0.9.
+            "auto" takes it from the data, by the OAS formula, from 0.03 to 0.9.
     """
     if shrinkage != "auto":
         require_share("()", shrinkage=shrinkage)

@@ -21,11 +21,12 @@ _LARGEST = 1e14  # whose squares float32 can still sum
 
 class GaussianState(NamedTuple):
     moments: Moments
+    missing: Array  # how many of each column's values were
 
     def widened(self, larger: "GaussianState") -> "GaussianState":
         own, wanted = (jnp.asarray(each.moments.scatter) for each in (self, larger))
         return (
-            GaussianState(self.moments._replace(scatter=jnp.diag(own)))
+            self._replace(moments=self.moments._replace(scatter=jnp.diag(own)))
             if own.ndim > wanted.ndim
             else self
         )
@@ -42,13 +43,17 @@ def gaussian_classes(num_classes: int) -> Learner[GaussianState]:
         inputs = math.prod(batch.x.shape[1:])
         no_rows = jnp.zeros((0, inputs)), jnp.zeros(0, int), jnp.zeros(0, bool)
         form = "full" if inputs <= _MOST_CORRELATED else "diagonal"
-        return GaussianState(moments(*no_rows, num_classes, form))
+        return GaussianState(moments(*no_rows, num_classes, form), jnp.zeros(inputs, int))
 
     def step(state: GaussianState, batch: Batch) -> tuple[GaussianState, Array]:
         (x, y, mask), old = batch[:3], state.moments
-        first = jnp.nan_to_num(jnp.mean(x, 0, where=mask[:, None] & jnp.isfinite(x)))
-        filled = _filled(x, jnp.where(old.counts.any(), _centre(old), first))
-        return GaussianState(add_rows(old, filled, y, mask)), predictor(state)(x, None, None)
+        # A column that has had no value takes its first ones' mean for all the rows so far.
+        first = _filled(jnp.mean(x, 0, where=mask[:, None] & jnp.isfinite(x)), jnp.zeros(()))
+        blank = state.missing == old.counts.sum()
+        old = old._replace(means=jnp.where(blank & (old.counts > 0)[:, None], first, old.means))
+        new = add_rows(old, _filled(x, jnp.where(blank, first, _centre(old))), y, mask)
+        missing = state.missing + (mask[:, None] & ~jnp.isfinite(x)).sum(0)
+        return GaussianState(new, missing), predictor(state)(x, None, None)
 
     def update(key: Key, state: GaussianState, batch: Batch) -> tuple[GaussianState, Info]:
         rows = Batch(flat_floats(batch.x), batch.y, first_visits(batch).mask)

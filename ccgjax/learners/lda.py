@@ -28,7 +28,7 @@ def lda(
     Args:
         num_classes: how many classes there is room for.
         shrinkage: the weight of an isotropic covariance against the estimate. "auto" takes it from
-            the data (OAS; Chen et al., 2010).
+            the data: that of OAS (Chen et al., 2010), or d / 2(d + n) for n examples if greater.
         random_features: first maps each input to this many values of relu(xW), for a fixed
             random W. Time and space grow with their square.
         calibrate: fit the probabilities' temperature on the stream, as `calibrated` does.

@@ -17,9 +17,10 @@ from ccgjax.memory.store import first_visits
 from ccgjax.parts.class_reservoir import Store, empty, offer_each
 from ccgjax.parts.wrapping import update_in_doubling_pieces, used_rows
 
-_LATEST, _FADING = 16, 0.5  # a row's vote halves with each row that follows it
-_SHARPNESS = 4  # a vote falls with this power of the squared distance
-_DOUBT = 0.01  # is added to every class's votes
+_LATEST, _FADING = 16, 0.4  # of a latest row's vote, this share is left after each further row
+_SHARPNESS = 4  # a neighbour's vote falls with this power of the squared distance
+_REMOTENESS = 5  # a latest row that is only as near as the last neighbour has exp(−this) of a vote
+_DOUBT = 0.01  # is added to each class's share of the neighbours' votes
 _CHUNK = 1024
 
 
@@ -43,8 +44,8 @@ def nearest_rows(
 ) -> Learner[NearestState]:
     """Gives two opinions: the votes of the nearest rows of any age, and those of the latest rows.
 
-    A vote is relative to the nearest row of any age. So the latest rows have no say about a row
-    that is unlike them, and a weight that suits the latest classes does not harm the earlier ones.
+    One of the latest rows votes only if it is about as near as the nearest of any age. So a weight
+    that suits the latest classes does not harm the earlier ones.
 
     Args:
         num_classes: how many classes there is room for.
@@ -76,8 +77,10 @@ def nearest_rows(
         stands_for = jnp.maximum(state.memory.offered / jnp.maximum(state.memory.held, 1), 1)
         of_all = _tally(classes, (unit / nearest) ** _SHARPNESS, num_classes) * stands_for
         of_all /= jnp.maximum(of_all.sum(1, keepdims=True), 1)
-        votes = jnp.minimum(unit / recent, 1) ** _SHARPNESS * _FADING ** jnp.maximum(ages, 0)
-        return jnp.log(jnp.stack([of_all, _tally(labels, votes, num_classes)], 1) + _DOUBT)
+        reach = jnp.where(jnp.isfinite(nearest), nearest - unit, 0).max(1, keepdims=True) + 1e-6
+        votes = jnp.exp(-_REMOTENESS * jnp.maximum(recent - unit, 0) / reach)
+        of_latest = _tally(labels, votes * _FADING ** jnp.maximum(ages, 0), num_classes)
+        return jnp.log(jnp.stack([of_all + _DOUBT, of_latest], 1))
 
     def step(state: NearestState, batch: Batch) -> tuple[NearestState, Array]:
         x, y, mask = batch[:3]

@@ -1,5 +1,6 @@
 """The default method for a table. This project's own."""
 
+import math
 from typing import Literal
 
 from ccgjax.base import Learner
@@ -66,5 +67,7 @@ def table_committee(
             bof(num_classes=num_classes, **forest),
             gaussian_classes(num_classes),
             nearest_rows(num_classes, room, neighbours, scaling),
-        ]
+        ],
+        # While classes come in turn, the latest rows are always right, but only until the next.
+        limits=[math.inf, math.inf, math.inf, 1],
     )

@@ -166,11 +166,11 @@ class Model:
 
     def range_warnings(self, rows: np.ndarray) -> list[str]:
         """For rows as they are read, whose units may differ from those that it has learnt."""
-        form, own, backbone, _, inside = self.encoding
+        form, own, backbone = self.encoding[:3]
         scalers = [own] if own else nodes_of(Scaler, self.state)
         if backbone or len(form.shape) > 1 or not scalers:
             return []
-        return list(out_of_range(rows, form, scalers[0], moving=inside or not own))
+        return list(out_of_range(rows, form, scalers[0]))
 
     def on_its_device(self) -> Any:
         """A context in which to compute with it."""

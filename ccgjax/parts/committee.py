@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from ccgjax._fast.kernels import kernel
 from ccgjax.base import Batch, Info, Key, Learner, Predictor
-from ccgjax.checks import require_not_negative
+from ccgjax.checks import InputError, require_not_negative
 from ccgjax.common.arrays import label_losses, log_softmax_among
 from ccgjax.common.kinds import require_learners
 from ccgjax.common.rows import blank_padding
@@ -28,7 +29,9 @@ class CommitteeState(NamedTuple):
     seen: Array
 
 
-def committee(learners: Sequence[Learner[Any]], rate: float = 0.2) -> Learner[CommitteeState]:
+def committee(
+    learners: Sequence[Learner[Any]], rate: float = 0.2, limits: Sequence[float] | None = None
+) -> Learner[CommitteeState]:
     r"""Trains several learners side by side, and pools their predictions.
 
     $$p(y \mid x) \propto \prod_m q_m(y \mid x)^{w_m}$$
@@ -41,6 +44,7 @@ def committee(learners: Sequence[Learner[Any]], rate: float = 0.2) -> Learner[Co
         learners: any learners, with room for the same classes. One may give several opinions,
             as (rows, opinions, classes), and then each has a weight.
         rate: Adagrad's.
+        limits: the most that each weight may be. By default there is none.
 
     Examples:
         >>> members = [ccgjax.lda(num_classes=2), ccgjax.forest(num_classes=2, trees=2, depth=2)]
@@ -52,6 +56,7 @@ def committee(learners: Sequence[Learner[Any]], rate: float = 0.2) -> Learner[Co
     """
     require_learners("a committee", learners)
     require_not_negative(rate=rate)
+    most = None if limits is None else np.array(limits, np.float32)
     updates = [predicting_first(learner).update for learner in learners]
 
     def init(key: Key, batch: Batch) -> CommitteeState:
@@ -60,6 +65,8 @@ def committee(learners: Sequence[Learner[Any]], rate: float = 0.2) -> Learner[Co
         seen = jnp.zeros(common_classes(learners, members, batch), bool)
         pairs = list(zip(learners, members, strict=True))
         count = jax.eval_shape(lambda: _stacked([predicted(*p, batch) for p in pairs])).shape[1]
+        if most is not None and most.shape != (count,):
+            raise InputError(f"limits needs one number for each of the {count} weights")
         return CommitteeState(members, jnp.ones(count) / count, jnp.ones(count), seen)
 
     def weigh(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, Array]:
@@ -68,7 +75,7 @@ def committee(learners: Sequence[Learner[Any]], rate: float = 0.2) -> Learner[Co
         errors = jax.nn.softmax(jnp.where(rivals, logits, -1e30)) - label
         gradient = jnp.where((label & rivals).any(), (opinions * errors).sum(1), 0)
         squares += jnp.square(gradient)
-        weights = jnp.maximum(weights - rate * gradient / jnp.sqrt(squares), _LEAST_WEIGHT)
+        weights = jnp.clip(weights - rate * gradient / jnp.sqrt(squares), _LEAST_WEIGHT, most)
         return (weights, squares), logits
 
     def update(key: Key, state: CommitteeState, batch: Batch) -> tuple[CommitteeState, Info]:

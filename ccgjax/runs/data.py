@@ -186,8 +186,9 @@ def _warnings(data: Dataset, before: Model | None) -> Iterator[str]:
         for pair in look_alikes(dict.fromkeys([*data.classes, *before.problem.classes])):
             if pair not in own:
                 yield f"with the earlier run's, the labels {pair} count as two classes."
-        if len(data.form.shape) == 1:
-            yield from before.range_warnings(data.train.sample().inputs())
+        if len(data.form.shape) == 1:  # new classes may well have values of their own
+            known = relabelled(data.train, data, before.problem.classes)
+            yield from before.range_warnings(known.sample().inputs())
 
 
 def _streams(

@@ -173,7 +173,7 @@ def _predict(predictor: Callable[..., Any], state: PyTree, x: Array, task: Array
 
 def count_classes(learner: Learner[State], state: State, batch: Batch) -> int:
     """Reads the learner's capacity off the shape of a prediction, which computes nothing."""
-    num_classes = _predict.eval_shape(learner.predictor, state, batch.x, batch.task).shape[1]
+    num_classes = _predict.eval_shape(learner.predictor, state, batch.x, batch.task).shape[-1]
     if batch.allowed is not None and batch.allowed.shape[1] != num_classes:
         raise InputError(
             f"the batches' `allowed` covers {batch.allowed.shape[1]} classes, "

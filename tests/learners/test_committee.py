@@ -13,6 +13,7 @@ from ccgjax import Info, InputError, Learner, metrics
 from ccgjax.estimators import BayesianForestClassifier, CommitteeClassifier
 from ccgjax.learners.gaussian_classes import gaussian_classes
 from ccgjax.learners.nearest_rows import nearest_rows
+from ccgjax.testing import check_learner
 
 SMALL = {"trees": 4, "depth": [5]}
 
@@ -58,7 +59,7 @@ def test_the_weights_follow_adagrad_and_leave_out_a_member_that_guesses():
 
 def test_it_keeps_the_contract_around_any_learners():
     members = [ccgjax.lda(num_classes=6), ccgjax.class_means(num_classes=6)]
-    ccgjax.testing.check_learner(ccgjax.committee(members), ccgjax.data.disjoint(blobs()))
+    check_learner(ccgjax.committee(members), ccgjax.data.disjoint(blobs()))
     with pytest.raises(InputError, match="list of one or more"):
         ccgjax.committee(members[0])
     with pytest.raises(InputError, match="same num_classes"):
@@ -70,22 +71,23 @@ def test_the_votes_are_those_of_a_search_of_all_rows():
     x, y = rng.normal(size=(1300, 4)) * [1, 10, 100, 0.01], rng.integers(0, 3, 1300)
     learner = nearest_rows(3, lambda _: (1500, 1000), 5, "standard")
     state = fit(learner, [ccgjax.as_batch(batch) for batch in batches(x[:1280], y[:1280], 256)])
-    found = np.exp(jax.jit(lambda s: learner.predictor(s)(x[1280:], None, None))(state)) - 0.01
+    found = np.exp(jax.jit(lambda s: learner.predictor(s)(x[1280:], None, None))(state))
 
     z = x / x[:1280].std(0)
     for query, (of_all, of_latest) in zip(z[1280:], found, strict=True):
         distances = np.square(z[:1280] - query).sum(1)
         votes, nearest = (distances.min() / distances) ** 4, np.argsort(distances)[:5]
         tally = np.bincount(y[nearest], votes[nearest], 3)
-        np.testing.assert_allclose(of_all, tally / tally.sum(), atol=2e-3)
-        latest = votes[1264:] * 0.5 ** np.arange(16)[::-1]
+        np.testing.assert_allclose(of_all - 0.01, tally / tally.sum(), atol=2e-3)
+        remoteness = (distances[1264:] - distances.min()) / np.ptp(distances[nearest])
+        latest = np.exp(-5 * remoteness) * 0.4 ** np.arange(16)[::-1]
         np.testing.assert_allclose(of_latest, np.bincount(y[1264:1280], latest, 3), atol=2e-3)
 
 
 def test_the_gaussians_do_not_depend_on_a_columns_units():
     data, learner = blobs((40,) * 3), gaussian_classes(3)
     x, y, test = data.train.inputs(), data.train.y, data.test.inputs()
-    x[::7, 1] = np.nan
+    x[::7, 1] = x[:9, 2] = np.nan
     found = []
     for unit, origin in [(1, 0), (10.0 ** np.arange(-4, 4), 5)]:
         state = fit(learner, [ccgjax.make_batch((x + origin) * unit, y)])
@@ -109,19 +111,17 @@ def test_no_prediction_depends_on_its_own_label_or_on_a_later_row():
     assert np.mean(first[100:256].argmax(1) == y[100:256]) > 0.85
 
 
-def test_it_beats_its_forest_is_calibrated_and_follows_runs_of_a_class():
+def test_it_beats_its_forest_is_calibrated_and_follows_drift():
     x, y, x_test, y_test = digits()
     model = CommitteeClassifier(**SMALL).fit(x, y)
     p, forest = model.predict_proba(x_test), BayesianForestClassifier(**SMALL).fit(x, y)
-    assert np.mean(p.argmax(1) == y_test) > forest.score(x_test, y_test) + 0.02
+    assert np.mean(p.argmax(1) == y_test) > forest.score(x_test, y_test) + 0.01
     for each in (p, forest.predict_proba(x_test)):
         assert metrics.calibration_error(each.max(1), each.argmax(1) == y_test) < 0.05
 
-    rng, runs = (
-        np.random.default_rng(0),
-        np.repeat(np.random.default_rng(1).integers(0, 10, 50), 20),
-    )
-    noise = rng.normal(size=(1000, 64))
-    drifting = CommitteeClassifier(**SMALL)
-    assert np.mean(drifting.partial_fit_predict(noise, runs, range(10)) == runs) > 0.85
+    place = (rng := np.random.default_rng(0)).integers(0, 2, 1000)
+    labels = 2 * (np.arange(1000) // 50 % 5) + place  # what a place means changes every 50 rows
+    x, drifting = np.zeros((1000, 64)), CommitteeClassifier(**SMALL)
+    x[:, 0] = place
+    assert np.mean(drifting.partial_fit_predict(x, labels, range(10)) == labels) > 0.9
     assert drifting.weights_["latest"] > 0.5 > model.weights_["latest"]

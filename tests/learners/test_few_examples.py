@@ -14,9 +14,9 @@ LDA = ccgjax.lda(num_classes=CLASSES, calibrate=True)
 
 
 def scored(learner, per_class, stream=ccgjax.data.shuffled):
-    """The accuracy and the mean probability of its answers, over three draws."""
+    """The accuracy and the mean probability of its answers, over five draws."""
     found = []
-    for seed in range(3):
+    for seed in range(5):
         rng, y = np.random.default_rng(seed), np.arange(CLASSES * (per_class + 100)) % CLASSES
         shared = rng.normal(size=(len(y), 5)) @ rng.normal(0, 0.4, (5, FEATURES))
         x = rng.normal(0, 0.25, (CLASSES, FEATURES))[y] + rng.normal(size=shared.shape) + shared
@@ -34,16 +34,16 @@ def test_the_shrinkage_is_scikit_learns():
     assert found == pytest.approx(oas(x)[1], rel=0.04)
 
 
-def test_lda_is_ahead_of_class_means_where_a_fixed_shrinkage_is_behind():
+def test_lda_is_ahead_of_class_means_and_of_a_small_fixed_shrinkage():
     fixed, means = (
         ccgjax.lda(num_classes=CLASSES, shrinkage=0.01),
         ccgjax.class_means(num_classes=CLASSES),
     )
-    assert scored(LDA, 20)[0] > scored(means, 20)[0] > scored(fixed, 20)[0]
+    assert scored(LDA, 20)[0] > max(scored(means, 20)[0], scored(fixed, 20)[0]) + 0.05
 
 
 @pytest.mark.parametrize("stream", [ccgjax.data.shuffled, ccgjax.data.class_incremental])
 @pytest.mark.parametrize("per_class", [1, 2, 5, 10, 20])
 def test_it_is_calibrated_from_five_examples_and_modest_with_fewer(per_class, stream):
     accuracy, probability = scored(LDA, per_class, stream)
-    assert probability < accuracy + 0.1 and (per_class < 5 or probability > accuracy - 0.1)
+    assert abs(probability - accuracy) < 0.1 if per_class >= 5 else probability < 0.4

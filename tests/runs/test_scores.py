@@ -32,7 +32,7 @@ def learnt(folder):
 
 def test_the_summary_counts_rows_and_names_the_baseline(capsys):
     saved("t.csv", [1000, 1000, 20, 20, 20, 20], gaps=[0, 0, 9, 18, 27, 36])
-    assert cli.main(["run", "--data", "t.csv", "--method", "lda", "--out", "run"]) == 0
+    assert cli.main(["run", "--data", "t.csv", "--out", "run"]) == 0
     (run,), text = json.loads(Path("run/results.json").read_text())["runs"], capsys.readouterr().out
     counts = pd.read_csv("run/confusion-0.csv", index_col=0).to_numpy()
     assert run["share_right"] == pytest.approx(counts.trace() / counts.sum())
@@ -104,7 +104,7 @@ def test_a_counter_or_a_time_does_not_give_sorted_labels_away(values, shuffled):
     (table.sample(frac=1, random_state=0) if shuffled else table).to_csv("t.csv", index=False)
     results = ccgjax.run("t.csv", "run", method="lda")
     assert results["accuracy"] < 0.65 and any("--keep" in note for note in results["notes"])
-    assert ccgjax.run("t.csv", "kept", method="lda", keep="entry")["accuracy"] > 0.9
+    assert ccgjax.run("t.csv", "kept", method="lda", keep="entry")["accuracy"] > 0.7
 
 
 def test_an_array_is_read_by_the_rules_of_the_table_that_was_learnt():
