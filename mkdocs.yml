@@ -39,6 +39,7 @@ nav:
       - how-to/install.md
       - how-to/run.md
       - how-to/data.md
+      - how-to/tables.md
       - how-to/images.md
       - how-to/predict-and-continue.md
       - how-to/python.md
@@ -51,10 +52,12 @@ nav:
       - methods/baselines.md
       - methods/frozen-features.md
       - methods/forest.md
+      - methods/committee.md
   - Results:
       - results/paper.md
       - results/beyond.md
       - results/forest.md
+      - results/committee.md
       - results/speed.md
   - Reference:
       - reference/streams.md

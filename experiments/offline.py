@@ -55,8 +55,8 @@ def orders(learner):
 if __name__ == "__main__":
     heads = {
         "class-means": ccgjax.class_means(num_classes=100),
-        "lda": ccgjax.lda(num_classes=100),
-        "random-lda": ccgjax.lda(num_classes=100, random_features=4000),
+        "lda": ccgjax.lda(num_classes=100, shrinkage=0.01),
+        "random-lda": ccgjax.lda(num_classes=100, shrinkage=0.01, random_features=4000),
     }
     jobs = {name: functools.partial(orders, head) for name, head in heads.items()}
     resumable("offline", {"logistic regression": logistic_regression} | jobs)

@@ -1,5 +1,6 @@
 """Small data and networks that several test files share."""
 
+import io
 import json
 import os
 from pathlib import Path
@@ -118,7 +119,7 @@ def save_backbone(folder, seed=0, width=4):
     save_file({k: np.float32(v) for k, v in weights.items()}, Path(folder, "model.safetensors"))
 
 
-def prepare_tfds(name, images, classes, file_format="array_record"):
+def prepare_tfds(name, images, classes, file_format="array_record", png=False):
     """Puts a set in TFDS_DATA_DIR whose example i has the label i modulo `classes`."""
     tfds, (family, _, config) = pytest.importorskip("tensorflow_datasets"), name.partition("/")
     features = {
@@ -126,7 +127,13 @@ def prepare_tfds(name, images, classes, file_format="array_record"):
         "image": tfds.features.Tensor(shape=images.shape[1:], dtype=np.uint8, encoding="bytes"),
         "label": tfds.features.ClassLabel(num_classes=classes),
     }
+    if png:  # as the sets that TFDS itself knows are stored
+        features |= {"image": tfds.features.Image(shape=images.shape[1:])}
+        features |= {"coarse_label": features["label"]}
     rows = [(i, {"id": str(i), "image": x, "label": i % classes}) for i, x in enumerate(images)]
+    for _, row in rows if png else ():  # TFDS would need TensorFlow to encode them
+        Image.fromarray(row["image"]).save(file := io.BytesIO(), "PNG")
+        row |= {"image": file.getvalue(), "coarse_label": 0}
 
     with tfds.core.registered.skip_registration():  # TFDS has a set of this name
 

@@ -62,7 +62,7 @@ def averaging(net, optimiser, average=0.9): ...
 )
 def test_mistakes_leave_no_folder(options, message):
     with pytest.raises(InputError, match=message):
-        ccgjax.run(blobs(), "out", **options)
+        ccgjax.run(blobs(), "out", **{"method": "deepccg"} | options)
     assert not Path("out").exists()
 
 

@@ -39,7 +39,7 @@ def test_the_readmes_loop_over_tfds(tmp_path, monkeypatch, capsys):
     pytest.importorskip("grain")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     shades = np.uint8(np.arange(60) % 2 * 200)[:, None, None, None]
-    prepare_tfds("cifar100", shades + np.zeros((12, 12, 3), np.uint8), 2)
+    prepare_tfds("cifar100", shades + np.zeros((32, 32, 3), np.uint8), 2, png=True)
     (code,) = blocks(ROOT / "README.md", "py")
     exec(code.replace("ConvNet()", "MLP()"), {})
     assert float(capsys.readouterr().out.split()[-1]) == 1

@@ -206,7 +206,8 @@ def unscaled(scaler: Scaler, z: np.ndarray) -> np.ndarray:
     scores = z.reshape(-1, len(scaler.mean))
     unknown = (scaler.observed == 0) & (scaler.deviation == 0)
     x = np.where(unknown, np.nan, scaler.mean + scaler.deviation * scores)
-    for column in np.flatnonzero(wild_columns(scaler)) if (sample := scaler.sample) else ():
+    sample: Any = scaler.sample
+    for column in np.flatnonzero(wild_columns(scaler)):
         x[:, column] = np.interp(scores[:, column], _SCORES, sample.quantiles.knots[column])
     return x.reshape(z.shape)
 

@@ -21,7 +21,7 @@ def row_hashes(rows: Split) -> np.ndarray:
     def hashed(x: np.ndarray) -> np.ndarray:
         if x.dtype != np.uint8:  # zero and NaN each have several spellings in bits
             x = np.where(np.isnan(x), np.nan, x + 0).astype(np.float32).view(np.uint32)
-        return x.reshape(len(x), -1).astype(np.uint64) @ (factors | 1)
+        return np.einsum("ij,j->i", x.reshape(len(x), -1), factors | 1)
 
     return np.concatenate([factors[:0], *(hashed(piece.inputs()) for piece in rows.pieces())])
 
@@ -47,11 +47,12 @@ def repeat_by_chance(rows: Split) -> bool:
 
 def unit_scaling(rows: Split) -> Callable[[np.ndarray], np.ndarray]:
     """To flat rows in which no column outweighs the others."""
+    if len(rows.source.shape) > 2:  # pixels are alike already
+        return lambda x: np.where(np.isfinite(x), x, 0).reshape(len(x), -1).astype(np.float32)
     x = rows.sample().inputs()
-    columns = x.shape[1] if x.ndim == 2 else 1
-    blank = scaling.given(*np.zeros((2, columns)), sample=np.zeros(0) if x.ndim == 2 else None)
-    scaler = scaling.observe_at_once(blank, [x.reshape(-1, columns)])
-    return lambda x: scaling.standardise(scaler, x).reshape(len(x), -1)
+    blank = scaling.given(zeros := np.zeros(x.shape[1]), zeros, sample=np.zeros(0))
+    scaler = scaling.observe_at_once(blank, [x])
+    return lambda x: np.asarray(scaling.standardise(scaler, x))
 
 
 def near_copies(rows: Split, scale: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

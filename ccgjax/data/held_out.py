@@ -68,10 +68,12 @@ def _neighbours_are_alike(rows: Split, scale: Callable[[np.ndarray], np.ndarray]
     followed = np.flatnonzero(np.diff(strata[by_class]) == 0)
     if len(at := np.sort(rng.permutation(followed)[: len(rows.sample().y) // 2])) < 16:
         return False
-    ends = (np.searchsorted(strata[by_class], strata[by_class[at]], s) for s in ("left", "right"))
+    first, end = (
+        np.searchsorted(strata[by_class], strata[by_class[at]], s) for s in ("left", "right")
+    )
     here, following, other = (
         scale(rows.select(by_class[places]).inputs())
-        for places in (at, at + 1, rng.integers(*ends))
+        for places in (at, at + 1, rng.integers(first, end))
     )
     # Sorting a table by a column makes neighbours alike in it, and says nothing of time.
     unsorted = (following < here).any(0) & (following > here).any(0)

@@ -48,7 +48,7 @@ class Split(NamedTuple):
 
     def sample(self) -> Self:
         """Up to a few thousand rows, in their order."""
-        most = min(max(2**22 // math.prod(self.source.shape[1:]), 64), 4096)
+        most = min(max(2**20 // math.prod(self.source.shape[1:]), 128), 4096)
         return self.select(np.sort(np.random.default_rng(0).permutation(len(self.y))[:most]))
 
     def checksum(self) -> int:

@@ -24,7 +24,9 @@ from ccgjax.data.readers.survey import sample_of, survey
 _FEW_ROWS, _LEAST_ROOM, _HASHED_ROOM = 100, 8, 64
 
 
-def schema_of(table: Any, labels: Any, keep: Sequence[str], *, more_to_come: bool) -> Schema | None:
+def schema_of(
+    table: Any, labels: Any = None, keep: Sequence[str] = (), *, more_to_come: bool
+) -> Schema | None:
     """None if it is all plain numbers. With `more_to_come`, categories get room for new ones."""
     if not isinstance(table, pd.DataFrame) or not table.size:
         return None

@@ -10,7 +10,16 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from ccgjax.base import Batch, Info, Key, Learner
-from ccgjax.bayes.scaling import Scaler, Scaling, as_bits, fresh, from_bits, observe, standardise
+from ccgjax.bayes.scaling import (
+    AnyArray,
+    Scaler,
+    Scaling,
+    as_bits,
+    fresh,
+    from_bits,
+    observe,
+    standardise,
+)
 from ccgjax.common.arrays import matmul
 from ccgjax.common.rows import flat_floats
 from ccgjax.memory.store import first_visits
@@ -64,7 +73,7 @@ def nearest_rows(
 
     def opinions(state: NearestState, x: Array, y: Array, ages: Array) -> Array:
         """`ages[i, j]` counts the rows between row j and a later row i, or else is negative."""
-        z, among = standardise(state.scaler, x), ages.shape[1]
+        z, among = jnp.asarray(standardise(state.scaler, x)), ages.shape[1]
         others = jnp.vstack([z[:among], standardise(state.scaler, from_bits(state.latest))])
         older = (ages >= 0).sum(1, keepdims=True) + jnp.arange(_LATEST)
         ages = jnp.hstack([ages, jnp.where(state.labels >= 0, older, -1)])
@@ -132,7 +141,7 @@ def _search(
     return lax.fori_loop(0, -(-filled // size), chunk, least(none, (distances, classes)))
 
 
-def _distances(a: Array, b: Array) -> Array:
+def _distances(a: Array, b: AnyArray) -> Array:
     """Squared. They are kept above their rounding errors, so that copies tie."""
     lengths = jnp.square(a).sum(1, keepdims=True) + jnp.square(b).sum(1)
     return jnp.maximum(lengths - 2 * matmul(a, b.T), 1e-6 * (lengths + 1))

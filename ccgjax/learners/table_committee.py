@@ -25,13 +25,15 @@ def table_committee(
     max_bytes: int | None = None,
     scaling: Scaling = "robust",
 ) -> Learner[CommitteeState]:
-    """A `committee` of the forest, Gaussian classes, and the nearest stored rows.
+    r"""A `committee` of the forest, Gaussian classes, and the nearest stored rows.
+
+    $$p(y \mid x) \propto \prod_m q_m(y \mid x)^{w_m}$$
 
     The stored rows give two opinions, one from rows of any age and one from the latest, so there
     are four weights. It takes raw columns, with NaN for a missing value, and predicts each row
     before it learns it.
 
-    Paper: none; it is this project's own.
+    Paper: none; it is this project's own. Its forest departs from its paper as `bof` says.
 
     Args:
         num_classes: how many classes there is room for.

@@ -49,7 +49,8 @@ def later_scaler(old: Scaler, pieces: Iterable[np.ndarray], robust: bool, moves:
     ours, theirs = (scaling.figures_of(each, with_sample=False) for each in (old, new))
     knots = zip(*(each.get("knots") or [None] * len(shift) for each in (ours, theirs)), strict=True)
     return scaling.given(
-        *(np.where(moving, theirs[name], ours[name]) for name in ("mean", "deviation")),
+        np.where(moving, new.mean, old.mean),
+        np.where(moving, new.deviation, old.deviation),
         [pair[int(moved)] for pair, moved in zip(knots, moving & ~anchored, strict=True)],
         np.where(moving, scaling.CLIP, clip),
         new.observed,
@@ -59,7 +60,7 @@ def later_scaler(old: Scaler, pieces: Iterable[np.ndarray], robust: bool, moves:
 def moved(state: PyTree, old: Scaler, new: Scaler) -> PyTree:
     """The state with its stored inputs and its moments in the new scale."""
 
-    def rescaled(z: Any) -> np.ndarray:
+    def rescaled(z: Any) -> Any:
         return scaling.standardise(new, scaling.unscaled(old, np.asarray(z)))
 
     def move(node: Any) -> Any:

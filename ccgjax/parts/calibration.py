@@ -18,7 +18,7 @@ from ccgjax.parts.wrapping import count_classes, predicted
 _POWERS = np.geomspace(2**-12, 2**4, 65, dtype=np.float32)
 # Favours the power 1, as a few rows that were all right would otherwise ask for certainty.
 _PRIOR_LOSS = 0.1 * np.square(np.log(_POWERS))
-_ROWS_AT_ONCE, _FOLDS = 32, 5
+_ROWS_AT_ONCE, _FOLDS = 32, 10
 _COSTLY = 500  # an interval from which only two of the folds are scored
 
 
@@ -42,7 +42,7 @@ def calibrated(learner: Learner[State], interval: int = 0) -> Learner[Calibrated
 
     If the learner gives `Info.predictions`, those are scored, and each is passed on under the power
     that was best before its row. Otherwise its predictor scores each batch before the update. A
-    batch that brings most of a class's rows is cut into five folds instead, and each is scored
+    batch that brings most of a class's rows is cut into ten folds instead, and each is scored
     after learning the others. So it starts from a few examples a class, and with one or two it
     stays modest.
 
@@ -67,40 +67,31 @@ def calibrated(learner: Learner[State], interval: int = 0) -> Learner[Calibrated
         classes = jnp.zeros(count_classes(learner, latest, batch), jnp.int32)
         return CalibratedState(latest, jnp.zeros(len(_POWERS)), zero, zero, classes, classes)
 
-    def by_folds(key: Key, state: CalibratedState[State], rows: Batch, counts: Array) -> Array:
-        """Each row's prediction without its fold. A class's only example cannot be left out."""
-        place = jnp.argsort(jnp.argsort(jnp.where(rows.mask, rows.y, len(counts)), stable=True))
-        folds, alone = place % _FOLDS, counts[rows.y] == 1
-
-        def leave_out(fold: Array, found: Array) -> Array:
-            others = rows._replace(mask=rows.mask & ((folds != fold) | alone))
-            learnt, _ = learner.update(key, state.latest, others)
-            return jnp.where((folds == fold)[:, None], predicted(learner, learnt, rows), found)
-
-        unscored = jnp.full((len(rows.y), len(counts)), -jnp.inf)
-        return jax.lax.fori_loop(0, _FOLDS if interval < _COSTLY else 2, leave_out, unscored)
-
     def score_whole(key: Key, state: CalibratedState[State], rows: Batch) -> CalibratedState[State]:
         counts = state.counts.at[rows.y].add(rows.mask)
         arrivals = jnp.where(state.counts > 0, state.arrivals, state.counts.sum())
         before = rows.mask & _settled(state.counts, state.arrivals)[rows.y]
         after = rows.mask & _settled(counts, arrivals)[rows.y]
-        brings_a_class = (after & ~before & (counts > 2 * state.counts)[rows.y]).any()
+        by_folds = (after & ~before & (counts > 2 * state.counts)[rows.y]).any()
+        place = jnp.argsort(jnp.argsort(jnp.where(rows.mask, rows.y, len(counts)), stable=True))
+        folds = by_folds * (place % _FOLDS)
 
-        def before_learning() -> tuple[Array, Array]:
-            log_probs = predicted(learner, state.latest, rows)
-            return _scored(state, log_probs, _of(rows.y, log_probs), before)[:2]
+        # One loop for both ways: under vmap, two branches that factorise at once can deadlock XLA.
+        def score(fold: Array, found: Array) -> Array:
+            alone = counts[rows.y] == 1  # which cannot be left out
+            others = rows._replace(mask=rows.mask & ((folds != fold) | alone))
+            learnt = jax.lax.cond(
+                by_folds, lambda: learner.update(key, state.latest, others)[0], lambda: state.latest
+            )
+            return jnp.where((folds == fold)[:, None], predicted(learner, learnt, rows), found)
 
-        def left_out() -> tuple[Array, Array]:
-            log_probs = by_folds(key, state, rows, counts)
-            return _scored(state, log_probs, _doubted(rows.y, log_probs, counts), after)[:2]
-
-        ways = [lambda: (state.power_losses, state.scored), before_learning, left_out]
-        way = (state.waiting <= 0) * jnp.where(brings_a_class, 2, before.any())
-        losses, scored = jax.lax.switch(way, ways)
-        quarter = counts.sum() // 4
-        wait = jnp.array([state.waiting, jnp.minimum(interval, quarter), quarter])[way]
-        waiting = jnp.maximum(wait - rows.mask.sum(), 0)
+        turns = jnp.where(by_folds, _FOLDS if interval < _COSTLY else 2, before.any())
+        turns *= state.waiting <= 0
+        found = jax.lax.fori_loop(0, turns, score, jnp.full((len(folds), len(counts)), -jnp.inf))
+        of_label = jnp.where(by_folds, _doubted(rows.y, found, counts), _of(rows.y, found))
+        losses, scored, _ = _scored(state, found, of_label, jnp.where(by_folds, after, before))
+        wait = jnp.where(by_folds, counts.sum() // 4, jnp.minimum(interval, counts.sum() // 4))
+        waiting = jnp.maximum(jnp.where(turns > 0, wait, state.waiting) - rows.mask.sum(), 0)
         return state._replace(
             power_losses=losses, scored=scored, waiting=waiting, arrivals=arrivals
         )

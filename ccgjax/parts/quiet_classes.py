@@ -23,7 +23,7 @@ from ccgjax.parts.wrapping import count_classes, update_in_pieces
 REPLAYS = 3
 # A class is quiet after ten of its usual gaps, which a shuffled stream shows once in 22,000.
 _GAPS, _LEAST_SILENCE = 10, 100
-_GAPS_BESIDE_NEW = 3
+_FIRST_ROWS, _GAPS_BESIDE_NEW = 100, 5
 _PER_CLASS = 100
 
 
@@ -47,7 +47,7 @@ def rehearsed(
 ) -> Learner[RehearsedState[State]]:
     """Stores a sample of each class's rows, and replays those of classes that have gone quiet.
 
-    A class is quiet after ten of its usual gaps, and at least 100 rows; or after three gaps, beside
+    A class is quiet after ten of its usual gaps, and at least 100 rows; or after five gaps, beside
     the first 100 rows of another class. Up to three stored rows then follow each new one, so the
     learner takes up to four steps a batch. A replayed row is marked `revisit`, keeps its task, and
     allows every class.
@@ -166,7 +166,7 @@ def _is_quiet(store: Store, y: Array, number: Array) -> Array:
     # One more gap, as in an even mix of all classes so far, stands in until it has its own.
     gap = (store.last - store.first + (store.arrivals > 0).sum()) / jnp.maximum(store.arrivals, 1)
     # A class's first rows overturn the most, so then the others cannot wait as long.
-    is_new = read(store.arrivals, y) <= _LEAST_SILENCE
+    is_new = read(store.arrivals, y) <= _FIRST_ROWS
     patience = jnp.where(is_new, _GAPS_BESIDE_NEW * gap, jnp.maximum(_GAPS * gap, _LEAST_SILENCE))
     return number - store.last > patience
 

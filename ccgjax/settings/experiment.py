@@ -69,10 +69,9 @@ class Experiment(OptionClass):
         class_level: how many folders down an image set has its classes; the first is 1.
         task_column: a table's column that names each row's task.
         task_folders: each folder or file inside --data is a task.
-        method: one of those below, or your own as module:function. For a table of your own, the
-            default is committee.
+        method: one of those below, or your own as module:function. Your tables get committee.
         setting: the stream (default: disjoint for named data, class-incremental for a path,
-            shuffled for bof and committee, and by-task for data that names its tasks).
+            shuffled for a forest, and by-task for data that names its tasks).
         stream: your own, as module:function, in place of --setting.
         seeds: one run for each.
         tasks: how many (default: 2 classes each, or 5 from 50 classes up; or 5 domains).

@@ -212,9 +212,11 @@ def _implied(settings: Settings) -> Values:
     """The defaults that depend on other options."""
     experiment, defaults = settings.experiment, settings.method.defaults
     usual = "class-incremental" if is_path(experiment.data) else "disjoint"
+    asks_for_tasks = experiment.tasks or experiment.task_sizes or experiment.class_order
+    usual = usual if asks_for_tasks or experiment.blur else defaults.get("setting", usual)
     prequential = experiment.setting == "prequential" and settings.method.prequential_batch_size
     values = {
-        "setting": experiment.usual_setting() or defaults.get("setting", usual),
+        "setting": experiment.usual_setting() or usual,
         "batch_size": prequential or defaults.get("batch_size", _BATCH_SIZE),
         "backbone_size": settings["backbone"] and USUAL_SIZE,
     }

@@ -6,9 +6,9 @@ python -m experiments.pages
 import re
 from pathlib import Path
 
-from experiments.pages import beyond, forest, headlines, paper
+from experiments.pages import beyond, committee, forest, headlines, paper
 
-TABLES = paper.TABLES | beyond.TABLES | forest.TABLES | headlines.TABLES
+TABLES = paper.TABLES | beyond.TABLES | forest.TABLES | committee.TABLES | headlines.TABLES
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 

@@ -5,6 +5,12 @@ from experiments.pages.cells import measured
 
 NAMES = {"dna": "dna", "satimage": "satimage", "letter": "letter", "usps": "USPS"}
 STREAMS = ("elec2", "weather", "outdoor", "letter")
+PEERS = {
+    "ARF": "MOA's adaptive random forest",
+    "SRP": "MOA's streaming random patches",
+    "River": "River's adaptive random forest",
+    "last label": "repeating the last label",
+}
 
 
 def table(name, columns, rows, text):
@@ -35,20 +41,13 @@ def in_turn():
     return table("forest-accuracy", list(NAMES)[1:], rows, "{accuracy:.2f}".format_map)
 
 
+def timed_accuracy(result):
+    seconds = f" in {result['seconds']:.1f} s" if result["seconds"] else ""
+    return f"{result['accuracy']:.2f}{seconds}"
+
+
 def streams():
-    rows = {
-        "ccgjax": "the defaults",
-        "ARF": "MOA's adaptive random forest",
-        "SRP": "MOA's streaming random patches",
-        "River": "River's adaptive random forest",
-        "last label": "repeating the last label",
-    }
-
-    def text(result):
-        seconds = f" in {result['seconds']:.1f} s" if result["seconds"] else ""
-        return f"{result['accuracy']:.2f}{seconds}"
-
-    return table("forest-streams", STREAMS, rows, text)
+    return table("forest-streams", STREAMS, {"ccgjax": "the defaults"} | PEERS, timed_accuracy)
 
 
 def headline():

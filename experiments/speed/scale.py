@@ -13,33 +13,37 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
 from experiments.common import save_result
 
 
 def write_images(path, rows):
     """An .npz of 64×64 images, written in blocks so that this process stays small."""
-    block = np.random.default_rng(0).integers(0, 256, (1000, 64, 64, 3), np.uint8)
-    header = {"descr": "|u1", "fortran_order": False, "shape": (rows, *block.shape[1:])}
+    rng, shape = np.random.default_rng(0), (64, 64, 3)
+    header = {"descr": "|u1", "fortran_order": False, "shape": (rows, *shape)}
     np.savez(path, y=np.arange(rows) % 10)
     with zipfile.ZipFile(path, "a") as archive, archive.open("x.npy", "w", force_zip64=True) as x:
         np.lib.format.write_array_header_1_0(x, header)
         for _ in range(rows // 1000):
-            x.write(block.data)
+            x.write(rng.integers(0, 256, (1000, *shape), np.uint8).data)
 
 
 def write_table(path, rows):
-    x = np.random.default_rng(0).normal(size=(1000, 30))
-    lines = [",".join(f"{v:.4f}" for v in row) + f",kind{i % 10}\n" for i, row in enumerate(x)]
-    with path.open("w") as file:
-        for _ in range(rows // 1000):
-            file.writelines(lines)
+    """All rows differ, so that the search for near-copies has the most to do."""
+    rng, names = np.random.default_rng(0), [f"x{i}" for i in range(30)]
+    with path.open("wb") as file:
+        for start in range(0, rows, 10_000):
+            x = rng.normal(size=(30, 10_000)).round(4)
+            block = pa.table([*x, [f"kind{i}" for i in x[:10].argmax(0)]], [*names, "label"])
+            csv.write_csv(block, file, csv.WriteOptions(include_header=not start))
 
 
-def measure(name, write, rows):
+def measure(name, write, method, rows):
     with tempfile.TemporaryDirectory() as folder:
         write(path := Path(folder, name), rows)
-        line = f"-m ccgjax run --data {name} --method class-means --eval-every 0 --out out --json"
+        line = f"-m ccgjax run --data {name} --method {method} --eval-every 0 --out out --json"
         environment, began = os.environ | {"CCGJAX_CACHE_DIR": folder}, time.perf_counter()
         printed = subprocess.check_output(
             [sys.executable, *line.split()], cwd=folder, env=environment
@@ -49,9 +53,14 @@ def measure(name, write, rows):
 
 
 if __name__ == "__main__":
-    cases = [("images.npz", write_images, 30_000), ("table.csv", write_table, 200_000)]
+    cases = [
+        ("images.npz", write_images, "class-means", 30_000),
+        ("table.csv", write_table, "class-means", 200_000),
+        ("table.csv", write_table, "committee", 20_000),
+    ]
     results = {
-        name: [measure(name, write, n * rows) for n in (1, 10)] for name, write, rows in cases
+        f"{name}, {method}": [measure(name, write, method, n * rows) for n in (1, 10)]
+        for name, write, method, rows in cases
     }
     print(json.dumps(results, indent=2))
     save_result("scale", results)

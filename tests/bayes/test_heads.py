@@ -32,12 +32,13 @@ def test_a_stream_gives_what_all_its_rows_at_once_would(head):
 
 @pytest.mark.parametrize("name", ["pooled", "ridge"])
 def test_deepccg_trains_its_network_through_the_head(name):
-    model = learner("deepccg", optimiser=optax.adam(0.003), head=HEADS[name])
+    model = learner("deepccg", optimiser=optax.adam(0.01), head=HEADS[name])
     first = jax.jit(model.init)(KEY, STREAM[0])
     state = fit(model, STREAM, first)
-    untrained = state._replace(params=first.params)
-    after, before = (ccgjax.evaluate(model, each, STREAM) for each in (state, untrained))
-    assert after.accuracy > 0.9 and after.log_loss < before.log_loss
+    # The loss of a step, as a test's log loss is mostly that of its one or two mistakes.
+    update, untrained = jax.jit(model.update), state._replace(params=first.params)
+    after, before = (sum(update(KEY, s, b)[1].loss for b in STREAM) for s in (state, untrained))
+    assert ccgjax.evaluate(model, state, STREAM).accuracy > 0.9 and after < before
 
 
 @pytest.mark.parametrize(("name", "shape"), [("gaussian", None), ("pooled", ()), ("ridge", (8, 8))])

@@ -60,7 +60,10 @@ def test_each_head_selects_by_its_own_kl():
 
 @pytest.mark.parametrize(("method", "shrinkage"), [("lda", 0.01), ("class_means", 1)])
 def test_streaming_equals_the_offline_fit_in_any_order(method, shrinkage):
-    model, z = getattr(ccgjax, method)(num_classes=3), Z + 100  # far from zero, to show cancelling
+    model = getattr(ccgjax, method)(
+        num_classes=3, **{"shrinkage": shrinkage} if shrinkage < 1 else {}
+    )
+    z = Z + 100  # far from zero, to show cancelling
     data, want = ccgjax.data.from_arrays(z, Y, z, Y), log_probs(z, Y, covariance(z, Y, shrinkage))
     for stream in [
         ccgjax.data.shuffled(data, batch_size=7),

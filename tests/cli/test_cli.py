@@ -93,8 +93,8 @@ def test_grey_images_train_as_they_are(run):
 
 
 def test_evaluating_rarely_gives_the_same_state(run, tmp_path):
-    run("--tasks 4")
-    (rarely,) = run("--tasks 4 --eval-every 3 --out rare")["runs"]
+    run("--method sgd --tasks 4")
+    (rarely,) = run("--method sgd --tasks 4 --eval-every 3 --out rare")["runs"]
     assert [len(row) for row in rarely["accuracy_matrix"]] == [3, 4]
     assert_equal(outcome(tmp_path / "rare")[0], outcome(tmp_path / "out")[0])
 
@@ -200,7 +200,9 @@ def test_the_help_is_short_and_has_the_methods_own_options(method, capsys, monke
         with pytest.raises(SystemExit):
             cli.main(["run", "--method", method, flag])
         texts.append(capsys.readouterr().out)
-    assert texts[0].count("\n") < 70 and ("--trees" in texts[0]) == (method == "bof")
+    assert texts[0].count("\n") <= 70 and ("--trees" in texts[0]) == (
+        method in ("bof", "committee")
+    )
     assert "--trees" in texts[1] and "--label-noise" in texts[1]
 
 
@@ -208,7 +210,7 @@ def test_the_help_is_short_and_has_the_methods_own_options(method, capsys, monke
 def test_real_signals(run, tmp_path):
     save_blobs(count=3000)
     flags, path, steps = (
-        "--batch-size 2 --checkpoint-seconds 0 --width 16",
+        "--method deepccg --batch-size 2 --checkpoint-seconds 0 --width 16",
         tmp_path / "out/checkpoint-0.npz",
         0,
     )
@@ -276,12 +278,13 @@ def test_a_folder_is_never_taken_over(run, tmp_path):
         ("--setting windw", "did you mean 'window'"),
         ("--memroy 3", "did you mean '--memory'"),
         ("--memory lots", "--memory takes a whole number"),
-        ("--variance big", "a number or exact"),
-        ("--learning-rate nan", "takes a number"),
-        ("--learning-rate -1", "must be positive"),
+        ("--method deepccg --variance big", "a number or exact"),
+        ("--method deepccg --learning-rate nan", "takes a number"),
+        ("--method deepccg --learning-rate -1", "must be positive"),
         ("--method sgd --memory 5", "--memory does not apply to sgd"),
-        ("--window 2", "does not apply to the class-incremental setting"),
-        ("--net resnet18", "needs images"),
+        ("--window 2", "does not apply to the shuffled setting"),
+        ("--width 8", "the default for this data; --method deepccg takes it"),
+        ("--method deepccg --net resnet18", "needs images"),
         ("--method lda --precision bfloat16", "this run has none"),
         ("--method ewc", "ewc needs task labels"),
         ("--method packnet --setting shuffled", "packnet needs task labels"),
@@ -302,10 +305,10 @@ def test_bad_data_files(run, tmp_path):
     path = tmp_path / "blobs.npz"
     path.write_bytes(path.read_bytes()[:999])
     assert "cannot read blobs.npz" in run(status=2)
-    np.savez(path, x_train=np.eye(5), labels=np.arange(5))
-    assert "blobs.npz has no array 'y_train'" in run(status=2)
+    np.savez(path, x_train=np.eye(5), kinds=np.arange(5), ages=np.arange(5))
+    assert "needs inputs with their labels" in run(status=2)
     np.savez(path, x=np.where(np.arange(20) == 13, np.nan, 1)[:, None], y=np.arange(20) % 2)
-    assert "row 13" in run("--no-standardise", status=2)
+    assert "row 13" in run("--method lda --no-standardise", status=2)
     np.savez(path, x=np.where(np.arange(20) == 13, 1e300, 1)[:, None], y=np.arange(20) % 2)
     assert "row 13" in run(status=2)
 

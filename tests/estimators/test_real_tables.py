@@ -72,7 +72,7 @@ def test_a_sparse_matrix_is_its_dense_one(make):
 
 def test_the_trees_learn_a_row_as_often_as_its_weight_and_the_scaler_counts_it_once():
     weights = RNG.integers(0, 3, 400)
-    state = forest().set_params(memory=0).fit(X, Y, weights).state_
+    state = forest().set_params(memory=0).fit(X, Y, weights).state_.latest
     assert state.latest.entrants[0].examples == weights.sum()
     np.testing.assert_allclose(state.scaler.mean, X[weights > 0].mean(0), atol=1e-5)
 
@@ -87,7 +87,7 @@ def test_deepccg_learns_a_row_as_often_as_its_weight_and_stores_it_once():
 
 
 def rows_met(state):
-    return state.memory.arrivals.sum()
+    return state.latest.memory.arrivals.sum()
 
 
 def test_weights_that_sum_to_one_and_weights_that_are_wrong():

@@ -119,7 +119,7 @@ def test_it_beats_its_forest_is_calibrated_and_follows_drift():
     for each in (p, forest.predict_proba(x_test)):
         assert metrics.calibration_error(each.max(1), each.argmax(1) == y_test) < 0.05
 
-    place = (rng := np.random.default_rng(0)).integers(0, 2, 1000)
+    place = np.random.default_rng(0).integers(0, 2, 1000)
     labels = 2 * (np.arange(1000) // 50 % 5) + place  # what a place means changes every 50 rows
     x, drifting = np.zeros((1000, 64)), CommitteeClassifier(**SMALL)
     x[:, 0] = place

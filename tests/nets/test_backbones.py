@@ -61,7 +61,7 @@ def test_fine_tuning_moves_the_backbone_slowly_unless_a_rate_is_given():
     save_backbone("weights")
     save_photos("photos", ["red", "blue"])
     options = {"method": "sgd", "backbone": "weights", "backbone_size": 16, "fine_tune": True}
-    options |= {"setting": "shuffled", "batch_size": 20}
+    options |= {"setting": "shuffled", "batch_size": 20, "per_class": 8}
     before = ccgjax.nets.pretrained("weights").init(KEY, None)[0]["stem"]
 
     def step(out, scale, **more):

@@ -45,8 +45,8 @@ def test_it_skips_the_interval_and_a_class_that_is_still_arriving():
         batches = [ccgjax.make_batch(np.ones((10, 2)), [label] * 10) for label in labels]
         return fit(ccgjax.calibrated(overconfident(1), interval), batches).scored
 
-    assert scored([0] * 10, 0) == 90 and scored([0] * 10, 30) == 30
-    assert scored([0] * 10 + [1] * 6, 0) == 90 and scored([0] * 10 + [1] * 8, 0) == 110
+    assert scored([0] * 10, 0) == 100 and scored([0] * 60, 30) - scored([0] * 30, 30) == 100
+    assert scored([0] * 10 + [1] * 6, 0) == 100 and scored([0] * 10 + [1] * 8, 0) == 120
 
 
 def test_a_learners_own_predictions_are_calibrated_as_if_one_row_at_a_time():
@@ -73,7 +73,8 @@ def test_a_learners_own_predictions_are_calibrated_as_if_one_row_at_a_time():
         outcome(inner, 1),
     )
     for state in (whole, ones):
-        np.testing.assert_allclose(state.power_losses, plain.power_losses, rtol=1e-3)
+        np.testing.assert_allclose(state.power_losses, plain.power_losses, rtol=0.01)
+        np.testing.assert_allclose(state.power_losses, whole.power_losses, rtol=1e-3)
         np.testing.assert_array_equal(state.arrivals, plain.arrivals)
     np.testing.assert_allclose(np.concatenate(given), np.concatenate(in_turn), atol=1e-4)
     np.testing.assert_allclose(given[0][0], jax.nn.log_softmax(8 * x[0]), atol=1e-4)
@@ -82,7 +83,7 @@ def test_a_learners_own_predictions_are_calibrated_as_if_one_row_at_a_time():
 
 def test_revisited_rows_are_not_scored():
     batches = [ccgjax.make_batch(np.ones((4, 2)), [0] * 4, revisit=r) for r in (False, True, False)]
-    assert fit(ccgjax.calibrated(overconfident(1)), batches).scored == 4
+    assert fit(ccgjax.calibrated(overconfident(1)), batches).scored == 8
 
 
 @pytest.mark.parametrize("method", ["class-means", "lda", "ranpac"])

@@ -2,7 +2,6 @@ import jax
 import numpy as np
 import pytest
 from helpers import KEY, fit
-from sklearn.datasets import load_digits
 
 import ccgjax
 from ccgjax.bayes.scaling import from_bits
@@ -19,9 +18,14 @@ def rehearsed(y, size=12, per_class=12, revisit=False):
     return store, np.int32(visits.x[: visits.length, 0]), np.asarray(visits.y[: visits.length])
 
 
-def test_a_shuffled_stream_replays_nothing():
+def test_a_shuffled_stream_replays_next_to_nothing():
     _, rows, _ = rehearsed(np.random.default_rng(0).integers(0, 4, 1000))
-    assert rows.tolist() == list(range(1000))
+    assert len(rows) < 1010 and rows[-500:].tolist() == list(range(500, 1000))
+
+
+def test_the_first_rows_of_a_class_do_not_wait_for_rehearsal():
+    _, _, labels = rehearsed(np.r_[np.arange(900) % 3, [3] * 100])
+    assert np.bincount(labels[900:]).min() > 60
 
 
 def test_quiet_classes_are_replayed_under_their_own_labels():
@@ -41,7 +45,7 @@ def test_a_class_keeps_an_even_sample_and_no_revisited_row():
 
 
 def test_the_forest_keeps_its_classes_however_the_rows_are_cut():
-    data = ccgjax.data.from_arrays(*load_digits(return_X_y=True))
+    data = ccgjax.data.load("digits")
 
     def accuracy(memory, size):
         learner = ccgjax.bof(num_classes=10, trees=4, depth=6, cutoff=0.05, memory=memory)

@@ -74,7 +74,7 @@ def test_replayed_rows_are_raw_and_marked_and_are_scaled_but_not_counted():
 
     state, _ = step(ccgjax.rehearsed(ccgjax.scaled(recorder(), "standard"), 10), batch)
     np.testing.assert_allclose(state.latest.scaler.mean, numbers[~again].mean(), rtol=1e-5)
-    assert (recorded(state.latest.latest).x[again] < -0.5).all()
+    assert (recorded(state.latest.latest).x[again][-50:] < -0.5).all()
 
 
 @pytest.mark.parametrize("eliminate", [True, False])

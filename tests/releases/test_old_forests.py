@@ -19,7 +19,7 @@ def test_it_keeps_the_power_that_it_had_chosen_and_leaves_other_arrays_alone():
     old["state/other/seen"] = np.ones(2)
     old["state/mine/0/power_losses"] = np.float32([abs(np.arange(11) - 6) * 1e-3] * 2)  # 2 is best
     options = RECOMMENDED | {"num_classes": 4, "trees": 2, "depth": (2, 3)}
-    plain, calibrated = (ccgjax.bof(**options, calibrate=on) for on in (False, True))
+    plain, calibrated = (ccgjax.bof(**options | {"calibrate": on}) for on in (False, True))
     batch = ccgjax.make_batch(np.random.default_rng(0).normal(size=(5, 6)), [0] * 5)
     like = {"mine": [jax.jit(calibrated.init)(KEY, batch)], "other": {"seen": np.zeros(2)}}
 

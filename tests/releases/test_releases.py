@@ -28,6 +28,12 @@ def read(path):
     return json.loads(Path(path).read_text("utf-8"))
 
 
+@pytest.fixture(autouse=True)
+def rehearsal_as_released(monkeypatch):
+    """So that a converted forest can be seen to learn on exactly as it did."""
+    monkeypatch.setattr("ccgjax.parts.quiet_classes._FIRST_ROWS", 0)
+
+
 @pytest.fixture
 def release(request, tmp_path, monkeypatch):
     """Works in a copy of the release's folder."""
@@ -62,7 +68,8 @@ def test_a_run_that_was_stopped_halfway_ends_as_it_would_have(release, name):
 @pytest.mark.parametrize("name", record.SEEDED)
 def test_a_seed_gives_the_same_run_on_images_as_it_did(release, name):
     run = read("runs.json")[name]
-    np.testing.assert_allclose(record.run(run["options"], "fresh"), run["probabilities"], atol=1e-3)
+    options = run["options"] | {"per_class": 1000}  # all of them, but the held-out ones unlearnt
+    np.testing.assert_allclose(record.run(options, "fresh"), run["probabilities"], atol=1e-3)
 
 
 @each_release

@@ -122,8 +122,9 @@ def test_earlier_classes_go_unscored_without_test_examples_and_in_tuning():
 
     assert go_on("all", x, y) == {"before": 1, "after": 1}
     assert go_on("held-out") is None and go_on("tuning", x, y, validation=0.2) is None
+    assert go_on("old", x[:40], y[:40]) == {"before": 1, "after": 1}
     with pytest.raises(InputError, match="none of the training data's classes"):
-        go_on("old", x[:40], y[:40])
+        ccgjax.run(ccgjax.data.from_arrays(x[40:], y[40:], x[:40], y[:40]), "new", method="lda")
 
 
 @pytest.mark.parametrize("setting", ["class-incremental", "shuffled", "window"])
@@ -234,7 +235,7 @@ def test_mistakes_are_named_and_change_nothing(command, monkeypatch):
 
 def test_a_full_disk_loses_nothing(command, monkeypatch):
     table(range(4)).to_csv("t.csv", index=False)
-    line, room = "run --data t.csv --method lda --checkpoint-seconds 0 --out", iter(range(4))
+    line, room = "run --data t.csv --method lda --checkpoint-seconds 0 --out", iter(range(5))
     command(f"{line} whole")
 
     def fsync(file):

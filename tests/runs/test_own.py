@@ -214,7 +214,7 @@ def test_momentum_and_a_schedule_that_starts_again_in_a_continued_run():
     ccgjax.run(
         blobs(), "first", method="sgd", width=8, momentum=0.5, schedule="cosine", steps_per_batch=2
     )
-    ccgjax.run(blobs((10,) * 6), "second", continue_from="first")
+    ccgjax.run(blobs((10,) * 6, seed=1), "second", continue_from="first")
     for folder, steps in [("first", 36), ("second", 12)]:
         (momentum, _), schedule = ccgjax.load_run(folder).state.opt_state
         assert schedule == (steps, steps) and momentum.trace["bias"].any()
@@ -238,7 +238,7 @@ def test_momentum_and_a_schedule_that_starts_again_in_a_continued_run():
 )
 def test_mistakes(options, message):
     with pytest.raises(InputError, match=message):
-        ccgjax.run(blobs(), "out", **options)
+        ccgjax.run(blobs(), "out", method="sgd", **options)
     assert not Path("out").exists()
 
 

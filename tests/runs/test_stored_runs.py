@@ -11,7 +11,6 @@ from helpers import assert_equal, blobs, outcome, save_blobs
 
 import ccgjax
 from ccgjax import InputError, cli
-from ccgjax.data import sources
 from ccgjax.settings import registry
 from ccgjax.settings.method import Method
 
@@ -137,7 +136,7 @@ def test_a_run_keeps_its_split_and_its_scaling(monkeypatch):
     ccgjax.run("rows.npz", "whole", **flags)
     with pytest.raises(KeyboardInterrupt):
         ccgjax.run("rows.npz", "stopped", callback=stop, **flags)
-    monkeypatch.setattr(sources, "HELD_OUT_SHARE", 0.5)
+    monkeypatch.setattr("ccgjax.data.held_out.HELD_OUT_SHARE", 0.5)
     monkeypatch.setattr("ccgjax.model.encoding.fitted_scaler", None)
     ccgjax.run("rows.npz", "stopped", **flags)
     assert_equal(outcome(Path("stopped")), outcome(Path("whole")))

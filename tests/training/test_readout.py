@@ -40,7 +40,7 @@ def test_a_predictor_is_a_function_that_jit_takes(trained):
     np.testing.assert_allclose(got, log_softmax(ccgjax.predict_scores(model, state, X), 1), 1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "bof"])
+@pytest.mark.parametrize("name", [name for name in METHODS if not METHODS[name].row_by_row])
 def test_every_method_offers_its_stages_and_compiles_them_once(name):
     model, batch = built(name, STREAM), STREAM[0]
     state = jax.eval_shape(model.init, KEY, batch)

@@ -16,7 +16,7 @@ from ccgjax.checks import InputError, explained, require_one_of
 from ccgjax.data.dataset import Dataset
 from ccgjax.data.forms import Reading
 
-_INSTALL = "python -m pip install tensorflow importlib_resources"
+_INSTALL = "python -m pip install tensorflow"
 _PREPARE = """
 import sys, tensorflow_datasets as tfds
 builder = tfds.builder(sys.argv[1], data_dir=sys.argv[2], try_gcs=False)
@@ -67,7 +67,7 @@ def _lacks_reader(builder: Any) -> str | None:
     from ccgjax.data.readers.tfds_records import needs_tensorflow
 
     if needs_tensorflow(builder):
-        if not _installed("tensorflow", "importlib_resources"):
+        if not _installed("tensorflow"):
             return f"is in TFRecord format; to read it run: {_INSTALL}"
     elif builder.info.file_format.value == "array_record" and not _installed("array_record"):
         return "is in array_record format; to read it run: python -m pip install array_record"
@@ -98,7 +98,7 @@ def _prepare(root: Path, name: str) -> Any:
 
     known = ["digits", "miniimagenet", *tfds.list_builders(with_community_datasets=False)]
     require_one_of("data set or path", family := re.split("[/:]", name)[0], known)
-    if not _installed("tensorflow", "importlib_resources"):
+    if not _installed("tensorflow"):
         raise InputError(
             f"{name} is not in {root}, and TFDS needs TensorFlow to prepare it; run: {_INSTALL}"
         )

@@ -204,7 +204,10 @@ def test_each_domain_is_a_task():
         photos(f"{domain}/{{animal}}/{{i}}.jpg", count=5)
     write("notes.csv", ["day,weather", "Monday,rain"])
     data = load("set/", task_folders=True)
-    assert data.classes == tuple(ANIMALS) and data.train.task.tolist() == [0] * 12 + [1] * 12
+    assert (
+        data.classes == tuple(ANIMALS)
+        and sorted([*data.train.task, *data.test.task]) == [0] * 15 + [1] * 15
+    )
 
 
 def test_levels_count_from_a_split():

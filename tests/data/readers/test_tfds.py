@@ -95,7 +95,7 @@ def test_a_damaged_cache_is_rebuilt(swatches, tmp_path, monkeypatch):
 
 
 def test_other_sets_say_how_to_install_tensorflow(swatches):
-    with pytest.raises(InputError, match="python -m pip install tensorflow importlib_resources"):
+    with pytest.raises(InputError, match="python -m pip install tensorflow"):
         load("mnist")
     info = swatches / "dataset_info.json"
     info.write_text(info.read_text().replace('"parquet"', '"tfrecord"'))
