@@ -17,7 +17,7 @@ from ccgjax.checks import InputError, explained
 
 _HEAD_BYTES = 2**22
 # A table has few words to judge by, so with every code page on offer an é is often misread.
-_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1252 cp1251 cp932 cp949 gb18030"
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1252 cp1251 cp932 cp949 gb18030"
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -46,7 +46,7 @@ def encoding_of(path: Path) -> str:
     found = chardet.detect(head, max_bytes=_HEAD_BYTES, include_encodings=_ENCODINGS.split())
     if found["encoding"] is None:
         raise InputError(f"{path} is not text; if it is, name its --encoding")
-    return found["encoding"]
+    return found["encoding"].replace("ascii", "utf-8")  # which later lines may need
 
 
 class _Text(io.TextIOWrapper):

@@ -10,6 +10,8 @@ from ccgjax.data.split import Split
 _SKETCH, _BLOCK, _PASSES, _LARGEST_GROUP = 16, 512, 4, 128
 # Distances to the next neighbours grow smoothly, unless the nearer ones are near-copies.
 _JUMP = 1.5
+_FEW_MEASUREMENTS = 8
+Scale = Callable[[np.ndarray], np.ndarray]
 
 
 def row_hashes(rows: Split) -> np.ndarray:
@@ -45,7 +47,7 @@ def repeat_by_chance(rows: Split) -> bool:
     return bool(3 * expected > max(agreement(row_hashes(sample)), 0.3 / len(rows.y)))
 
 
-def unit_scaling(rows: Split) -> Callable[[np.ndarray], np.ndarray]:
+def unit_scaling(rows: Split) -> Scale:
     """To flat rows in which no column outweighs the others."""
     if len(rows.source.shape) > 2:  # pixels are alike already
         return lambda x: np.where(np.isfinite(x), x, 0).reshape(len(x), -1).astype(np.float32)
@@ -55,34 +57,74 @@ def unit_scaling(rows: Split) -> Callable[[np.ndarray], np.ndarray]:
     return lambda x: np.asarray(scaling.standardise(scaler, x))
 
 
-def near_copies(rows: Split, scale: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def near_copies(rows: Split, scale: Scale) -> np.ndarray:
     """A number for each row, shared by those that are far nearer each other than is usual.
 
     The rows must all differ. Each pass sorts them along a k-d tree, which brings most neighbours
     into one block, and compares all pairs in a block.
     """
-    from scipy import sparse, spatial  # imported late, as it is slow
+    from scipy import sparse  # imported late, as it is slow
 
-    rng, width, count = np.random.default_rng(0), int(np.prod(rows.source.shape[1:])), len(rows.y)
-    groups, radius = np.arange(count), None
+    groups, count = np.arange(len(rows.y)), len(rows.y)
     if count < 20:
         return groups
-    directions = np.linalg.qr(rng.normal(size=(width, min(width, _SKETCH))))[0].astype(np.float32)
-    sketch = np.concatenate([scale(piece.inputs()) @ directions for piece in rows.pieces()])
+    rng, sketch = np.random.default_rng(0), _sketch(rows, scale)
+    some = _some_distances(sketch)
+    radius = _radius(some, min(count // 8, _LARGEST_GROUP))
+    if _near_by_chance(rows, scale, radius, _share_within(some, radius)):
+        return groups
     for _ in range(_PASSES if count > _BLOCK else 1):
-        # A few directions are enough to sort by, and spare the tree most of its memory.
-        axes = np.linalg.qr(rng.normal(size=(sketch.shape[1], 6)))[0].astype(np.float32)
-        order = spatial.KDTree(sketch @ axes, leafsize=_BLOCK // 4).indices
-        blocks = np.array_split(order, -(-count // _BLOCK))
-        if radius is None:
-            some = blocks[:: -(-len(blocks) // 8)]
-            radius = _radius([_distances(sketch[b]) for b in some], min(count // 8, _LARGEST_GROUP))
         links = np.empty(count, int)
-        for block in blocks:
+        for block in _blocks(sketch, rng):
             links[block] = block[(_distances(sketch[block]) <= radius).argmax(1)]
         graph = sparse.coo_array((np.ones(count, bool), (groups, groups[links])), (count, count))
         groups = sparse.csgraph.connected_components(graph, directed=False)[1][groups]
     return groups
+
+
+def _near_by_chance(rows: Split, scale: Scale, radius: float, share: float) -> bool:
+    """Rows with few measurements are often near. Then they are so with each one shuffled too."""
+    if len(rows.source.shape) > 2:
+        return False
+    sample = rows.sample().inputs()
+    measured = [i for i, column in enumerate(sample.T) if len(np.unique(column)) > 20]
+    if len(measured) > _FEW_MEASUREMENTS:
+        return False
+    rng = np.random.default_rng(0)
+
+    def shuffled(x: np.ndarray) -> np.ndarray:
+        z = scale(x)
+        z[:, measured] = rng.permuted(z[:, measured], axis=0)
+        return z
+
+    return share < 2 * _share_within(_some_distances(_sketch(rows, shuffled)), radius)
+
+
+def _sketch(rows: Split, scale: Scale) -> np.ndarray:
+    """The rows along a few random directions, which roughly keeps their distances."""
+    width = int(np.prod(rows.source.shape[1:]))
+    directions = np.random.default_rng(0).normal(size=(width, min(width, _SKETCH)))
+    directions = np.linalg.qr(directions)[0].astype(np.float32)
+    return np.concatenate([scale(piece.inputs()) @ directions for piece in rows.pieces()])
+
+
+def _blocks(sketch: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    from scipy import spatial
+
+    # A few directions are enough to sort by, and spare the tree most of its memory.
+    axes = np.linalg.qr(rng.normal(size=(sketch.shape[1], 6)))[0].astype(np.float32)
+    order = spatial.KDTree(sketch @ axes, leafsize=_BLOCK // 4).indices
+    return np.array_split(order, -(-len(order) // _BLOCK))
+
+
+def _some_distances(sketch: np.ndarray) -> list[np.ndarray]:
+    """For the rows of a few blocks, those to their neighbours, from the nearest on."""
+    blocks = _blocks(sketch, np.random.default_rng(0))
+    return [np.sort(_distances(sketch[b]))[:, 1:] for b in blocks[:: -(-len(blocks) // 8)]]
+
+
+def _share_within(blocks: list[np.ndarray], radius: float) -> float:
+    return float(np.mean(np.concatenate([block[:, 0] for block in blocks]) <= radius))
 
 
 def _distances(points: np.ndarray) -> np.ndarray:
@@ -97,7 +139,7 @@ def _distances(points: np.ndarray) -> np.ndarray:
 
 def _radius(blocks: list[np.ndarray], most: int) -> float:
     """Squared. It lies in the jump from a usual row's near-copies to its other neighbours."""
-    nearest = np.concatenate([np.sort(block)[:, 1 : most + 2] for block in blocks])
+    nearest = np.concatenate([block[:, : most + 1] for block in blocks])
     usual = np.maximum(np.median(nearest, 0), 1e-9)
     jumps = usual[1:] / usual[:-1]
     if jumps.max() < _JUMP**2:  # so most rows have none

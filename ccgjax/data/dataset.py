@@ -87,7 +87,12 @@ def from_arrays(x: Any, y: Any, x_test: Any = None, y_test: Any = None) -> Datas
 
 
 def assemble(
-    name: Any, parts: Mapping[str, Part], seeded: float | None = None, *, from_text: bool = True
+    name: Any,
+    parts: Mapping[str, Part],
+    seeded: float | None = None,
+    *,
+    from_text: bool = True,
+    may_share_no_class: bool = False,
 ) -> Dataset:
     """A data set from its train part, and its test or else its val part.
 
@@ -129,7 +134,7 @@ def assemble(
             held, note = held_out(whole, first.time_direction)
             about["notes"] = (*notes, note)
             return Dataset(whole.select(~held), whole.select(held), classes, "held-out", **about)
-        if from_text:
+        if from_text and not may_share_no_class:
             some = "; ".join(
                 f"{k} has {listed(sorted(part.classes)[:3])}" for k, part in parts.items()
             )

@@ -4,11 +4,9 @@ A score on them is to say how the model will do on new rows. So no row is tested
 learnt, and in data that drifts, the test rows are the later ones.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from ccgjax.data.copies import near_copies, repeat_by_chance, row_hashes, unit_scaling
+from ccgjax.data.copies import Scale, near_copies, repeat_by_chance, row_hashes, unit_scaling
 from ccgjax.data.split import Split
 
 HELD_OUT_SHARE = 0.2
@@ -33,7 +31,7 @@ def held_out(rows: Split, time_direction: int = 0) -> tuple[np.ndarray, str]:
     return held, f"{NO_TEST_SET} {how}.{apart}"
 
 
-def _copies(rows: Split, scale: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _copies(rows: Split, scale: Scale) -> np.ndarray:
     """A number for each row, from 0, that it shares with those which must stay on its side."""
     alone, strata = np.arange(len(rows.y)), rows.strata()
     if repeat_by_chance(rows):
@@ -61,7 +59,7 @@ def _whole_groups(groups: np.ndarray, strata: np.ndarray, turn: np.ndarray) -> n
     return held & ~np.isin(groups, groups[emptied[strata]])
 
 
-def _neighbours_are_alike(rows: Split, scale: Callable[[np.ndarray], np.ndarray]) -> bool:
+def _neighbours_are_alike(rows: Split, scale: Scale) -> bool:
     """Whether a row is mostly nearer the next of its class than a random one of its class."""
     strata, rng = rows.strata(), np.random.default_rng(0)
     by_class = np.argsort(strata, stable=True)

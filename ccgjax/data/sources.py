@@ -211,7 +211,7 @@ def _read_own(
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
         (parts["test"],) = found.values()
-    data = assemble(path, parts)
+    data = assemble(path, parts, may_share_no_class=reading.like is not None)  # on a later day
     if len(data.classes) < 2 and reading.like is None and path.is_dir() and not data.schema:
         note = f"{path} has only the class {min(data.classes)!r}; are the classes a level down?"
         return dataclasses.replace(data, notes=(*data.notes, note))

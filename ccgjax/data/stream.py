@@ -34,6 +34,7 @@ class Stream(Sequence[Batch]):
     mixes_tasks = own_tests = marks_boundaries = False
     epochs = 1
     _shuffle_seed: int | None = None
+    _repeats: np.ndarray | None = None
 
     def __init__(
         self,
@@ -76,6 +77,13 @@ class Stream(Sequence[Batch]):
             data=data, _examples=[e[~np.isin(e, held.rows)] for e in self._examples]
         )
 
+    def with_repeats(self, identities: np.ndarray, met: np.ndarray) -> Self:
+        """Marks as `revisit` each training example whose identity has come before, or is `met`."""
+        order, repeats = np.concatenate(self._examples), np.ones(len(identities), bool)
+        repeats[order[np.unique(identities[order], return_index=True)[1]]] = False
+        repeats |= np.isin(identities, met)
+        return self.replaced(_repeats=repeats if repeats[order].any() else None)
+
     def fingerprint(self) -> str:
         """A checksum of the data and of its order."""
         plan = [self.data.fingerprint(), self.boundaries, self.task_labels, self._shuffle_seed]
@@ -104,6 +112,8 @@ class Stream(Sequence[Batch]):
             return [self[i] for i in range(len(self))[step]]
         rows, task, progress, revisit = self._plan(range(len(self))[step])
         chosen = self.data.train.select(rows)
+        if self._repeats is not None:
+            revisit = self._repeats[rows] | bool(revisit)
         labels: dict[str, Any] = {"revisit": revisit}
         if self.task_labels or self.marks_boundaries:
             labels["progress"] = progress

@@ -69,8 +69,8 @@ def moved(state: PyTree, old: Scaler, new: Scaler) -> PyTree:
         if not isinstance(node, StreamingState) or node.projection is not None:
             return node
         # Each column's slope is exact, unless it is scaled by rank on one side.
-        before, after = (scaling.standardise(s, scaling.typical_rows(old)) for s in (old, new))
-        slopes = after.std(0) / np.where(before.std(0) > 0, before.std(0), 1)
+        spreads = [scaling.standardise(s, scaling.typical_rows(old)).std(0) for s in (new, old)]
+        slopes = np.divide(*spreads, out=np.ones_like(spreads[0]), where=spreads[1] > 0)
         slopes = np.broadcast_to(slopes, node.means.shape[1:])
         factors = [np.square(slopes).mean(), np.square(slopes), np.outer(slopes, slopes)]
         return node._replace(

@@ -66,10 +66,10 @@ def run_data(
     before = earlier.get(first)
     like, known = (before.encoding.form, before.problem.classes) if before else (None, ())
     data, streams, held_out = _source(settings, given, like, begun)
-    identity, outliers, learnt = _identity(experiment, data), None, None
+    identity, outliers, hashes = _identity(experiment, data), None, None
     if experiment.has_own_data() and not streams:
         source = experiment.continue_from
-        data, learnt = without_learnt_tests(data, read_learnt(Path(source) if source else None))
+        data, hashes = without_learnt_tests(data, read_learnt(Path(source) if source else None))
     learns_held_out = held_out is not None and experiment.teaches_a_model()
     if has_begun(begun):
         learns_held_out &= read_manifest(begun).get("learns_held_out", False)
@@ -115,10 +115,13 @@ def run_data(
                 test = relabelled(data.test, data, old.problem.classes)
                 earlier_tests[seed] = test._replace(task=None)
         stream = with_boundaries(stream) if settings.method.boundaries else stream
+        if hashes and hashes.train is not None and experiment.teaches_a_model():
+            stream = stream.with_repeats(hashes.train, hashes.before)
         if learns_held_out:
             held_out_streams[seed] = held_out_stream(stream, seed)
         arrange = settings.method.arrange
         streams[seed] = arrange(stream, seed=seed) if arrange else stream
+    learnt = hashes.after if hashes else None
     return RunData(streams, encoding, identity, held_out, earlier_tests, learnt, held_out_streams)
 
 

@@ -2,9 +2,11 @@
 
 import dataclasses
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from ccgjax.checks import InputError
 from ccgjax.common.files import damaged
 from ccgjax.data import Dataset, Stream
 from ccgjax.data.copies import repeat_by_chance, row_hashes
@@ -20,13 +22,26 @@ def read_learnt(folder: Path | None) -> np.ndarray:
         return np.load(path)
 
 
-def without_learnt_tests(data: Dataset, earlier: np.ndarray) -> tuple[Dataset, np.ndarray]:
-    """The data as it may be scored after those hashes were learnt, and the hashes after it."""
+class Hashes(NamedTuple):
+    """Of the rows that were learnt before a run, and by its end.
+
+    `train` has one for each training row, or is None if equal rows need be no copies.
+    """
+
+    before: np.ndarray
+    after: np.ndarray
+    train: np.ndarray | None = None
+
+
+def without_learnt_tests(data: Dataset, earlier: np.ndarray) -> tuple[Dataset, Hashes]:
+    """The data as it may be scored after the rows with those hashes were learnt."""
     train, test = row_hashes(data.train), row_hashes(data.test)
     held, notes = held_out_rows(data), []
     learnt = np.unique(np.concatenate([earlier, train, *[test] * (held is not None)]))
-    if data.test_kind == "prequential" or repeat_by_chance(data.train):
-        return data, learnt
+    if repeat_by_chance(data.train):
+        return data, Hashes(earlier, learnt)
+    if data.train is data.test:
+        return _without_old_rows(data, np.isin(train, earlier)), Hashes(earlier, learnt)
 
     if (again := np.isin(test, earlier)).any():
         count = f"{again.sum():,} of the {len(test):,} {data.test_kind} examples"
@@ -35,10 +50,23 @@ def without_learnt_tests(data: Dataset, earlier: np.ndarray) -> tuple[Dataset, n
             data = dataclasses.replace(data, test=data.test.select(~again))
         else:
             data = with_held_out(data, held & ~np.isin(np.arange(len(held)), data.test.rows[again]))
+            train = row_hashes(data.train)
     if data.test_kind == "test" and (shared := np.isin(test[~again], train)).any():
         count = f"{shared.sum():,} of the {len(shared):,} test examples"
         notes.append(f"{count} are in the training set too, and are scored all the same.")
-    return dataclasses.replace(data, notes=(*data.notes, *notes)), learnt
+    if count := np.isin(train, earlier).sum():
+        notes.append(f"{count:,} of the {len(train):,} training examples have been learnt before.")
+    return dataclasses.replace(data, notes=(*data.notes, *notes)), Hashes(earlier, learnt, train)
+
+
+def _without_old_rows(data: Dataset, old: np.ndarray) -> Dataset:
+    """A prequential run scores all that it learns."""
+    if old.all():
+        raise InputError("an earlier run has learnt all of these rows, so none can be predicted")
+    rows, note = data.train.select(~old), f"{old.sum():,} rows were learnt before, and are skipped."
+    return dataclasses.replace(
+        data, train=rows, test=rows, notes=(*data.notes, *[note] * bool(old.any()))
+    )
 
 
 def held_out_stream(stream: Stream, seed: int) -> Stream:
@@ -51,5 +79,8 @@ def held_out_stream(stream: Stream, seed: int) -> Stream:
     rng = np.random.default_rng([seed, 10])
     examples = [rng.permutation(np.flatnonzero(tasks == task)) for task in range(last + 1)]
     return stream.replaced(
-        data=dataclasses.replace(stream.data, train=test), _examples=examples, epochs=1
+        data=dataclasses.replace(stream.data, train=test),
+        _examples=examples,
+        epochs=1,
+        _repeats=None,
     )

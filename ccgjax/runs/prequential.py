@@ -15,6 +15,7 @@ from ccgjax import metrics
 from ccgjax.checks import InputError, require_share
 from ccgjax.common.files import damaged, inert, named_if_full
 from ccgjax.data import Dataset, Stream
+from ccgjax.data.held_out import NO_TEST_SET
 from ccgjax.data.lazy import joined
 from ccgjax.data.split import Split
 from ccgjax.training.evaluation import Scores
@@ -28,6 +29,7 @@ def in_stored_order(data: Dataset, validation: float | None) -> Dataset:
     """With any held-out rows back in place. Validation keeps only that share, from the start."""
     train, test, notes = data.train, data.test, data.notes
     if data.test_kind == "held-out":
+        notes = tuple(note for note in notes if not note.startswith(NO_TEST_SET))
         same = train.source is test.source
         source = train.source if same else joined(train.source, test.source)
         rows = np.concatenate([train.rows, test.rows])

@@ -257,8 +257,7 @@ def _earlier_lines(runs: Sequence[Mapping[str, Any]]) -> list[str]:
         return []
     before, after = (statistics.fmean(k[when] for k in kept) for when in ("before", "after"))
     return [
-        f"That is on the new tasks. On the earlier tasks: {before:.2%} before this run, and "
-        f"{after:.2%} after."
+        f"On the classes of the earlier run: {before:.2%} before this run, and {after:.2%} after."
     ]
 
 

@@ -245,5 +245,5 @@ def _inherited(method: Method, earlier: Mapping[str, Any], given: Values) -> Val
     stream = ["method", "seeds", "batch_size"]
     if old["setting"] != "own" and not given.keys() & {"stream", "task_column", "task_folders"}:
         same = given.get("setting", old["setting"]) == old["setting"]
-        stream += ["setting", "task_labels"] * same
+        stream += ["setting", "task_labels", "task_column", "task_folders"] * same
     return {key: old[key] for key in stream} | kept

@@ -101,6 +101,14 @@ def test_equal_rows_of_a_table_with_few_values_are_no_copies():
     assert len(data.test.y) == 120 and memorised(data) == 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_of_one_category_are_no_near_copies(seed):
+    rng = np.random.default_rng(seed)
+    categories = [np.eye(4)[rng.integers(0, 4, 300)] for _ in range(3)]
+    data = from_arrays(np.hstack([rng.normal(size=(300, 1)), *categories]), np.arange(300) % 2)
+    assert "copies" not in data.notes[-1]
+
+
 def test_tight_clusters_are_what_a_class_looks_like():
     corner = (rng := np.random.default_rng(0)).integers(0, 2, (400, 2))
     data = from_arrays(corner + rng.normal(0, 0.01, (400, 2)), corner.sum(1) % 2)

@@ -69,6 +69,41 @@ def test_moments_move_exactly_with_the_scale():
         np.testing.assert_allclose(later, at_once, rtol=1e-3, atol=1e-4)
 
 
+def test_a_category_that_says_nothing_stays_harmless():
+    def day(names, seed):
+        rng, label = np.random.default_rng(seed), np.arange(300) % 2
+        columns = {"x": rng.normal(2 * label), "site": rng.choice(names, 300), "label": label}
+        return pd.DataFrame(columns)
+
+    model = taught([day(["a", "b"], 0), day(["c", "d"], 1)], "lda")
+    test = day(["a", "b"], 2)
+    assert (
+        by_class(model, test).mean() > 0.8 and 0.75 < model.predict_proba(test).max(1).mean() < 0.92
+    )
+
+
+def test_a_day_of_new_classes_is_tested_on_the_old_ones():
+    taught([birds([10, 18])], "lda")
+    birds([500], 1).to_csv("new.csv", index=False)
+    birds([10, 18], 2).to_csv("old.csv", index=False)
+    (run,) = ccgjax.run("new.csv", "later", continue_from="day0", test="old.csv")["runs"]
+    assert run["accuracy"] is None and min(run["earlier_accuracy"].values()) > 0.9
+
+
+def test_the_column_of_tasks_carries_over():
+    days = [birds([10, 18], day).assign(task=np.repeat([day, day + 5], 100)) for day in range(2)]
+    assert len(taught(days, "lda", label="label", task_column="task").tasks) == 4
+
+
+def test_rows_that_come_again_do_not_flatter_the_neighbours():
+    rng = np.random.default_rng(0)
+    day = pd.DataFrame(rng.normal(size=(300, 2)), columns=["mass", "wing"])
+    day["label"] = day["mass"] + rng.normal(size=300) > 0
+    twice = taught([day, day], "committee")
+    np.testing.assert_array_equal(twice.state.weights, ccgjax.load_run("day0").state.weights)
+    assert len(twice.stored_examples()[1]) == 300
+
+
 @pytest.mark.parametrize("method", ["committee", "lda", "random-lda", "deepccg"])
 def test_a_column_that_was_always_zero(method):
     def day(levels, seed):

@@ -74,6 +74,7 @@ def test_validation_is_the_start_of_the_stream(capsys):
 
 def test_a_continued_run_knows_its_first_row_and_may_forget_faster():
     run("monday", **FOREST)
+    pd.DataFrame(X + 0.01, columns=list("abc")).assign(kind=Y).to_csv("rows.csv", index=False)
     results, rows = run("tuesday", continue_from="monday", forgetting=0.01)
     assert rows.predicted[0] == Y[0] and results["settings"]["forgetting"] == 0.01
 

@@ -88,6 +88,21 @@ def test_no_later_score_counts_a_row_that_was_learnt():
     assert count == 200 and "200 of the 400 test examples were learnt in an earlier run" in notes
 
 
+def test_a_continued_prequential_run_skips_the_rows_that_were_learnt():
+    days = saved("monday.csv", [50, 50]), saved("tuesday.csv", [20, 20], 1)
+    pd.concat(days).to_csv("both.csv", index=False)
+    ccgjax.run("monday.csv", "first", method="lda", setting="prequential")
+    assert ccgjax.run("both.csv", "second", continue_from="first")["runs"][0]["examples"] == 40
+    with pytest.raises(InputError, match="has learnt all of these rows"):
+        ccgjax.run("both.csv", "third", continue_from="second")
+
+
+def test_plain_ascii_is_utf_8_whatever_comes_later():
+    Path("t.csv").write_text("size,label\n" + "1.5,cat\n2.5,dog\n" * 300_000 + "9,émeu\n", "utf-8")
+    data = ccgjax.data.load("t.csv")
+    assert data.classes == ("cat", "dog", "émeu") and "UTF-8" not in " ".join(data.notes)
+
+
 def test_the_training_file_as_the_test_set_is_reported():
     saved("t.csv", [50] * 4)
     notes = ccgjax.run("t.csv", "run", method="lda", test="t.csv")["notes"]
