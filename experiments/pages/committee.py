@@ -31,9 +31,10 @@ def streams():
         return f"{best['seconds'] / results[f'{name}, committee']['seconds']:.1f}"
 
     errors = [results[f"{name}, committee"]["calibration_error"] for name in STREAMS]
+    ratios = f"{', '.join(map(ratio, STREAMS[:-1]))} and {ratio(STREAMS[-1])}"
     return (
-        f"{table}\n\nThe committee is {', '.join(map(ratio, STREAMS))} times as fast as the more "
-        f"accurate of MOA's two. Its calibration error is at most {max(errors):.1f}%."
+        f"{table}\n\nThe committee is {ratios} times as fast as the more accurate of MOA's two. "
+        f"Its calibration error is at most {max(errors):.1f}%."
     )
 
 
