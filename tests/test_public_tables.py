@@ -41,7 +41,7 @@ def test_a_hundred_rows_of_q_do_not_cost_the_forest_its_o():
     first, later = np.flatnonzero(np.isin(y, [0, 8, 14])), np.flatnonzero(y == 16)[:100]
     in_turn = BayesianForestClassifier().fit(x[first], y[first]).partial_fit(x[later], y[later])
     at_once = BayesianForestClassifier().fit(x[rows := np.r_[first, later]], y[rows])
-    scores = [
-        model.score(x_test[y_test == 14], y_test[y_test == 14]) for model in (in_turn, at_once)
-    ]
+    known = np.isin(y_test, y[rows])
+    scores = [model.score(x_test[known], y_test[known]) for model in (in_turn, at_once)]
     assert scores[0] > scores[1] - 0.02
+    assert in_turn.score(x_test[y_test == 14], y_test[y_test == 14]) > 0.93

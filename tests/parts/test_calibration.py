@@ -88,10 +88,10 @@ def test_revisited_rows_are_not_scored():
 
 @pytest.mark.parametrize("method", ["class-means", "lda", "ranpac"])
 def test_a_runs_head_is_calibrated_and_keeps_its_labels(method, workplace):
-    y = np.arange(12_000) % 6
+    y, rng = np.arange(12_000) % 6, np.random.default_rng(0)
     # Far from a Gaussian head's model: the noise is shared by ten copies of each column.
-    x = np.repeat(1.5 * np.eye(6)[y] + RNG.normal(size=(len(y), 6)), 10, 1)
-    data = ccgjax.data.from_arrays(x * RNG.uniform(0.5, 1.5, (len(y), 1)), y)
+    x = np.repeat(1.5 * np.eye(6)[y] + rng.normal(size=(len(y), 6)), 10, 1)
+    data = ccgjax.data.from_arrays(x * rng.uniform(0.5, 1.5, (len(y), 1)), y)
     options = {"method": method, "setting": "class-incremental", "batch_size": 50}
     options |= {"random_features": 100} if method == "ranpac" else {}
     (now,) = ccgjax.run(data, "now", **options)["runs"]
