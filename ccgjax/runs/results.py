@@ -256,9 +256,7 @@ def _earlier_lines(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     if not (kept := [run["earlier_accuracy"] for run in runs if run.get("earlier_accuracy")]):
         return []
     before, after = (statistics.fmean(k[when] for k in kept) for when in ("before", "after"))
-    return [
-        f"On the classes of the earlier run: {before:.2%} before this run, and {after:.2%} after."
-    ]
+    return [f"On the earlier tasks: {before:.2%} before this run, and {after:.2%} after."]
 
 
 def _percent(share: float | None) -> str:
