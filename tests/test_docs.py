@@ -37,11 +37,15 @@ def test_links_lead_somewhere(page):
 
 def test_the_readmes_loop_over_tfds(tmp_path, monkeypatch, capsys):
     pytest.importorskip("grain")
+    pytest.importorskip("tensorflow_datasets")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    # TFDS reads that variable only as it is imported, which another test may have done.
+    monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(tmp_path))
     shades = np.uint8(np.arange(60) % 2 * 200)[:, None, None, None]
     prepare_tfds("cifar100", shades + np.zeros((32, 32, 3), np.uint8), 2, png=True)
     (code,) = blocks(ROOT / "README.md", "py")
-    exec(code.replace("ConvNet()", "MLP()"), {})
+    offline = code.replace("split=split)", "split=split, download=False)")
+    exec(offline.replace("ConvNet()", "MLP()"), {})
     assert float(capsys.readouterr().out.split()[-1]) == 1
 
 
