@@ -19,7 +19,7 @@ def _of(*methods: str) -> Callable[[Stored], bool]:
     return lambda settings: settings.get("method") in methods
 
 
-def _is_own_data(settings: Stored) -> bool:
+def is_own_data(settings: Stored) -> bool:
     built_in = ("digits", "miniimagenet", "cifar10", "cifar100")
     return settings.get("data") not in built_in or settings.get("setting") == "own"
 
@@ -31,9 +31,9 @@ _CHANGES = (
     Change("calibrate", False, _of("class-means", "lda", "random-lda")),
     Change("backbone_pace", "same", lambda s: s.get("fine_tune")),
     Change(
-        "scaling", "standard", lambda s: _is_own_data(s) or _of("bof")(s) or s.get("standardise")
+        "scaling", "standard", lambda s: is_own_data(s) or _of("bof")(s) or s.get("standardise")
     ),
-    Change("max_gradient_norm", 0.0, lambda s: _is_own_data(s) and "steps_per_batch" in s),
+    Change("max_gradient_norm", 0.0, lambda s: is_own_data(s) and "steps_per_batch" in s),
     Change("memory", 0, _of("bof")),
     Change("cutoff", 0.0, _of("bof")),
     Change("race", False, _of("bof")),

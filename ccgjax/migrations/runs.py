@@ -8,7 +8,13 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from ccgjax.migrations.defaults import changed_since_format_1, completed, lacked, old_values
+from ccgjax.migrations.defaults import (
+    changed_since_format_1,
+    completed,
+    is_own_data,
+    lacked,
+    old_values,
+)
 
 Json = dict[str, Any]
 # One value served both the run and a user's parameter of such a name.
@@ -33,8 +39,7 @@ def converted_manifest(stored: Json, own_options: Callable[[str], Collection[str
     given = [keys[name] for name, value in flat.items() if value is not None and name not in older]
     new = stored | {"settings": shared | {keys[k]: v for k, v in flat.items()}, "given": given}
     data = {"earlier": []} | stored["data"]
-    own_data = flat["data"] not in ("digits", "miniimagenet", "cifar10", "cifar100")
-    new |= {"split": "seeded" if own_data else None, "learns_held_out": False}
+    new |= {"split": "seeded" if is_own_data(flat) else None, "learns_held_out": False}
     return {"sources": {}} | new | {"data": data, "encoding": _encoding(data, flat)}
 
 

@@ -69,13 +69,20 @@ def moved(state: PyTree, old: Scaler, new: Scaler) -> PyTree:
         if not isinstance(node, StreamingState) or node.projection is not None:
             return node
         # Each column's slope is exact, unless it is scaled by rank on one side.
-        spreads = [scaling.standardise(s, scaling.typical_rows(old)).std(0) for s in (new, old)]
+        rows = scaling.typical_rows(old)
+        spreads = [scaling.standardise(each, rows).std(0) for each in (new, old)]
         slopes = np.divide(*spreads, out=np.ones_like(spreads[0]), where=spreads[1] > 0)
         slopes = np.broadcast_to(slopes, node.means.shape[1:])
-        factors = [np.square(slopes).mean(), np.square(slopes), np.outer(slopes, slopes)]
         return node._replace(
             means=jnp.asarray(rescaled(node.means)) * (node.counts > 0)[:, None],
-            scatter=None if node.scatter is None else node.scatter * factors[node.scatter.ndim],
+            scatter=None if node.scatter is None else _stretched(node.scatter, slopes),
         )
 
     return jax.tree.map(move, state, is_leaf=lambda node: isinstance(node, Batch | StreamingState))
+
+
+def _stretched(scatter: Any, slopes: np.ndarray) -> Any:
+    """A whole scatter, its diagonal or its trace, once each column is multiplied by its slope."""
+    if scatter.ndim == 2:
+        return scatter * np.outer(slopes, slopes)
+    return scatter * (np.square(slopes) if scatter.ndim else np.square(slopes).mean())

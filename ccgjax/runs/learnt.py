@@ -35,12 +35,13 @@ class Hashes(NamedTuple):
 
 def without_learnt_tests(data: Dataset, earlier: np.ndarray) -> tuple[Dataset, Hashes]:
     """The data as it may be scored after the rows with those hashes were learnt."""
-    train, test = row_hashes(data.train), row_hashes(data.test)
+    train, prequential = row_hashes(data.train), data.train is data.test
+    test = train if prequential else row_hashes(data.test)
     held, notes = held_out_rows(data), []
     learnt = np.unique(np.concatenate([earlier, train, *[test] * (held is not None)]))
     if repeat_by_chance(data.train):
         return data, Hashes(earlier, learnt)
-    if data.train is data.test:
+    if prequential:
         return _without_old_rows(data, np.isin(train, earlier)), Hashes(earlier, learnt)
 
     if (again := np.isin(test, earlier)).any():
