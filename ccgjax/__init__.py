@@ -9,6 +9,7 @@ from ccgjax.batch import as_batch, make_batch
 from ccgjax.checks import InputError
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.learners.agem import agem
+from ccgjax.learners.blend import blend
 from ccgjax.learners.bof import bof, bof_uncertainty
 from ccgjax.learners.class_means import class_means
 from ccgjax.learners.deepccg import deepccg, deepccg_loss, deepccg_select
@@ -81,6 +82,7 @@ __all__ = [
     "as_embedding",
     "averaged",
     "bayes",
+    "blend",
     "bof",
     "bof_uncertainty",
     "calibrated",

@@ -22,21 +22,53 @@ class Regression(NamedTuple):
     weights: Float[Array, "features classes"]
 
 
-def fit(moments: Moments, shrinkage: Shrinkage) -> Regression:
+class Solution(NamedTuple):
+    """A Regression, with what it took to find it.
+
+    Attributes:
+        masses: how many examples each class counts as.
+        factor, share: (scatter + λI)⁻¹ is `share` times the inverse of factor @ factor.T.
+        solved: that inverse, times the means.
+    """
+
+    counts: Real[Array, "classes"]
+    weights: Float[Array, "features classes"]
+    masses: Real[Array, "classes"]
+    means: Float[Array, "classes features"]
+    factor: Float[Array, "features features"]
+    share: Float[Array, ""]
+    solved: Float[Array, "features classes"]
+
+
+def solve(moments: Moments, shrinkage: Shrinkage, balanced: bool = False) -> Solution:
     """HᵀH is the scatter plus a term of the class means, which Woodbury's identity takes apart.
 
-    Adding the two would round away much of the scatter in float32.
+    Adding the two would round away much of the scatter in float32. If `balanced`, all the means
+    count alike, so that a class of a few examples is not drowned by the others.
     """
     weight: Any = oracle_shrinkage(moments).clip(*_RANGE) if shrinkage == "auto" else shrinkage
     counts, means, factor = moments.counts, moments.means, shrunk_factor(moments, weight, None)
+    masses = (
+        (counts > 0) * counts.sum() / jnp.maximum((counts > 0).sum(), 1) if balanced else counts
+    )
     solved = cho_solve((factor, True), means.T) * (1 - weight) / moments.degrees_of_freedom()
-    between = matmul(means, solved) + jnp.diag(1 / jnp.maximum(counts, 1))
-    return Regression(counts, jnp.linalg.solve(between, solved.T).T)
+    between = matmul(means, solved) + jnp.diag(1 / jnp.maximum(masses, 1))
+    weights = jnp.linalg.solve(between, solved.T).T
+    share = (1 - weight) / moments.degrees_of_freedom()
+    return Solution(counts, weights, masses, means, factor, share, solved)
+
+
+def fit(moments: Moments, shrinkage: Shrinkage) -> Regression:
+    return Regression(*solve(moments, shrinkage)[:2])
 
 
 def scores(p: Regression, z: Float[Array, "rows features"]) -> Float[Array, "rows classes"]:
+    return logits(matmul(z, p.weights))
+
+
+def logits(outputs: Float[Array, "rows classes"]) -> Float[Array, "rows classes"]:
     """An output estimates a probability, so its logit is like a logarithm that allows negatives."""
-    return 3 * jnp.arcsinh(10 * matmul(z, p.weights))
+    return 3 * jnp.arcsinh(10 * outputs)
 
 
 def ridge_head(shrinkage: Shrinkage = "auto") -> Head:

@@ -44,7 +44,7 @@ def oracle_shrinkage(moments: Moments) -> Float[Array, ""]:
     return jnp.clip((squares + 1) / (moments.degrees_of_freedom() + 1) / excess, 1e-3, 1)
 
 
-def _shrinkage_for(moments: Moments) -> Float[Array, ""]:
+def shrinkage_for(moments: Moments) -> Float[Array, ""]:
     """The oracle's heeds only the largest variances, but inverting magnifies the least ones."""
     size = moments.means.shape[1]
     return jnp.maximum(
@@ -62,7 +62,7 @@ def shrunk_factor(
     if moments.scatter is None or moments.scatter.ndim != 2:
         raise InputError("this head needs moments with the full scatter")
     estimate = moments.scatter / moments.degrees_of_freedom()
-    weight: Any = _shrinkage_for(moments) if isinstance(shrinkage, str) else shrinkage
+    weight: Any = shrinkage_for(moments) if isinstance(shrinkage, str) else shrinkage
     usual = jnp.trace(estimate) / len(estimate)
     scale = jnp.where(usual > 0, usual, 1) if target is None else target
     ridge = weight * scale + 1e-5 * usual  # rounding can leave S a little short of positive

@@ -61,26 +61,50 @@ def gaussian_classes(num_classes: int) -> Learner[GaussianState]:
         return state, Info(jnp.zeros(()), predictions=found)
 
     def predictor(state: GaussianState) -> Predictor:
-        counts, means, scatter = own = state.moments
-        assert scatter is not None
-        centre, full = _centre(own), scatter.ndim == 2
-        within = (jnp.diag(scatter) if full else scatter) / own.degrees_of_freedom()
-        between = _centre(own._replace(means=jnp.square(means - centre)))
-        # The small terms are for a column that never varies within a class, or only by rounding.
-        unit = jnp.sqrt(within + 1e-3 * between + jnp.square(1e-5 * centre))
-        unit = jnp.where(unit > 0, unit, jnp.inf)
-        scaled = Moments(
-            counts, (means - centre) / unit, scatter / unit / unit[:, None] if full else None
-        )
-        return Partial(_predict, centre, unit, shared.fit(scaled, "auto", 1.0) if full else scaled)
+        return Partial(_predict, *_fit(state))
 
     return Learner(init, update, predictor)
 
 
+def likeness(state: GaussianState) -> Partial:
+    """x -> minus the squared Mahalanobis distance from each row to its nearest class."""
+    centre, unit, fit = _fit(state)
+    whitening = None if isinstance(fit, Moments) else shared.whiten(fit, jnp.eye(len(centre)))
+    return Partial(_likeness, centre, unit, whitening, fit.means, fit.counts > 0)
+
+
+def _fit(state: GaussianState) -> tuple[Array, Array, Any]:
+    """Each column's centre and unit, and the posterior in those."""
+    counts, means, scatter = own = state.moments
+    assert scatter is not None
+    centre, full = _centre(own), scatter.ndim == 2
+    within = (jnp.diag(scatter) if full else scatter) / own.degrees_of_freedom()
+    between = _centre(own._replace(means=jnp.square(means - centre)))
+    # The small terms are for a column that never varies within a class, or only by rounding.
+    unit = jnp.sqrt(within + 1e-3 * between + jnp.square(1e-5 * centre))
+    unit = jnp.where(unit > 0, unit, jnp.inf)
+    scaled = Moments(
+        counts, (means - centre) / unit, scatter / unit / unit[:, None] if full else None
+    )
+    return centre, unit, shared.fit(scaled, "auto", 1.0) if full else scaled
+
+
 def _predict(centre: Array, unit: Array, fit: Any, x: Array, task: Any, allowed: Any) -> Array:
-    z = jnp.clip((_filled(flat_floats(x), centre) - centre) / unit, -1e4, 1e4)
+    z = _in_units(x, centre, unit)
     scores = gaussian.scores(fit, z, 1.0) if isinstance(fit, Moments) else shared.scores(fit, z)
     return log_softmax_among(scores + jnp.log(jnp.maximum(fit.counts, 1)), fit.counts > 0, allowed)
+
+
+def _likeness(
+    centre: Array, unit: Array, whitening: Array | None, means: Array, known: Array, x: Array
+) -> Array:
+    z = _in_units(x, centre, unit)
+    z, means = (a if whitening is None else matmul(a, whitening) for a in (z, means))
+    return jnp.where(known, -jnp.square(z[:, None] - means).sum(-1), -jnp.inf).max(1)
+
+
+def _in_units(x: Array, centre: Array, unit: Array) -> Array:
+    return jnp.clip((_filled(flat_floats(x), centre) - centre) / unit, -1e4, 1e4)
 
 
 def _centre(own: Moments) -> Array:

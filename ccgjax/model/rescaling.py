@@ -20,7 +20,7 @@ _SETTLED = 50  # values, from which a scale is not expected to move much
 
 def moves_for(state: PyTree, has_network: bool) -> Moves:
     """Moments move exactly. A network's weights do not, but follow its memory as it is replayed."""
-    if any(part.projection is None for part in nodes_of(StreamingState, state)):
+    if {part.projection is None for part in nodes_of(StreamingState, state)} == {True}:
         return "all"
     return "far off" if has_network else "constant"
 

@@ -84,7 +84,7 @@ def streaming(
 
     def update(key: Key, state: StreamingState, batch: Batch) -> tuple[StreamingState, Info]:
         x, y, mask = blank_padding(batch, batch.mask)[:3]
-        z = _random_features(state.projection, _flat_floats(x))
+        z = random_features_of(state.projection, flat_inputs(x))
         # The loss is what the batch adds to the scatter's trace, for each of its values.
         added: Any = add_rows(state.moments._replace(scatter=jnp.zeros(())), z, y, mask).scatter
         loss = added / z.shape[1] / jnp.maximum(mask.sum(), 1)
@@ -93,12 +93,12 @@ def streaming(
     def scores(
         projection: Array | None, posterior: Any, z: Array, task: Any, allowed: Any
     ) -> Array:
-        return head.scores(posterior, _random_features(projection, z), allowed)
+        return head.scores(posterior, random_features_of(projection, z), allowed)
 
     def predictor(state: StreamingState) -> Predictor:
         posterior = head.fit(state.moments)
         fitted = Partial(scores, state.projection, posterior)
-        return StagedPredictor(Partial(_flat_floats), fitted, head.known(posterior))
+        return StagedPredictor(Partial(flat_inputs), fitted, head.known(posterior))
 
     learner = Learner(init, update, predictor)
     if not calibrate:
@@ -112,11 +112,11 @@ def streaming(
     return calibrated(learner)._replace(update=calibrated_update)
 
 
-def _flat_floats(x: Array, task: Any = None) -> Array:
+def flat_inputs(x: Array, task: Any = None) -> Array:
     return as_floats(x).reshape(len(x), -1)
 
 
-def _random_features(projection: Array | None, z: Array) -> Array:
+def random_features_of(projection: Array | None, z: Array) -> Array:
     if projection is None:
         return z
     return jax.nn.relu(matmul(z, projection)) * len(projection) ** -0.5

@@ -210,6 +210,15 @@ def covariance(*, shrinkage: float | Literal["auto"] | None = None) -> Values:
     return {}
 
 
+def lengths(backbone: str | None, *, unit_length: bool | None = None) -> Values:
+    """For a head that may get embeddings or a table's columns.
+
+    Args:
+        unit_length: scale each input to length 1 (default: if they come from a backbone).
+    """
+    return {"unit_length": backbone is not None}
+
+
 def gaussians(
     shrinkage: float | str | None,
     *,

@@ -8,6 +8,7 @@ from typing import Any
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.data import multitask
 from ccgjax.learners.agem import agem
+from ccgjax.learners.blend import blend
 from ccgjax.learners.bof import RECOMMENDED, bof
 from ccgjax.learners.class_means import class_means
 from ccgjax.learners.deepccg import deepccg
@@ -46,6 +47,7 @@ GAUSSIAN = (
     groups.gaussians,
 )
 LARGE_BATCHES = {"batch_size": 256}
+BLEND = LARGE_BATCHES | {"unit_length": None}  # which depends on the backbone
 HEAD = LARGE_BATCHES | {"calibrate": True}
 # Eq. 3 is a sum, and the MLP has no normalisation to damp it.
 MLP_RATE = {"mlp_sgd_rate": 0.01}
@@ -103,6 +105,7 @@ METHODS = {
     "packnet": Method(packnet, GRADIENT),
     "sgd": Method(sgd, LINEAR),
     "multitask": Method(sgd, LINEAR, DOUBLE_RATE, arrange=multitask),
+    "blend": _wide_head(blend, groups=(groups.lengths,), defaults=BLEND),
     "class-means": _head(class_means),
     "lda": _head(lda, (groups.covariance,), {"random_features": None}),
     "random-lda": _wide_head(lda, defaults=HEAD | {"random_features": 4000}),

@@ -1,0 +1,135 @@
+"""What a head would say of an example had it not learnt it, with no refitting.
+
+Taking an example out of its class's n changes the moments only along its residual r: the mean
+moves by −r / (n − 1), and the scatter by −r rᵀ n / (n − 1). The shrinkage is held as it is. Each
+function here needs classes of at least two examples, and gives finite nonsense for the others.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Bool, Float, Integer, Real
+
+from ccgjax.base import Array
+from ccgjax.bayes import ridge
+from ccgjax.common.arrays import log_softmax_among, matmul
+
+_NEWTON_STEPS = 16
+
+
+class Products(NamedTuple):
+    """Inner products of some rows and the class means, in coordinates where Σ is the identity."""
+
+    between: Float[Array, "rows classes"]
+    of_rows: Float[Array, "rows 1"]
+    of_means: Float[Array, "#rows classes"]
+
+    def squared_distances(self) -> Float[Array, "rows classes"]:
+        return self.of_rows - 2 * self.between + self.of_means
+
+    def cosines(self) -> Float[Array, "rows classes"]:
+        return self.between * jax.lax.rsqrt(jnp.maximum(self.of_rows * self.of_means, 1e-30))
+
+
+def products(
+    z: Float[Array, "rows features"],
+    means: Float[Array, "classes features"],
+    centre: Float[Array, "classes"],
+) -> Products:
+    """Measured from the point that is the means under the weights `centre`, which may be all 0."""
+    z, means = (a - matmul(centre, means) for a in (z, means))
+    squares = jnp.square(z).sum(1, keepdims=True), jnp.square(means).sum(1)[None]
+    return Products(matmul(z, means.T), *squares)
+
+
+def products_without(
+    z: Float[Array, "rows features"],
+    y: Integer[Array, "rows"],
+    means: Float[Array, "classes features"],
+    centre: Float[Array, "classes"],
+    counts: Real[Array, "classes"],
+    share: Float[Array, ""] | float,
+) -> Products:
+    """`products`, with each row left out of its mean and of Σ, which is `share` × scatter + rest.
+
+    Seen from the centre, which moves too, the row moves by `a` times r and each mean by `b` times.
+    """
+    whole, r, shift = products(z, means, centre), z - means[y], _shift(y, counts)
+    z, means = (each - matmul(centre, means) for each in (z, means))
+    rr, rz = ((r * other).sum(1, keepdims=True) for other in (r, z))
+    a, rm = shift * centre[y, None], matmul(r, means.T)
+    b = a - shift * jax.nn.one_hot(y, len(means))
+    row_along, means_along = rz + a * rr, rm + b * rr
+    gain = share * (1 + shift) / jnp.maximum(1 - share * (1 + shift) * rr, 1e-4)  # Sherman–Morrison
+    return Products(
+        whole.between + a * rm + row_along * (b + gain * means_along),
+        whole.of_rows + a * rz + row_along * (a + gain * row_along),
+        whole.of_means + b * rm + means_along * (b + gain * means_along),
+    )
+
+
+def ridge_outputs_without(
+    p: ridge.Solution, z: Float[Array, "rows features"], y: Integer[Array, "rows"]
+) -> Float[Array, "rows classes"]:
+    """The outputs for each row, had the rest of its class stood in for it.
+
+    HᵀH then changes within the plane of r and the class's mean m, so Woodbury's identity leaves a
+    system of two equations. `rr`, `rm` and `mm` are products under the inverse of HᵀH + λI.
+    """
+    r, own, shift = z - p.means[y], jax.nn.one_hot(y, len(p.means)), _shift(y, p.counts)
+    mass = jnp.maximum(p.masses, 1)[y, None]
+    of_r, of_m = matmul(r, p.weights), matmul(p.means, p.weights)[y]
+    white = jnp.square(solve_triangular(p.factor, r.T, lower=True)).sum(0)[:, None]
+    rr = p.share * white - (matmul(r, p.solved) * of_r).sum(1, keepdims=True)
+    rm, mm = ((own * outputs).sum(1, keepdims=True) / mass for outputs in (of_r, of_m))
+
+    in_rr, in_rm = mass * shift**2 - 1 - shift, -mass * shift
+    a, b = 1 + in_rr * rr + in_rm * rm, in_rr * rm + in_rm * mm
+    c, d = in_rm * rr, 1 + in_rm * rm
+    determinant = jnp.maximum(a * d - b * c, 1e-8)
+    by_r, by_m = (d - b) / determinant, (a - c) / determinant
+    return by_r * of_r + by_m * of_m + own * in_rm * (by_r * rr + by_m * rm)
+
+
+def best_weights(
+    scores: Float[Array, "rows classes heads"],
+    y: Integer[Array, "rows"],
+    usable: Bool[Array, "rows"],
+    known: Bool[Array, "classes"],
+    usual: Float[Array, "heads"],
+) -> Float[Array, "heads"]:
+    """For the sum of the heads' scores whose softmax best predicts the usable rows.
+
+    Each has a gamma prior whose mode is its `usual` weight. That decides while there are few rows,
+    and keeps rows that were all right from asking for certainty.
+    """
+    leads = scores - jnp.take_along_axis(scores, y[:, None, None], 1)
+    leads = jnp.where(usable[:, None, None] & known[:, None], leads * usual, 0).transpose(2, 0, 1)
+
+    def newton(_: int, logs: Array) -> Array:
+        terms = leads * jnp.exp(logs)[:, None, None]
+        p = jnp.exp(log_softmax_among(terms.sum(0), known, None))
+        means = (p * terms).sum(-1)
+        slope = means.sum(1) + jnp.exp(logs) - 1
+        spread = (jnp.sqrt(p) * (terms - means[..., None])).reshape(len(usual), -1)
+        curvature = matmul(spread, spread.T) + jnp.diag(1 + jnp.maximum(slope, 0))
+        step = jnp.linalg.solve(curvature, slope)
+        return logs - step / jnp.maximum(jnp.abs(step).max(), 1)
+
+    return usual * jnp.exp(jax.lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.zeros_like(usual)))
+
+
+def p_values(
+    scores: Float[Array, "rows"], left_out: Float[Array, "sample"]
+) -> Float[Array, "rows"]:
+    """Conformal ones: each score's rank among those of left-out examples, where +∞ is padding.
+
+    Of inputs that are like those examples, a share of about α falls below α.
+    """
+    return (1 + (left_out <= scores[:, None]).sum(1)) / (1 + (left_out < jnp.inf).sum())
+
+
+def _shift(y: Integer[Array, "rows"], counts: Real[Array, "classes"]) -> Float[Array, "rows 1"]:
+    return 1 / jnp.maximum(counts[y, None] - 1, 1)
