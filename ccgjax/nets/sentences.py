@@ -1,0 +1,247 @@
+"""Pretrained sentence encoders, from Hugging Face or a folder, in sentence-transformers' layout."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ccgjax._fast import backend
+from ccgjax.base import PyTree
+from ccgjax.checks import InputError, explained, require_one_of
+from ccgjax.common.hub import hub_file_if_any
+from ccgjax.common.rows import in_pieces
+from ccgjax.nets import bert
+
+USUAL_ENCODER = "all-MiniLM-L6-v2"
+#: sentence-transformers' own, each at one revision, so that no result changes when they do.
+ENCODERS = {
+    USUAL_ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "paraphrase-multilingual-MiniLM-L12-v2": "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+}
+_OWNER, _WEIGHTS = "sentence-transformers/", "model.safetensors"
+# Sentences are padded to the next of these lengths, each of which compiles anew.
+_LENGTHS = (16, 24, 32, 64, 128, 256, 512)
+_TOKENS_AN_IMAGE = 32
+# The flags of an older Pooling's config.json, in the order that their results are joined.
+_POOLING_FLAGS = {
+    "cls_token": "cls",
+    "max_tokens": "max",
+    "mean_tokens": "mean",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "weightedmean_tokens": "weightedmean",
+    "lasttoken": "lasttoken",
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class SentenceEncoder:
+    """Call it on a list of sentences for their embeddings, (rows, features).
+
+    Attributes:
+        tokenizer: its JSON, for the `tokenizers` library. It truncates, and does not pad.
+        max_tokens: a sentence is cut to this many.
+        checksum: of all the files that it is made from.
+    """
+
+    module: bert.Bert
+    tokenizer: str
+    max_tokens: int
+    checksum: int
+    weights: Sequence[Path]
+
+    def apply(self, params: PyTree, ids: Array, mask: Array) -> Array:
+        """A pure function of token ids and their mask, both (rows, tokens), padded at the end."""
+        return _apply(self.module, params, ids, mask)
+
+    @functools.cached_property
+    def params(self) -> PyTree:
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
+
+        faults = LookupError, SafetensorError, TypeError, ValueError
+        with explained(f"{self.weights[0]} does not hold the weights of its config.json", *faults):
+            main, *projections = (
+                {name: array.astype(np.float32) for name, array in load_file(path).items()}
+                for path in self.weights
+            )
+            params, ids = bert.convert(self.module, main, projections), jnp.zeros((1, 1), int)
+            wanted = jax.eval_shape(self.module.init, jax.random.key(0), ids, ids)["params"]
+            if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted):
+                raise ValueError("its arrays have other shapes")
+        return jax.device_put(params)
+
+    @property
+    def features(self) -> int:
+        module = self.module
+        return (
+            module.projections[-1][0] if module.projections else module.width * len(module.poolings)
+        )
+
+    def tokenize(self, sentences: Iterable[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._tokenizer.encode_batch(list(sentences))]
+
+    def __call__(self, sentences: Iterable[str]) -> np.ndarray:
+        if isinstance(sentences, str):
+            raise InputError("a sentence encoder takes a list of sentences, even if there is one")
+        index: dict[str, int] = {}
+        which = [index.setdefault(sentence, len(index)) for sentence in sentences]
+        tokens, z = self.tokenize(index), np.zeros((len(index), self.features), np.float32)
+        counts = np.array(list(map(len, tokens)), int)
+        lengths = np.array([*(n for n in _LENGTHS if n < self.max_tokens), self.max_tokens])
+        padded = lengths[np.searchsorted(lengths, counts)]
+        budget = _TOKENS_AN_IMAGE * backend.tuning().images_to_embed
+        for length in np.unique(padded).tolist():
+            rows = np.flatnonzero(padded == length)
+            mask = (np.arange(length) < counts[rows, None]).astype(np.int32)
+            ids = np.zeros_like(mask)
+            ids[mask > 0] = [token for row in rows for token in tokens[row]]
+            size = max(budget // length, 1) if len(index) > 1 else 1  # a lone one need not wait
+            z[rows] = in_pieces(lambda piece: self.apply(self.params, *piece), (ids, mask), size)
+        return z[which]
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        with explained(f"cannot use the tokenizer beside {self.weights[0]}"):
+            found = _tokenizers().Tokenizer.from_str(self.tokenizer)
+            return found.compile() if hasattr(found, "compile") else found  # from its version 1
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(module: bert.Bert, params: PyTree, ids: Array, mask: Array) -> Any:
+    return module.apply({"params": params}, ids, mask)
+
+
+def sentence_encoder(backbone: str | os.PathLike[str] = USUAL_ENCODER) -> SentenceEncoder:
+    """A frozen encoder with its own pooling, normalisation and greatest length.
+
+    It needs the extra `text`.
+
+    Args:
+        backbone: "all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2" or a repository as
+            "owner/name", which are downloaded once; or a folder. It must be a BERT, a RoBERTa or a
+            DistilBERT. One that names no pooling gets the mean of its tokens.
+    """
+    _tokenizers()
+    files, faults = _Files(backbone), (AttributeError, LookupError, TypeError, ValueError)
+    with explained(f"{backbone} is no sentence encoder that can be used", *faults):
+        plain = [{"type": "Transformer", "path": ""}]
+        first, *later = files.json("modules.json", optional=True) or plain
+        files.require("the first module", _kind(first), ["Transformer"])
+        config = files.json(root := first["path"], "config.json")
+        files.require("the architecture", config.get("model_type"), bert.ARCHITECTURES)
+        files.require("positions", config.get("position_embedding_type", "absolute"), ["absolute"])
+        module, weights = _with_stages(bert.module_for(config), later, files)
+        for name in (module.activation, *(name for _, name in module.projections)):
+            files.require("the activation", name, bert.ACTIVATIONS)
+        about = files.json("config_sentence_transformers.json", optional=True) if later else {}
+        if prompt := about.get("prompts", {}).get(about.get("default_prompt_name")):
+            raise InputError(f"{backbone} has the default prompt {prompt!r}, which ccgjax lacks")
+        tokenizer, most = _tokenizer(files, root, module.positions)
+        weights = [files.path(root, _WEIGHTS), *weights]
+    return SentenceEncoder(module, tokenizer, most, files.checksum, weights)
+
+
+def repository_of(backbone: str | os.PathLike[str]) -> tuple[str, str] | None:
+    """Its name and revision on Hugging Face, or None if the backbone can only be a folder."""
+    if not isinstance(backbone, str):
+        return None
+    if (name := backbone.removeprefix(_OWNER)) in ENCODERS:
+        return _OWNER + name, ENCODERS[name]
+    named = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", backbone)
+    return (backbone, "main") if named and not Path(backbone).exists() else None
+
+
+class _Files:
+    """Those of a folder or a repository, with a checksum of all that have been asked for."""
+
+    def __init__(self, backbone: str | os.PathLike[str]) -> None:
+        self.name, self.folder = backbone, Path(backbone).expanduser()
+        self.repository, self.checksum = repository_of(backbone), 0
+        if not (self.repository or self.folder.is_dir()):
+            if self.folder.name == backbone:
+                require_one_of("sentence encoder", backbone, ENCODERS)
+            raise InputError(f"there is no folder {self.folder}")
+
+    def path(self, *parts: str, optional: bool = False) -> Any:
+        name = "/".join(filter(None, parts))
+        if self.repository:
+            otherwise = "a folder with its files works too"
+            path = hub_file_if_any("model", *self.repository, name, otherwise=otherwise)
+        else:
+            path = self.folder / name
+        if path and path.is_file():
+            self.checksum = zlib.crc32(path.read_bytes(), self.checksum)
+            return path
+        if not optional:
+            where = " on Hugging Face, and is no folder" * bool(self.repository)
+            raise InputError(f"a sentence encoder needs a {name}, but {self.name} has none{where}")
+        return None
+
+    def json(self, *parts: str, optional: bool = False) -> Any:
+        path = self.path(*parts, optional=optional)
+        return json.loads(path.read_bytes()) if path else {}
+
+    def require(self, what: str, found: Any, known: Iterable[str]) -> None:
+        if found not in known:
+            raise InputError(
+                f"{self.name} has {what} {found!r}, which ccgjax lacks for text; it has "
+                + ", ".join(known)
+            )
+
+
+def _with_stages(module: bert.Bert, stages: Any, files: _Files) -> tuple[bert.Bert, list[Path]]:
+    """With the modules that follow the transformer, and the files of any weights that they have."""
+    weights = []
+    for place, stage in enumerate(stages):
+        may_follow = ["Dense", *["Normalize"] * (place == len(stages) - 1)]
+        files.require("the module", _kind(stage), may_follow if place else ["Pooling"])
+        if _kind(stage) == "Normalize":
+            return module.clone(unit_length=True), weights
+        config = files.json(stage["path"], "config.json")
+        if _kind(stage) == "Dense":
+            layer = config["out_features"], config["activation_function"].split(".")[-1].lower()
+            module = module.clone(projections=(*module.projections, layer))
+            weights.append(files.path(stage["path"], _WEIGHTS))
+            continue
+        flagged = [n for flag, n in _POOLING_FLAGS.items() if config.get(f"pooling_mode_{flag}")]
+        poolings = np.ravel(config.get("pooling_mode") or flagged or "mean").tolist()
+        for name in poolings:
+            files.require("the pooling", name, bert.POOLINGS)
+        module = module.clone(poolings=tuple(poolings))
+    return module, weights
+
+
+def _kind(stage: Any) -> str:
+    return stage["type"].split(".")[-1]
+
+
+def _tokenizer(files: _Files, root: str, positions: int) -> tuple[str, int]:
+    """Its JSON and its greatest length. The file's own truncation and padding are left-overs."""
+    own = files.json(root, "sentence_bert_config.json", optional=True)
+    most = own.get("max_seq_length")
+    most = most or files.json(root, "tokenizer_config.json", optional=True).get("model_max_length")
+    most, tokenizer = int(min(most or positions, positions)), files.json(root, "tokenizer.json")
+    if own.get("do_lower_case"):
+        steps = [{"type": "Lowercase"}, *filter(None, [tokenizer["normalizer"]])]
+        tokenizer["normalizer"] = {"type": "Sequence", "normalizers": steps}
+    cut = {"direction": "Right", "max_length": most, "strategy": "LongestFirst", "stride": 0}
+    return json.dumps(tokenizer | {"truncation": cut, "padding": None}, ensure_ascii=False), most
+
+
+def _tokenizers() -> Any:
+    with contextlib.suppress(ImportError):
+        import tokenizers
+
+        return tokenizers
+    raise InputError('text needs tokenizers, from the text extra, as in pip install ".[text]"')
