@@ -67,9 +67,11 @@ class Experiment(OptionClass):
         decimal: its decimal mark. The other may then separate thousands (default: work it out).
         sheet: which of a workbook's to read.
         class_level: how many folders down an image set has its classes; the first is 1.
+        text_column: a table's sentences, to learn from alone (default: work it out).
         task_column: a table's column that names each row's task.
         task_folders: each folder or file inside --data is a task.
-        method: one of those below, or your own as module:function. Your tables get committee.
+        method: one of those below, or your own as module:function. Your tables get committee,
+            and your text lda.
         setting: the stream (default: disjoint for named data, class-incremental for a path,
             shuffled for a forest, and by-task for data that names its tasks).
         stream: your own, as module:function, in place of --setting.
@@ -109,6 +111,7 @@ class Experiment(OptionClass):
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
     class_level: int | None = None
+    text_column: str | None = None
     task_column: str | None = None
     task_folders: bool = False
     method: str = "deepccg"
@@ -188,7 +191,10 @@ class Experiment(OptionClass):
         tasks = {"task_column": self.task_column, "task_folders": self.task_folders}
         reading = Reading(*columns, self.image_size, mixed_size, like)._replace(**tasks)
         reading = reading._replace(
-            keep=self.keep or (), sheet=self.sheet, class_level=self.class_level
+            keep=self.keep or (),
+            sheet=self.sheet,
+            class_level=self.class_level,
+            text_column=self.text_column,
         )
         return reading.with_text(self.encoding, self.delimiter, self.decimal)
 
