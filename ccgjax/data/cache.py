@@ -25,6 +25,7 @@ from ccgjax.data.lazy import Lazy
 # Part of every file's name. Raise it when a reader starts to give other values.
 _VERSION = 2
 _KEEPING = contextvars.ContextVar("keeping", default=True)
+_PRIVATE_BYTES = 2**25
 
 
 class Decoding(NamedTuple):
@@ -86,7 +87,9 @@ def replayed(blocks: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Iterator
             found[0].seek(0)
             yield from (pickle.load(found[0]) for _ in range(found[1]))
             return
-        file, count = tempfile.TemporaryFile(dir=data_cache()), 0  # noqa: SIM115
+        # Rows that are not to be kept stay off the disk, unless there are too many for memory.
+        spool = 1 if _KEEPING.get() else _PRIVATE_BYTES
+        file, count = tempfile.SpooledTemporaryFile(spool, dir=data_cache()), 0  # noqa: SIM115
         files.callback(file.close)
         for block in blocks(argument):
             with named_if_full(data_cache()):
@@ -108,13 +111,16 @@ _temporary = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="ccgjax-
 
 
 def _nameless(name: str, decoding: Decoding) -> tuple[Lazy, dict[str, Any]]:
-    """In a file that the system removes when it is closed, however the process ends."""
+    """In a file that the system removes when it is closed, however the process ends.
+
+    The notes, which hold any words, stay in memory.
+    """
     with contextlib.ExitStack() as on_error, named_if_full(data_cache()):
         file: Any = on_error.enter_context(tempfile.TemporaryFile(dir=data_cache()))
-        _write(file, name, "", decoding)
+        _write(file, name, "", decoding._replace(notes={}))
         file.flush()
         on_error.pop_all()
-    return _open(file, "")
+    return _open(file, "")[0], json.loads(json.dumps(decoding.notes))
 
 
 def _write(file: BinaryIO, name: str, stamp: str, decoding: Decoding) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ccgjax.bayes import scaling
+from ccgjax.data.sentences import sentence_hashes
 from ccgjax.data.split import Split
 
 _SKETCH, _BLOCK, _PASSES, _LARGEST_GROUP = 16, 512, 4, 128
@@ -16,6 +17,8 @@ Scale = Callable[[np.ndarray], np.ndarray]
 
 def row_hashes(rows: Split) -> np.ndarray:
     """64 bits for each row's inputs. Further inputs that are 0, as for new categories, add none."""
+    if rows.source.dtype == object:
+        return sentence_hashes(rows.inputs())
     factors = np.arange(1, np.prod(rows.source.shape[1:]) + 1, dtype=np.uint64)
     for shift in (30, 27, 31):
         factors = (factors ^ (factors >> shift)) * np.uint64(0x9E3779B97F4A7C15)
@@ -30,7 +33,7 @@ def row_hashes(rows: Split) -> np.ndarray:
 
 def repeat_by_chance(rows: Split) -> bool:
     """Whether the columns have so few values that equal rows are to be expected, and no copies."""
-    if len(rows.source.shape) > 2 or len((sample := rows.sample()).y) < 2:
+    if len(rows.source.shape) != 2 or len((sample := rows.sample()).y) < 2:
         return False
 
     def agreement(values: np.ndarray) -> float:

@@ -16,6 +16,7 @@ from ccgjax.data.forms import WARNING, InputForm, Part, Pixels, look_alikes
 from ccgjax.data.held_out import HELD_OUT_SHARE, held_out
 from ccgjax.data.lazy import Lazy, Source, mapped
 from ccgjax.data.schema import Schema
+from ccgjax.data.sentences import are_sentences, checked_sentences
 from ccgjax.data.split import Split
 
 
@@ -42,9 +43,10 @@ class Dataset:
         return InputForm.of(self.train.source, self.schema, self.pixels)
 
     def __repr__(self) -> str:
+        kind = "text" if self.form.is_text else f"shape {self.form.shape}"
         return (
             f"<Dataset: {len(self.train.y)} training and {len(self.test.y)} {self.test_kind} "
-            f"examples of shape {self.train.source.shape[1:]}, {len(self.classes)} classes>"
+            f"examples of {kind}, {len(self.classes)} classes>"
         )
 
     def validation(self, share: float = 0.1, *, seed: int = 0) -> Self:
@@ -71,8 +73,9 @@ class Dataset:
 def from_arrays(x: Any, y: Any, x_test: Any = None, y_test: Any = None) -> Dataset:
     """A data set from inputs and labels of any sortable type.
 
-    uint8 inputs are taken as pixels, and other numbers become float32. With no test set, a fifth
-    of each class is held out as one, [as for a file](../../how-to/data.md#the-test-set).
+    uint8 inputs are taken as pixels, and other numbers become float32. A list or a Series of
+    strings is [text](../../how-to/text.md). With no test set, a fifth of each class is held out as
+    one, [as for a file](../../how-to/data.md#the-test-set).
 
     Examples:
         >>> from_arrays(np.zeros((10, 3)), ["dog", "cat"] * 5).classes
@@ -210,7 +213,7 @@ def checked_inputs(name: str, x: Any) -> Source:
 
 def checked_part(split: str, x: Any, y: Any) -> Part:
     name = f"the {'training' if split == 'train' else split} set"
-    x = checked_inputs(name, x)
+    x = checked_sentences(name, x) if are_sentences(x) else checked_inputs(name, x)
     # As objects, so that 1 beside "a" does not become "1".
     y = y if isinstance(y, np.ndarray) else np.asarray(y, dtype=object)
     y = y[:, 0] if y.shape[1:] == (1,) else y
@@ -226,4 +229,5 @@ def checked_part(split: str, x: Any, y: Any) -> Part:
             raise InputError(f"row {row} of {name} has no label")
         return label.decode() if isinstance(label, bytes) else label
 
-    return Part.labelled(x, map(plain, range(len(y)), y))
+    part = Part.labelled(x, map(plain, range(len(y)), y))
+    return part.without_blanks(name) if part.form.is_text else part

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ccgjax._fast.devices import over_devices
+from ccgjax.checks import require_kind
 from ccgjax.common.kinds import require_dataset
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import Dataset
@@ -23,10 +24,14 @@ def embedded(data: Dataset, net: Any) -> Dataset:
     """Replaces each input by its embedding under a fixed network, such as `nets.pretrained`.
 
     The features are computed once, on all local devices, and cached under a checksum of the inputs
-    and the network.
+    and the network. Text needs a sentence encoder.
     """
     require_dataset(data=data)
-    embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
+    if data.form.is_text:
+        require_kind("a sentence encoder, as the data is text", "tokenizer", net=net)
+        embed, identity = net, net.checksum
+    else:
+        embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
     return data.map(lambda split: _embedded(split, embed, identity), schema=None, pixels=None)
 
 

@@ -43,7 +43,10 @@ class Pixels(NamedTuple):
 
 
 class InputForm(NamedTuple):
-    """What one input looks like. A run keeps it, and reads all later data into the same."""
+    """What one input looks like. A run keeps it, and reads all later data into the same.
+
+    A sentence has the shape () and the dtype "text".
+    """
 
     shape: tuple[int, ...]
     dtype: str
@@ -51,11 +54,16 @@ class InputForm(NamedTuple):
     pixels: Pixels | None = None
 
     def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return self.dtype if self.is_text else f"{self.dtype}{list(self.shape)}"
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == "text"
 
     @classmethod
     def of(cls, x: Source, schema: Schema | None = None, pixels: Pixels | None = None) -> Self:
-        return cls(tuple(x.shape[1:]), x.dtype.name, schema, pixels)
+        dtype = "text" if x.dtype == object else x.dtype.name
+        return cls(tuple(x.shape[1:]), dtype, schema, pixels)
 
     def input_names(self) -> list[str]:
         """The column that each input comes from. An image's pixels count as one."""
@@ -129,6 +137,7 @@ class Reading(NamedTuple):
     growing: bool = False
     pixels: Pixels | None = Pixels(whole=True)
     square: bool = False
+    text_column: str | int | None = None
 
     def with_text(self, encoding: str | None, delimiter: str | None, decimal: str | None) -> Self:
         delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter)
@@ -147,6 +156,7 @@ class Reading(NamedTuple):
             "categorical",
             "header",
             "task_column",
+            "text_column",
             "keep",
             "sheet",
             "image_size",
@@ -186,6 +196,22 @@ class Part(NamedTuple):
         index: dict[Any, int] = {}
         y = np.fromiter((index.setdefault(label, len(index)) for label in labels), np.int32)
         return cls(x, list(index), y)
+
+    def without_blanks(self, name: object) -> Self:
+        """Of sentences. A blank one has nothing to teach, and a class may go with it."""
+        if not (kept := np.flatnonzero(self.x != "")).size:
+            raise InputError(f"every text in {name} is blank")
+        if not (blanks := len(self.x) - len(kept)):
+            return self
+        present, y = np.unique(self.y[kept], return_inverse=True)
+        note = f"{WARNING}in {name}, {blanks:,} of the {len(self.x):,} texts are blank: left out."
+        return self._replace(
+            x=self.x[kept],
+            classes=[self.classes[c] for c in present],
+            y=y.astype(np.int32),
+            notes=[*self.notes, note],
+            tasks=self.tasks and [self.tasks[row] for row in kept],
+        )
 
 
 def look_alikes(names: Iterable[Any]) -> list[str]:

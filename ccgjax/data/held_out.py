@@ -7,6 +7,7 @@ learnt, and in data that drifts, the test rows are the later ones.
 import numpy as np
 
 from ccgjax.data.copies import Scale, near_copies, repeat_by_chance, row_hashes, unit_scaling
+from ccgjax.data.sentences import sentence_hashes, wording
 from ccgjax.data.split import Split
 
 HELD_OUT_SHARE = 0.2
@@ -15,15 +16,15 @@ NO_TEST_SET = "The data has no test set."
 
 def held_out(rows: Split, time_direction: int = 0) -> tuple[np.ndarray, str]:
     """Marks a fifth of each class, and says how they were chosen. Too few rows give none."""
-    strata, scale = rows.strata(), unit_scaling(rows)
-    if time_direction or _neighbours_are_alike(rows, scale):
+    strata, scale = rows.strata(), None if rows.source.dtype == object else unit_scaling(rows)
+    if time_direction or (scale and _neighbours_are_alike(rows, scale)):
         turn = -(time_direction or 1) * np.arange(len(strata))
         why = "the rows are in order of time" if time_direction else "neighbouring rows are alike"
         how = f"As {why}, the later fifth of each class was held out"
     else:
         turn = np.random.default_rng([0, 0]).random(len(strata))
         how = "A seeded fifth of each class was held out"
-    groups = _copies(rows, scale)
+    groups = _copies(rows, scale) if scale else _copied_sentences(rows)
     if not (held := _whole_groups(groups, strata, turn)).any():
         return held, f"{NO_TEST_SET} It has too few examples to hold any out."
     shared = (np.bincount(groups)[groups] > 1).sum()
@@ -44,6 +45,10 @@ def _copies(rows: Split, scale: Scale) -> np.ndarray:
     groups = np.where(np.bincount(exact)[exact] > np.maximum(most, 9), alone, len(alone) + exact)
     groups = np.where(np.bincount(near)[near] > most, groups, 2 * len(alone) + near)
     return np.unique(groups, return_inverse=True)[1]
+
+
+def _copied_sentences(rows: Split) -> np.ndarray:
+    return np.unique(sentence_hashes(map(wording, rows.inputs())), return_inverse=True)[1]
 
 
 def _whole_groups(groups: np.ndarray, strata: np.ndarray, turn: np.ndarray) -> np.ndarray:

@@ -17,12 +17,14 @@ from ccgjax.data.readers.archives import unzipped_briefly
 from ccgjax.data.readers.deep_images import eight_bits
 from ccgjax.data.readers.files import files_under, is_image, is_metadata, without_sidecars
 from ccgjax.data.readers.npz import read_unlabelled
+from ccgjax.data.sentences import as_rows, checked_sentences
 from ccgjax.data.sources import existing, read_file
 
 
 def read_inputs(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequence[str]]:
     """From a path, a DataFrame or an array: a name for each input, the inputs, and any notes.
 
+    Sentences may also be a list, a Series, or a .txt with one on each line.
     They may be private, and are seldom read twice, so nothing of them stays in the cache.
     """
     with keeping_nothing():
@@ -36,6 +38,8 @@ def read_inputs(source: Any, reading: Reading) -> tuple[Iterable[str], Source, S
 def _read(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequence[str]]:
     name, notes, like, is_array = "the array", (), reading.like, True
     assert like is not None
+    if like.is_text:
+        return _read_sentences(source, reading, like)
     if not isinstance(source, str | os.PathLike):
         if hasattr(source, "columns") and like.schema:
             from ccgjax.data.readers import parquet, tables  # which are slow to import
@@ -56,6 +60,37 @@ def _read(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequenc
     x = conform(source, like, name)
     x = like.as_read(x, name) if is_array else x
     return (f"{name}:{row + 1}" for row in range(len(x))), x, notes
+
+
+def _read_sentences(
+    source: Any, reading: Reading, like: InputForm
+) -> tuple[Iterable[str], Source, Sequence[str]]:
+    """A blank one keeps its place, so that each row of a table has its answer."""
+    from ccgjax.data.readers import parquet, sentence_lists, tables  # which are slow to import
+
+    name, numbers, notes = "the array", None, ()
+    if not isinstance(source, str | os.PathLike):
+        if len(getattr(source, "columns", ())) > 1 and len(source):
+            x, notes = tables.encode_sheet(parquet.frame_sheet(source), like)
+        else:
+            x = checked_sentences("the input", source)
+    elif not os.path.isfile(path := Path(source).expanduser()):  # noqa: PTH113 (never raises)
+        raise InputError(
+            f"there is no file {str(source)[:200]!r}. This model reads text: a table, a .txt with "
+            "a sentence on each line, or in Python a list of sentences"
+        )
+    elif is_image(path) or path.suffix.lower() in (".npy", ".npz"):
+        raise InputError(f"this model reads text, which {path} is not")
+    elif found := sentence_lists.read_sentence_list(path, reading):
+        name, (numbers, notes) = str(path), found
+        x = as_rows(numbers.values())
+    else:
+        part = read_file(path, reading)
+        name, x, notes = str(path), np.asarray(part.x), part.notes
+    if blanks := (x == "").sum():
+        count = f"{blanks:,} of the {len(x):,} texts"
+        notes = [*notes, f"In {name}, {count} are blank, so their labels mean nothing."]
+    return (f"{name}:{number}" for number in numbers or range(1, len(x) + 1)), x, notes
 
 
 def _images_in(folder: Path) -> list[Path]:

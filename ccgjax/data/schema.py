@@ -18,6 +18,7 @@ class Rule(TypedDict, total=False):
         day_first: it holds dates, which become seconds. None if they showed neither order.
         length: it holds vectors of this length.
         unseen: it has been empty so far, so it may yet prove to be of any kind.
+        sentences: it holds text for a sentence encoder, and is the table's only input.
     """
 
     missing: list[float | str]
@@ -27,6 +28,7 @@ class Rule(TypedDict, total=False):
     day_first: bool | None
     length: int
     unseen: bool
+    sentences: bool
 
 
 class Schema(NamedTuple):
@@ -52,6 +54,9 @@ class Schema(NamedTuple):
     rules: dict[str, Rule] = {}  # noqa: RUF012
     later: list[list[str]] = []  # noqa: RUF012
     tidied: bool = False
+
+    def text_column(self) -> str | None:
+        return next((name for name, rule in self.rules.items() if rule.get("sentences")), None)
 
     def widths(self) -> list[int]:
         """Of each column's own inputs."""

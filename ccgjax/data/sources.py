@@ -46,6 +46,7 @@ def load(
     keep: Sequence[str | int] = (),
     sheet: str | None = None,
     class_level: int | None = None,
+    text_column: str | int | None = None,
 ) -> Dataset:
     """Loads "digits", "miniimagenet", a TensorFlow Datasets set, or your own file or folder.
 
@@ -70,6 +71,7 @@ def load(
             hold codes such as -999.
         sheet: which of a workbook's to read, by name.
         class_level: how many folders down an image set has its classes. The first is 1.
+        text_column: a table's column of sentences, to learn from alone. By default it is found.
     """
     columns = ignore, categorical, keep
     ignore, categorical, keep = ((c,) if isinstance(c, str | int) else c for c in columns)
@@ -81,7 +83,9 @@ def load(
     reading = Reading(label, ignore, categorical, header, image_size).with_text(
         encoding, delimiter, decimal
     )
-    reading = reading._replace(keep=keep, sheet=sheet, class_level=class_level)
+    reading = reading._replace(
+        keep=keep, sheet=sheet, class_level=class_level, text_column=text_column
+    )
     return read(source, test, reading._replace(task_column=task_column, task_folders=task_folders))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import Source
+from ccgjax.data.sentences import sentence_hashes
 
 
 class Split(NamedTuple):
@@ -55,5 +56,6 @@ class Split(NamedTuple):
         """Of the inputs."""
         crc = zlib.crc32(str(InputForm.of(self.source)).encode())
         for piece in self.pieces():
-            crc = zlib.crc32(np.ascontiguousarray(piece.inputs()).data, crc)
+            x = sentence_hashes(x) if (x := piece.inputs()).dtype == object else x
+            crc = zlib.crc32(np.ascontiguousarray(x).data, crc)
         return crc

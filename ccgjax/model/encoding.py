@@ -10,7 +10,7 @@ import numpy as np
 from ccgjax import nets
 from ccgjax.bayes import scaling
 from ccgjax.bayes.scaling import Scaler
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, require_one_of
 from ccgjax.data import Dataset, embedded
 from ccgjax.data.dataset import listed
 from ccgjax.data.features import frozen
@@ -20,20 +20,26 @@ from ccgjax.data.split import Split
 from ccgjax.model.rescaling import Moves, later_scaler
 from ccgjax.nets.backbones import REPOSITORIES, weights_file
 from ccgjax.nets.precision import frozen_in_bfloat16
+from ccgjax.nets.sentences import ENCODERS, USUAL_ENCODER, repository_of, sentence_encoder
+from ccgjax.settings.options import flag
 from ccgjax.settings.resolve import Settings
 
 
 class Backbone(NamedTuple):
-    """A frozen network, and a checksum of its weights' file."""
+    """A frozen network, and a checksum of its weights. A sentence encoder has no `size`."""
 
     name: str
-    size: int
+    size: int | None
     precision: str | None
     checksum: str
 
     def network(self) -> Any:
-        if _checksum(self.name) != self.checksum:
+        """An Embedding of images, or a SentenceEncoder."""
+        encoder = None if self.size else sentence_encoder(self.name)
+        if (f"{encoder.checksum:08x}" if encoder else _checksum(self.name)) != self.checksum:
             raise InputError(f"the weights of {self.name} are not those that the run used")
+        if not self.size:
+            return encoder
         net = nets.pretrained(self.name, size=self.size)
         return frozen_in_bfloat16(net) if self.precision == "bfloat16" else net
 
@@ -57,6 +63,13 @@ class Encoding(NamedTuple):
     @classmethod
     def fit(cls, settings: Settings, form: InputForm, train: Split) -> Self:
         asked, name, raw = settings["standardise"], settings["backbone"], settings.method.raw_inputs
+        if form.is_text:
+            return cls(form, backbone=_text_backbone(settings))
+        if name and _is_for_text(name):
+            raise InputError(
+                f"{name} is a sentence encoder, but the inputs are {form}"
+                + "; --text-column names a table's sentences" * bool(form.schema)
+            )
         if settings["precision"] == "bfloat16" and not ("net" in settings.values or name):
             raise InputError("--precision applies to a network, and this run has none")
         if name:
@@ -101,6 +114,8 @@ class Encoding(NamedTuple):
 
     def function(self) -> Callable[[np.ndarray], np.ndarray]:
         """The same, for any rows of its form."""
+        if self.backbone and self.form.is_text:
+            return self.backbone.network()
         if self.backbone:
             example = np.zeros((1, *self.form.shape), self.form.dtype)
             return frozen(self.backbone.network(), example)[0]
@@ -111,7 +126,7 @@ class Encoding(NamedTuple):
     def check(self, rows: Split, where: str) -> bool:
         """Refuses values that the learner could not take. Returns whether any is missing."""
         missing = False
-        for piece in rows.pieces() if self.form.dtype != "uint8" else ():
+        for piece in rows.pieces() if self.form.dtype not in ("uint8", "text") else ():
             if np.isfinite(x := piece.inputs()).all():
                 continue
             if len(found := np.argwhere(np.isinf(x) if self.takes_missing else ~np.isfinite(x))):
@@ -140,10 +155,20 @@ class Encoding(NamedTuple):
 
 def with_absolute_backbone(settings: Settings) -> Settings:
     """A backbone's folder as an absolute path, so that the model can be used from anywhere."""
-    if (name := settings["backbone"]) is None or name in REPOSITORIES:
+    if (name := settings["backbone"]) is None or name in REPOSITORIES or repository_of(name):
         return settings
-    weights_file(name)
-    return settings.with_values({"backbone": str(Path(name).expanduser().resolve())})
+    if not (path := Path(name).expanduser()).exists():
+        if path.name == name:
+            require_one_of("backbone", name, [*REPOSITORIES, *ENCODERS])
+        weights_file(name)
+    return settings.with_values({"backbone": str(path.resolve())})
+
+
+def with_text_backbone(settings: Settings, encoding: Encoding) -> Settings:
+    """For text, with the encoder that it got even by default, and with no size in pixels."""
+    if not (encoding.form.is_text and encoding.backbone):
+        return settings
+    return settings.overridden(backbone=encoding.backbone.name, backbone_size=None)
 
 
 def fitted_scaler(form: InputForm, train: Split, rule: scaling.Scaling) -> Scaler:
@@ -171,6 +196,25 @@ def _are_one_hot(form: InputForm) -> np.ndarray:
     if form.schema is None:
         return np.zeros(len(form.input_names()), bool)
     return np.array(form.schema.are_one_hot())
+
+
+def _text_backbone(settings: Settings) -> Backbone:
+    if (name := settings["backbone"] or USUAL_ENCODER) in REPOSITORIES:
+        raise InputError(f"{name} is for images, but the data is text; leave out --backbone")
+    sized = "backbone_size" in settings.given
+    for option in ["standardise", "fine_tune", *["backbone_size"] * sized]:
+        if settings[option]:
+            raise InputError(
+                f"{flag(option)} does not apply to text, whose encoder is used as it is"
+            )
+    if settings["precision"] == "bfloat16" and "net" not in settings.values:
+        raise InputError("--precision applies to a network that learns, and this run has none")
+    return Backbone(name, None, None, f"{sentence_encoder(name).checksum:08x}")
+
+
+def _is_for_text(backbone: str) -> bool:
+    named = backbone.removeprefix("sentence-transformers/")
+    return named in ENCODERS or named != backbone or Path(backbone, "tokenizer.json").is_file()
 
 
 def _checksum(backbone: str) -> str:

@@ -12,13 +12,14 @@ from ccgjax.data import Dataset
 from ccgjax.data.forms import MIXED_SIZE
 from ccgjax.data.sources import first_form
 from ccgjax.migrations.runs import earlier_folder
+from ccgjax.nets.backbones import REPOSITORIES
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import has_begun, read_manifest, require_trusted, trusted_manifest
 from ccgjax.settings import importing
 from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.method import Method
 from ccgjax.settings.options import OWN, Values, as_stored, typed
-from ccgjax.settings.registry import TABLE_METHOD, find_method
+from ccgjax.settings.registry import TABLE_METHOD, TEXT_METHOD, find_method
 from ccgjax.settings.resolve import Settings, code_in, resolve
 
 RUNS = Path("runs")
@@ -40,14 +41,22 @@ def planned(
         return with_folder(settings_of(flags, execution.trust))
     importing.trust(code_in(flags))
     experiment = Experiment.parse({k: v for k, v in flags.items() if k in Experiment.options()})
-    if not experiment.has_own_data() or experiment.stream or flags.get("backbone"):
+    if not experiment.has_own_data() or experiment.stream or _is_for_images(flags.get("backbone")):
         return with_folder(resolve(flags))
     with contextlib.suppress(InputError):
         general, folder = with_folder(resolve(flags))
         if not execution.rerun_stale and _began_with(folder, general["method"]):
             return general, folder
     form = data.form if data else first_form(experiment.data, experiment.reading(MIXED_SIZE, None))
-    return with_folder(resolve(flags, usual=TABLE_METHOD if len(form.shape) == 1 else None))
+    is_table = len(form.shape) == 1 and not flags.get("backbone")
+    usual = TEXT_METHOD if form.is_text else TABLE_METHOD if is_table else None
+    if form.is_text and not execution.rerun_stale:
+        with contextlib.suppress(InputError):  # a run that began on the table's other columns
+            if _began_with(
+                (table := with_folder(resolve(flags, usual=TABLE_METHOD)))[1], TABLE_METHOD
+            ):
+                return table
+    return with_folder(resolve(flags, usual=usual))
 
 
 def method_in(flags: Mapping[str, Any], trust: bool = False) -> Method:
@@ -82,6 +91,8 @@ def older_defaults(settings: Settings, folder: Path) -> Values:
     for name, key in settings.method.parameters.items():
         if today.get(key) is None and kept.get(key) is not None and not settings.method.users_name:
             today[key] = settings.method.default_of(name)
+    if kept.get("backbone_size") is None:  # as text has none, whatever --backbone implies
+        kept.pop("backbone_size", None)
     return {key: value for key, value in kept.items() if today[key] not in (None, value)}
 
 
@@ -89,6 +100,15 @@ def warn_of_older_defaults(what: object, kept: Values) -> None:
     if flags := " ".join(sorted(typed(key, value) for key, value in kept.items())):
         message = f"{what} began under older defaults, so it keeps {flags}"
         warnings.warn(f"{message}. --rerun-stale takes today's", stacklevel=2)
+
+
+def _is_for_images(backbone: Any) -> bool:
+    """Whether its name shows that, which spares reading the data."""
+    if not backbone:
+        return False
+    folder = Path(str(backbone)).expanduser()
+    for_text = any((folder / name).exists() for name in ("tokenizer.json", "modules.json"))
+    return str(backbone) in REPOSITORIES or (folder.exists() and not for_text)
 
 
 def _began_with(folder: Path, method: str) -> bool:

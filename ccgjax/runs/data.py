@@ -29,7 +29,8 @@ from ccgjax.settings.options import flag, parameters_of
 from ccgjax.settings.resolve import Settings
 
 _NEED_DATA = """data test label ignore categorical header image_size task_column task_folders
-encoding delimiter decimal keep sheet class_level per_class imbalance label_noise outliers"""
+encoding delimiter decimal keep sheet class_level per_class imbalance label_noise outliers
+text_column"""
 
 
 class RunData(NamedTuple):
@@ -80,7 +81,8 @@ def run_data(
 
     # A stream that changes the inputs needs them raw, and a backbone embeds only those in use.
     changes_inputs = experiment.setting in ("permuted", "rotated", "own")
-    if changes_inputs:
+    as_read = not data.form.is_text  # sentences can be changed only once they are vectors
+    if changes_inputs and as_read:
         streams = streams or _streams(experiment, data, known, outliers)
     source = streams[first].data if streams else data
     if has_begun(begun) and has_data(begun, identity) and _encodes_alike(settings, begun):
@@ -90,7 +92,12 @@ def run_data(
         encoding = before.encoding_after(source.form, source.train)
     else:
         encoding = Encoding.fit(settings, source.form, source.train)
-    if encoding.backbone and experiment.per_class and not before:
+    if (
+        encoding.backbone
+        and experiment.per_class
+        and not before
+        and (as_read or not experiment.outliers)
+    ):
         streams = streams or _streams(experiment, data, known, outliers)
     if streams:
         streams = {seed: s.replaced(data=encoding.apply(s.data)) for seed, s in streams.items()}

@@ -71,7 +71,7 @@ def kinds_of(
     plain = _plain_columns(sample.rows)
 
     def kind(column: int) -> Kind:
-        name = " ".join(_WORDS.findall(sheet.names[column])).lower()
+        name = words_of(sheet.names[column])
         if column in asked:
             return Kind(None)
         if column == 0 and not sheet.names[0] and column not in kept:
@@ -82,6 +82,11 @@ def kinds_of(
         return found._replace(doubt="") if column in kept else found
 
     return {column: kind(column) for column in range(len(sheet.names)) if column != label}
+
+
+def words_of(name: str) -> str:
+    """A column's name as words in lower case, with a space between them."""
+    return " ".join(_WORDS.findall(name)).lower()
 
 
 def _plain_columns(rows: Any) -> set[int]:

@@ -13,8 +13,10 @@ from ccgjax.data.dataset import listed
 from ccgjax.data.forms import WARNING, Reading, Schema, look_alikes
 from ccgjax.data.readers.cell_values import Sheet, distinct, is_nested, word
 from ccgjax.data.readers.column_kinds import NAMED, SPACED, TIME, Kind, Sample, kinds_of
+from ccgjax.data.readers.text_columns import holds_sentences, text_column
 
 LABEL_NAMES = ("label", "labels", "class", "target", "category")
+_TEXT_LABEL_NAMES = (*LABEL_NAMES, "intent", "sentiment", "topic")
 _SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, 20_000
 
 
@@ -37,13 +39,25 @@ def survey(
     ignored |= set() if reading.task_column is None else {sheet.find(reading.task_column)}
     if both := ignored & kept:
         raise InputError(f"{sheet.title(min(both))} is in --keep, but it is also left out")
-    notes += [f"The label is {sheet.title(label)}."] if reading.labelled else []
+    chosen = None if reading.text_column is None else sheet.find(reading.text_column)
 
     sample = sample_of(sheet, {label, *asked} - {None}, label)
+    if reading.labelled and reading.label is None and not sheet.declared[1]:
+        label, last = _label_beside_text(sheet, sample, chosen, ignored), label
+        sample = sample if label == last else sample_of(sheet, {label, *asked}, label)
+    notes += [f"The label is {sheet.title(label)}."] if reading.labelled else []
     if classes is not None:
         sample = sample._replace(labels=pd.factorize(classes)[0][sample.rows.index])
     kinds = kinds_of(sheet, sample, label, asked, kept)
-    inputs = _trusted(sheet, {i: kind for i, kind in kinds.items() if i not in ignored}, notes)
+    offered = {i: kind for i, kind in kinds.items() if i not in ignored}
+    if chosen is None and (reading.labelled or reading.like):
+        # --keep asks for a column as it is, which is no wish to have sentences as categories.
+        wanted = asked | {i for i in kept if i in kinds and not holds_sentences(sample, i)}
+        chosen = text_column(sheet, sample, offered, wanted, notes, must=bool(reading.like))
+    if chosen is not None:
+        schema = _text_schema(sheet, reading, chosen, label, offered, notes)
+        return schema, sample.length, time_direction(kinds)
+    inputs = _trusted(sheet, offered, notes)
     text = [i for i in inputs if kinds[i].rule is None]
     found = categories_in(sheet, text, {label, *text} - {None}, most_categories, tidied=True)
     for i in text:
@@ -130,11 +144,58 @@ def rule_notes(sheet: Sheet, kinds: Mapping[int, Kind]) -> Iterable[str]:
             yield f"{rule['offset']!r} is subtracted from {sheet.title(i)}, to keep its precision."
 
 
+def _label_beside_text(
+    sheet: Sheet, sample: Sample, text: int | None, ignored: Collection[int]
+) -> int:
+    """The last column, unless that has the sentences and another is plainly the label."""
+    last = len(sheet.names) - 1
+    if text != last and (
+        sheet.names[last].lower() in LABEL_NAMES or not holds_sentences(sample, last)
+    ):
+        return last
+    kinds = kinds_of(sheet, sample._replace(labels=None), last, (), ())
+    others = [i for i, kind in kinds.items() if not (kind.doubt or i in ignored or i == text)]
+    named = [i for i in others if sheet.names[i].lower() in _TEXT_LABEL_NAMES]
+    repeating = [i for i in others if sample.rows.iloc[:, i].astype(str).duplicated().any()]
+    return found[0] if len(found := named or repeating) == 1 else last
+
+
+def _text_schema(
+    sheet: Sheet,
+    reading: Reading,
+    text: int,
+    label: int | None,
+    offered: Collection[int],
+    notes: list[str],
+) -> Schema:
+    if text not in offered:
+        why = "the label; name another with --label" if text == label else "left out"
+        raise InputError(f"{sheet.title(text)} is the --text-column, but it is also {why}")
+    if both := {*map(sheet.find, [*reading.keep, *reading.categorical])} & {*offered} - {text}:
+        raise InputError(f"{sheet.title(min(both))} cannot be an input beside sentences")
+    others = [i for i in offered if i != text]
+    if label is not None:
+        notes.append(f"Read as sentences: {sheet.title(text)}.")
+    if label is not None and others:
+        way_out = " --text-column chooses another." * (reading.text_column is None)
+        titles = ", ".join(map(sheet.title, others))
+        notes.append(f"Left out, as sentences are learnt alone: {titles}.{way_out}")
+        if reading.label is None and sheet.names[label].lower() not in _TEXT_LABEL_NAMES:
+            for i in [i for i in others if sheet.names[i].lower() in _TEXT_LABEL_NAMES][:1]:
+                notes.append(f"{WARNING}{sheet.title(i)} looks like the label; --label chooses it.")
+    name, target = sheet.names[text], None if label is None else sheet.names[label]
+    rules: Any = {name: {"sentences": True}}
+    return Schema(sheet.names, sheet.header, target, {name: None}, rules=rules, tidied=True)
+
+
 def _trusted(sheet: Sheet, kinds: Mapping[int, Kind], notes: list[str]) -> list[int]:
     """The columns to learn from: those beyond doubt, or failing any, the least doubtful."""
     doubts = {kind.doubt for kind in kinds.values()}
     if (least := next((d for d in ("", SPACED, TIME, NAMED) if d in doubts), None)) is None:
-        raise InputError(f"{sheet.path} has no column left to learn from. Name one in --keep")
+        raise InputError(
+            f"{sheet.path} has no column left to learn from. Name one in --keep, or as the "
+            "--text-column"
+        )
     inputs = [i for i, kind in kinds.items() if kind.doubt == least]
     for i in sorted(kinds.keys() - inputs):
         notes.append(f"Left out as {kinds[i].doubt}: {sheet.title(i)}. --keep keeps it.")

@@ -18,9 +18,10 @@ from ccgjax.data.readers.columns import encode_block
 from ccgjax.data.readers.dialects import with_decimal_mark
 from ccgjax.data.readers.survey import sample_of, survey, time_direction
 from ccgjax.data.readers.totals import without_totals
+from ccgjax.data.sentences import as_rows
 
 #: Those that a table takes in any format.
-COLUMN_OPTIONS = ("label", "ignore", "categorical", "keep", "task_column", "decimal")
+COLUMN_OPTIONS = ("label", "ignore", "categorical", "keep", "task_column", "text_column", "decimal")
 
 
 def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], Sheet]) -> Part:
@@ -36,34 +37,43 @@ def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], She
         limits.require_few_columns(sheet.path, schema.width())
         found = {"notes": notes, "direction": direction}
         blocks = _encode(sheet, schema, reading, found)
-        return Decoding((schema.width(),), np.float32, length, blocks, found)
+        width = schema.width() if schema.text_column() is None else 0  # sentences go in `found`
+        return Decoding((width,), np.float32, length, blocks, found)
 
     x, found = cached(files[0].name, (files[0].resolve(), reading), files, decode)
     y, schema = np.array(found["y"], np.int32), Schema(**found["schema"])
     part = Part(x, found["classes"], y, schema, found["notes"], found["tasks"] or None)
-    return part._replace(time_direction=found["direction"])
+    part = part._replace(time_direction=found["direction"])
+    if schema.text_column() is None:
+        return part
+    part = part._replace(x=as_rows(found["sentences"]))
+    return part.without_blanks(files[0]) if reading.labelled else part
 
 
 def encode_sheet(sheet: Sheet, like: InputForm) -> tuple[np.ndarray, list[str]]:
     """The inputs of a table in memory, matched by name as those of a file are; and any notes."""
-    assert like.schema is not None
     found: Any = {"notes": []}
     reading = Reading(like=like, labelled=False)
-    (x,) = _encode(with_decimal_mark(sheet, reading), like.schema, reading, found)
-    return x, found["notes"]
+    sheet = with_decimal_mark(sheet, reading)
+    (x,) = _encode(sheet, like.schema or _follow(sheet, reading, [])[0], reading, found)
+    return as_rows(found["sentences"]) if like.is_text else x, found["notes"]
 
 
 def _follow(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, int, int]:
     """As `survey`, for a table that follows the training data."""
     assert reading.like is not None
+    if reading.like.is_text and not reading.like.schema:  # its first sentences came as a list
+        return survey(sheet, reading, notes)
     schema = reading.like.schema or _plain_schema(sheet, reading)
+    if reading.text_column is not None:
+        schema = _with_text_column(sheet, schema, reading.text_column)
     places, label = _locate(sheet, schema, reading)
     sample = sample_of(sheet, texts := _texts(schema, places, label), label)
     if not reading.labelled:
         return schema, sample.length, 0
     flags = (reading.categorical, reading.keep) if reading.growing else ((), ())
     kinds = kinds_of(sheet, sample, label, *(growth.flagged(sheet, schema, f) for f in flags))
-    if reading.growing and reading.like.schema:
+    if reading.growing and reading.like.schema and not reading.like.is_text:
         growth.require_same_columns(sheet, schema, reading, places, kinds)
         own = {name: kinds[i] for name, i in zip(schema.inputs, places, strict=True) if i in kinds}
         schema = growth.with_new_categories(
@@ -73,8 +83,19 @@ def _follow(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[Schema, i
     return schema, sample.length, time_direction(kinds)
 
 
+def _with_text_column(sheet: Sheet, schema: Schema, column: str | int) -> Schema:
+    """A later table may have its sentences under another name."""
+    if (own := schema.text_column()) is None:
+        raise InputError("the model has not learnt from sentences, so it takes no --text-column")
+    if not (sheet.header and schema.header):
+        return schema
+    name = sheet.names[sheet.find(column)]
+    return schema._replace(inputs={name: None}, rules={name: schema.rules[own]})
+
+
 def _texts(schema: Schema, places: Sequence[int], *others: int | None) -> set[int]:
     """The columns whose cells must stay as they are written."""
+    others += tuple(places) * (schema.text_column() is not None)
     coded = [
         i for i, kinds in zip(places, schema.inputs.values(), strict=True) if kinds is not None
     ]
@@ -119,7 +140,11 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
     task = None if reading.task_column is None else sheet.find(reading.task_column)
     unknown, spellings, classes, y, tasks = {}, {}, {}, [], []
     for block in sheet.blocks(_texts(schema, places, label, task)):
-        yield encode_block(sheet, block, schema, places, unknown)
+        if schema.text_column() is None:
+            yield encode_block(sheet, block, schema, places, unknown)
+        else:
+            notes.setdefault("sentences", []).extend(_sentences(sheet, block, *places))
+            yield np.zeros((len(block), 0), np.float32)
         if task is not None:
             codes, cells = distinct(block, task)
             tasks += np.array([word(cell) for cell in cells])[codes].tolist()
@@ -148,6 +173,14 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
     ]
     notes["notes"] += [*unknown.values(), *sheet.notes]
     notes |= {"schema": schema._asdict(), "classes": list(classes), "y": y, "tasks": tasks}
+
+
+def _sentences(sheet: Sheet, block: Any, place: int) -> list[str]:
+    if (nested := block.iloc[:, place].map(cell_values.is_nested).to_numpy(object) == 1).any():
+        where = sheet.where(block.index[nested.argmax()], place)
+        raise InputError(f"{where}: it holds nested values, and not a sentence")
+    codes, cells = distinct(block, place)
+    return [cells[code] for code in codes]
 
 
 def _check_labels(sheet: Sheet, label: int, classes: list[str], y: list[int], how: Reading) -> None:
