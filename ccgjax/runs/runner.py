@@ -14,7 +14,7 @@ from ccgjax._fast import backend, hardware
 from ccgjax.checks import InputError
 from ccgjax.common.files import write_json
 from ccgjax.data import Dataset
-from ccgjax.model.encoding import with_absolute_backbone
+from ccgjax.model.encoding import with_absolute_backbone, with_text_backbone
 from ccgjax.model.model import Model
 from ccgjax.parts.schedules import start_schedules
 from ccgjax.parts.wrapping import predicting_first
@@ -77,6 +77,7 @@ class Runner:
             with backend.preferring_cpu(self.on_cpu):
                 self.earlier = {s: read_run(Path(source), s) for s in seeds} if source else {}
             self.data = run_data(settings, data, self.earlier, begun)  # a backbone keeps the GPU
+        settings = with_text_backbone(settings, self.data.encoding)
         problem, before = self._problem(seeds[0]), self.earlier.get(seeds[0])
         if before:
             shared = groups.divided_by_class not in settings.method.groups
