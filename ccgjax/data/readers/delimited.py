@@ -4,6 +4,7 @@ import contextlib
 import csv
 import functools
 import itertools
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ from ccgjax.data.readers import dialects
 from ccgjax.data.readers.cell_values import Sheet, block_rows, distinct
 from ccgjax.data.readers.numerals import MISSING
 
+_OPEN_QUOTE = re.compile(r'(^|\t) *"(""|[^"])*+$')
+csv.field_size_limit(max(csv.field_size_limit(), 2**24))  # a cell may hold a whole document
+
 
 def text_of(path: Path, reading: Reading) -> tuple[Any, list[str]]:
     """What opens the file as text, and a note if its encoding is a guess."""
@@ -30,7 +34,10 @@ def text_of(path: Path, reading: Reading) -> tuple[Any, list[str]]:
 def open_delimited(path: Path, reading: Reading) -> Sheet:
     text, notes = text_of(path, reading)
     # In order of preference, as decimal commas can make a file look evenly split by commas too.
-    samples = {d: _sample(text, d) for d in reading.delimiter or "\t;,| "}
+    delimiters, quoting = reading.delimiter or "\t;,| ", csv.QUOTE_MINIMAL
+    if "\t" in delimiters and _is_unquoted_tsv(text):
+        delimiters, quoting = "\t", csv.QUOTE_NONE
+    samples = {d: _sample(text, d, quoting) for d in delimiters}
     delimiter = dialects.best_delimiter({d: list(rows.values()) for d, rows in samples.items()})
     top, header, kept, names, rows, more = dialects.layout(
         path, sample := samples[delimiter], reading
@@ -40,15 +47,34 @@ def open_delimited(path: Path, reading: Reading) -> Sheet:
         path, [name.rstrip(";" * closed) for name in names], header, iter, notes=notes + more
     )
     sheet = dialects.with_decimal_mark(sheet, reading, rows or [[]], ".,"[delimiter == ";"])
-    start = next(line for line, _ in _records(text, delimiter, top - 1, last=True)) if header else 0
-    return _with_rows(sheet, text, start, delimiter, kept, max(map(len, sample.values())), closed)
+    start = next(_records(text, delimiter, quoting, top - 1, last=True))[0] if header else 0
+    widest = max(map(len, sample.values()))
+    return _with_rows(sheet, text, start, delimiter, quoting, kept, widest, closed)
+
+
+def _is_unquoted_tsv(text: Any) -> bool:
+    """Whether each line is a whole row, though a quote opens and would run on into the next."""
+    tabs, opens = None, False
+    with text() as file:
+        for line in filter(str.strip, file):
+            if not (count := line.count("\t")) or count != (tabs := tabs or count):
+                return False
+            opens = opens or ('"' in line and bool(_OPEN_QUOTE.search(line)))
+    return opens
 
 
 def _with_rows(
-    sheet: Sheet, text: Any, start: int, delimiter: str, kept: range, widest: int, closed: bool
+    sheet: Sheet,
+    text: Any,
+    start: int,
+    delimiter: str,
+    quoting: Any,
+    kept: range,
+    widest: int,
+    closed: bool,
 ) -> Sheet:
     """Its rows follow `start` lines. pandas parses them, and `csv` settles the doubtful ones."""
-    records = functools.partial(_records, text, delimiter, start)
+    records = functools.partial(_records, text, delimiter, quoting, start)
 
     def place(index: int) -> str:
         return f"line {next(itertools.islice(records(), index, None))[0]}"
@@ -72,6 +98,7 @@ def _with_rows(
                 for block in pd.read_csv(
                     file,
                     sep=r"\s+" if delimiter == " " else delimiter,
+                    quoting=quoting,
                     names=columns,
                     index_col=False,
                     # The space keeps a word like NA from counting as missing, and is trimmed later.
@@ -109,23 +136,24 @@ def _with_rows(
 
 
 def _records(
-    text: Any, delimiter: str, start: int = 0, last: bool = False
+    text: Any, delimiter: str, quoting: Any, start: int = 0, last: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row after `start` lines, trimmed, with the number of its first line or its `last`."""
     with text() as file:
         lines = itertools.islice(file, start, None)
         spaced = (" ".join(line.split()) for line in lines) if delimiter == " " else lines
-        reader, line = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True), 1
+        reader = csv.reader(spaced, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+        line = 1
         for cells in reader:
             yield start + (reader.line_num if last else line), [cell.strip() for cell in cells]
             line = reader.line_num + 1
 
 
-def _sample(text: Any, delimiter: str) -> dict[int, list[str]]:
+def _sample(text: Any, delimiter: str, quoting: Any) -> dict[int, list[str]]:
     """The first rows that are not blank, by line."""
     sample, size = {}, 0
     with contextlib.suppress(csv.Error):  # as a wrong delimiter can give
-        for line, cells in _records(text, delimiter):
+        for line, cells in _records(text, delimiter, quoting):
             sample |= {line: cells} if any(cells) else {}
             # A wrong delimiter leaves a wide row in one long cell, which is as slow to read.
             size += max(len(cells), len("".join(cells[:1])) // 10, 100)
