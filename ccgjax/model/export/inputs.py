@@ -1,0 +1,125 @@
+"""What an exported file takes, and how that becomes the rows that the model's reader would give."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from ccgjax.data.forms import InputForm
+from ccgjax.data.readers.cell_values import Sheet
+from ccgjax.data.readers.columns import encode_block
+from ccgjax.data.schema import Schema
+
+_PROBES = 5
+
+
+class Inputs(NamedTuple):
+    """The inputs of a file.
+
+    Attributes:
+        shapes: each one's, by its name. A size that is free has a name too.
+        probes: a few made-up rows of each, to try the file on.
+        as_read: from the inputs to rows of the model's form.
+        about: what a program that uses the file needs to know of them, as plain JSON.
+        offsets: are subtracted from the first input in float64, before `as_read` gets it.
+    """
+
+    shapes: dict[str, tuple[int | str, ...]]
+    probes: list[np.ndarray]
+    as_read: Callable[..., Array]
+    about: dict[str, Any]
+    offsets: np.ndarray | None = None
+
+
+def inputs_for(form: InputForm) -> Inputs:
+    if form.schema:
+        return _table(form.schema)
+    shape, rng = (_PROBES, *form.shape), np.random.default_rng(0)
+    probe = rng.integers(256, size=shape) if form.dtype == "uint8" else rng.normal(size=shape)
+    name, about = "x", {}
+    if form.dtype == "uint8" and len(form.shape) in (2, 3):
+        name, about = "pixels", {"photo": _photo(form)}
+    return Inputs({name: ("rows", *form.shape)}, [probe.astype(form.dtype)], lambda x: x, about)
+
+
+def _photo(form: InputForm) -> dict[str, Any]:
+    height, width, channels = [*form.shape, 1][:3]
+    whole = bool(form.pixels and form.pixels.whole)
+    part = "all of it" if whole else "as much of its middle as has those proportions"
+    mode = {1: "L", 3: "RGB", 4: "RGBA"}.get(channels)
+    return {
+        "height": height,
+        "width": width,
+        "mode": mode,
+        "whole": whole,
+        "levels": form.pixels and form.pixels.levels,
+        "steps": (
+            "Turn the photo upright by its EXIF tag, and put any transparency on white. Convert it "
+            f"to Pillow's mode {mode}. Resize {part} to width {width} and height {height}, with "
+            "Pillow's bicubic filter. Give the values from 0 to 255 as they are."
+        ),
+    }
+
+
+def _table(schema: Schema) -> Inputs:
+    """Each column is one number, or as many as its vectors have."""
+    columns = [_column(schema, name) for name in schema.inputs]
+    names = [column["name"] for column in columns for _ in range(column.get("length", 1))]
+    rules = [schema.rules.get(name, {}) for name in names]
+    offsets = np.array([rule.get("offset", 0) for rule in rules], float)
+    unseen = np.array([rule.get("unseen", False) for rule in rules])
+    codes = [[c for c in rule.get("missing", ()) if not isinstance(c, str)] for rule in rules]
+    most = max(map(len, codes))
+    missing = np.array([own + [np.nan] * (most - len(own)) for own in codes]).T - offsets
+    points = {names.index(n): _points(schema, n) for n, c in schema.inputs.items() if c is not None}
+    shared = len(schema.later) + schema.spare()
+
+    # Where each of the model's inputs is, among the numbers and then each category's own inputs.
+    order, end = [], len(names)
+    for place in range(len(names)):
+        width = points[place].shape[1] - shared if place in points else 0
+        order += range(end, end := end + width) if place in points else [place]
+
+    def as_read(x: Array) -> Array:
+        absent = unseen | (x[:, None] == missing.astype(np.float32)).any(1) if most else unseen
+        found = [_looked_up(table, x[:, place]) for place, table in points.items()]
+        own = [each[:, : each.shape[1] - shared] for each in found]
+        rows = jnp.hstack([jnp.where(absent, jnp.nan, x), *own])
+        if not found:
+            return rows
+        later = sum(each[:, each.shape[1] - shared :] for each in found)
+        return jnp.hstack([rows[:, order], later]) if shared else rows[:, order]
+
+    probe = np.random.default_rng(0).normal(size=(_PROBES, len(names)))
+    for place, table in points.items():
+        probe[:, place] = np.arange(_PROBES) % max(len(table) - 1, 1)
+    # float32 cannot tell apart the values of a column that has an offset, such as times.
+    probe = probe + offsets if offsets.any() else probe.astype(np.float32)
+    shapes = {"columns": ("rows", len(names))}
+    return Inputs(shapes, [probe], as_read, {"columns": columns}, offsets if offsets.any() else None)
+
+
+def _column(schema: Schema, name: str) -> dict[str, Any]:
+    rule = schema.rules.get(name, {})
+    if schema.inputs[name] is not None:
+        return {"name": name, "kind": "category", "categories": schema.categories(name)}
+    kind = "time" if "day_first" in rule else "vector" if "length" in rule else "number"
+    return {"name": name, "kind": kind} | {k: v for k, v in rule.items() if k in ("length", "unit")}
+
+
+def _points(schema: Schema, name: str) -> np.ndarray:
+    """What the reader makes of each category and then of none: own inputs, then the shared ones."""
+    cells = pd.DataFrame({name: [*schema.categories(name), None]}, dtype=object)
+    sheet = Sheet(Path(), [name], True, lambda _: iter([cells]))
+    return encode_block(sheet, cells, schema._replace(inputs={name: schema.inputs[name]}), [0], {})
+
+
+def _looked_up(table: np.ndarray, index: Array) -> Array:
+    """The last row is for anything that is not the index of another."""
+    valid = (index >= 0) & (index < len(table) - 1) & (index == jnp.floor(index))
+    rows = jnp.where(valid, index, len(table) - 1).astype("int32")
+    return jnp.asarray(table).at[rows].get(mode="promise_in_bounds")
