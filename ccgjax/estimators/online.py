@@ -1,4 +1,4 @@
-"""A Model under scikit-learn's names: any labels, classes that come later, calls of any size."""
+"""A Fitted under scikit-learn's names: any labels, classes that come later, calls of any size."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ from ccgjax.estimators import frames
 from ccgjax.estimators.weights import checked_weights, with_repeats
 from ccgjax.migrations.pickles import converted_estimator, register_stand_ins
 from ccgjax.model.encoding import Encoding
-from ccgjax.model.model import Model
+from ccgjax.model.fitted import Fitted
 from ccgjax.nets.layers import are_images
 from ccgjax.settings.importing import name_of_net
 from ccgjax.settings.problem import Problem
@@ -141,7 +141,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             stored = state["_model"]
             if (net := state["_options"].get("net")) is not None:  # whose name lasts for a process
                 stored = stored | {"settings": stored["settings"] | {"net": name_of_net(net)}}
-            state = state | {"_model": Model.from_stored(stored), "_shared": True}
+            state = state | {"_model": Fitted.from_stored(stored), "_shared": True}
         super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
@@ -153,7 +153,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         return "_model" in vars(self)
 
     @property
-    def _fitted(self) -> Model:
+    def _fitted(self) -> Fitted:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._model
@@ -215,7 +215,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     def _settings_as_json(self, options: dict[str, Any], problem: dict[str, Any]) -> Any:
         return self._settings(options, Problem.from_json(problem)).as_json()
 
-    def _with_current_options(self, *, strict: bool) -> Model:
+    def _with_current_options(self, *, strict: bool) -> Fitted:
         """A parameter that does not shape the state, such as a rate, may change at any time."""
         model, options = self._fitted, self._learner_options()
         if options == self._options:
@@ -252,7 +252,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             self._model = self._grown(schema)
         return Split.whole(self._as_learnt(x), np.array([slots[label] for label in y.tolist()]))
 
-    def _started(self, x: Source, schema: Any) -> Model:
+    def _started(self, x: Source, schema: Any) -> Fitted:
         pixels = x.dtype == np.uint8 and are_images(x.shape[1:])
         form = InputForm(x.shape[1:], "uint8" if pixels else "float32", schema)
         problem = Problem([], [], False, form._replace(schema=None), 1).with_classes([*self._slots])
@@ -265,9 +265,9 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             seed = check_random_state(seed).randint(2**31)
         with backend.preferring_cpu(settings.method.row_by_row):
             problem = problem._replace(batch_size=settings["batch_size"])
-            return Model.start(settings, encoding, problem, int(seed))
+            return Fitted.start(settings, encoding, problem, int(seed))
 
-    def _grown(self, schema: Any) -> Model:
+    def _grown(self, schema: Any) -> Fitted:
         model, self._shared, form = self._model, True, self._model.encoding.form
         form = form._replace(shape=(schema.width(),), schema=schema) if schema else form
         if (net := self._options.get("net")) is not None:

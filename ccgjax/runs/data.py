@@ -16,7 +16,7 @@ from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading, look_alik
 from ccgjax.data.sources import read, reconcile
 from ccgjax.data.split import Split
 from ccgjax.model.encoding import Encoding
-from ccgjax.model.model import Model
+from ccgjax.model.fitted import Fitted
 from ccgjax.runs.learnt import held_out_stream, read_learnt, without_learnt_tests
 from ccgjax.runs.manifest import has_begun, read_manifest
 from ccgjax.runs.prequential import in_stored_order
@@ -61,7 +61,7 @@ def identify(settings: Settings, begun: Path, given: Dataset | None = None) -> d
 
 
 def run_data(
-    settings: Settings, given: Dataset | None, earlier: Mapping[int, Model], begun: Path
+    settings: Settings, given: Dataset | None, earlier: Mapping[int, Fitted], begun: Path
 ) -> RunData:
     experiment, first = settings.experiment, settings.experiment.seeds[0]
     before = earlier.get(first)
@@ -189,7 +189,7 @@ def _checked(name: str, data: Dataset, like: InputForm | None) -> Dataset:
     return reconcile(name, data, like)
 
 
-def _warnings(data: Dataset, before: Model | None) -> Iterator[str]:
+def _warnings(data: Dataset, before: Fitted | None) -> Iterator[str]:
     yield from (note.removeprefix(WARNING) for note in data.notes if note.startswith(WARNING))
     if before:
         own = look_alikes(data.classes)

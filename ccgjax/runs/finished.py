@@ -16,7 +16,7 @@ from ccgjax.common.rows import nodes_of
 from ccgjax.data.forms import TEXT_OPTIONS, Reading
 from ccgjax.data.inputs import read_inputs
 from ccgjax.data.split import Split
-from ccgjax.model.model import Model
+from ccgjax.model.fitted import Fitted
 from ccgjax.parts import StagedPredictor
 from ccgjax.parts.class_reservoir import Store
 from ccgjax.runs.sizes import explaining_lack_of_memory
@@ -98,7 +98,7 @@ def probabilities(
 
 
 def _encoded(
-    model: Model, inputs: Any, text: Mapping[str, Any]
+    model: Fitted, inputs: Any, text: Mapping[str, Any]
 ) -> tuple[Iterable[str], Iterator[np.ndarray]]:
     for name in text:
         require_one_of("argument", name, TEXT_OPTIONS)

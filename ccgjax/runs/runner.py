@@ -15,7 +15,7 @@ from ccgjax.checks import InputError
 from ccgjax.common.files import write_json
 from ccgjax.data import Dataset
 from ccgjax.model.encoding import with_absolute_backbone, with_text_backbone
-from ccgjax.model.model import Model
+from ccgjax.model.fitted import Fitted
 from ccgjax.parts.schedules import start_schedules
 from ccgjax.parts.wrapping import predicting_first
 from ccgjax.runs import commands, folder, prequential
@@ -120,10 +120,10 @@ class Runner:
         earlier = self.earlier.get(seed)
         return Problem.of(self.data.streams[seed], earlier.problem if earlier else None)
 
-    def _start(self, seed: int) -> Model:
+    def _start(self, seed: int) -> Fitted:
         """A seed's model before the first step."""
         stream, settings = self.data.streams[seed], self.settings
-        model = Model.start(settings, self.data.encoding, self._problem(seed), seed, self.learner)
+        model = Fitted.start(settings, self.data.encoding, self._problem(seed), seed, self.learner)
         if earlier := self.earlier.get(seed):
             key = jax.random.fold_in(model.key, stream.first_task)
             model = model.continuing(earlier).replaced(key=key)
@@ -139,7 +139,7 @@ class Runner:
             seed.predictions = prequential.Predictions(out, number, stream, experiment.window)
         return seed
 
-    def _kept(self, model: Model) -> dict[str, float | None] | None:
+    def _kept(self, model: Fitted) -> dict[str, float | None] | None:
         """The accuracy on the earlier run's tasks, before and after this one."""
         test = self.data.earlier_tests.get(model.seed)
         if test is None or not len(test.y):

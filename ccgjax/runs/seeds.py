@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from ccgjax.common.files import damaged
 from ccgjax.data import Stream
 from ccgjax.migrations.runs import converted_record
-from ccgjax.model.model import Model
+from ccgjax.model.fitted import Fitted
 from ccgjax.runs.confusion import write_confusion
 from ccgjax.runs.logs import Callback, Log, open_log
 from ccgjax.runs.machine import Execution, device_name
@@ -31,14 +31,14 @@ from ccgjax.training.parallel import train_together
 class Seed:
     """How far one seed has come. It starts from its checkpoint if there is one, or from `fresh`."""
 
-    fresh: dataclasses.InitVar[Model]
+    fresh: dataclasses.InitVar[Fitted]
     stream: Stream
     schedule: Schedule
     path: Path
     predictions: Predictions | None = None  # in a prequential run
     held_out: Stream | None = None  # to learn once it has been scored
 
-    def __post_init__(self, fresh: Model) -> None:
+    def __post_init__(self, fresh: Fitted) -> None:
         # One name for the pair, so that an interrupt cannot fall between updating the two.
         self.latest, self.number = (fresh, Record()), fresh.seed
         if self.path.exists():
@@ -48,7 +48,7 @@ class Seed:
             self.latest = model.replaced(steps=record.steps), record
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Fitted:
         return self.latest[0]
 
     @property
@@ -86,7 +86,7 @@ class Seed:
             self.predictions.sync()
         self._write()
 
-    def conclude(self, on_earlier_tasks: Callable[[Model], Any]) -> None:
+    def conclude(self, on_earlier_tasks: Callable[[Fitted], Any]) -> None:
         """Takes the last score, and then learns the rows that were held out for scoring."""
         model, record = self.latest
         if record.held_out_learnt is not None:

@@ -1,4 +1,4 @@
-"""A finished seed of a run, as a Model."""
+"""A finished seed of a run, as a Fitted."""
 
 import warnings
 import zlib
@@ -10,14 +10,14 @@ from ccgjax import checkpoint
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.common.files import damaged
 from ccgjax.model.encoding import Encoding
-from ccgjax.model.model import Model
+from ccgjax.model.fitted import Fitted
 from ccgjax.runs.manifest import checkpoint_path, trusted_manifest
 from ccgjax.runs.staleness import edited_sources
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings
 
 
-def read_run(folder: Path, seed: int | None, trust: bool = False) -> Model:
+def read_run(folder: Path, seed: int | None, trust: bool = False) -> Fitted:
     """All that it inherited is written out, so the run that it continued may be gone."""
     manifest = trusted_manifest(folder, trust)
     with damaged(folder / "run.json"):
@@ -34,7 +34,7 @@ def read_run(folder: Path, seed: int | None, trust: bool = False) -> Model:
         if notes["record"]["steps"] < notes["length"] or notes.get("more_to_learn"):
             raise InputError(f"seed {seed} of {folder} has not finished; its command resumes it")
         problem = Problem.from_json(notes["problem"])
-    return Model.blank(settings, encoding, problem, seed).loaded(path)[0]
+    return Fitted.blank(settings, encoding, problem, seed).loaded(path)[0]
 
 
 def checksum(folder: Path, seed: int) -> str:

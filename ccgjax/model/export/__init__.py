@@ -22,7 +22,7 @@ from ccgjax.embedding import as_embedding
 from ccgjax.model.export.formats import FORMATS, Program
 from ccgjax.model.export.graph import flattened
 from ccgjax.model.export.inputs import Inputs, inputs_for
-from ccgjax.model.model import Model
+from ccgjax.model.fitted import Fitted
 from ccgjax.parts.class_reservoir import Store
 
 Familiarity = Callable[[Array], Array]
@@ -30,7 +30,7 @@ _TOLERANCE = 0.01  # of a probability, between the file and the model
 
 
 def export(
-    model: Model, path: str | os.PathLike[str], familiarity: Familiarity | None = None
+    model: Fitted, path: str | os.PathLike[str], familiarity: Familiarity | None = None
 ) -> list[str]:
     """Writes a `.onnx` or a `.jax` file, once it has tried it. Returns notes for the user.
 
@@ -61,7 +61,7 @@ def export(
     return notes
 
 
-def _inputs(model: Model) -> Inputs:
+def _inputs(model: Fitted) -> Inputs:
     inputs = inputs_for(model.encoding.form)
     if not model.problem.task_labels:
         return inputs
@@ -74,7 +74,7 @@ def _inputs(model: Model) -> Inputs:
 
 
 def _program(
-    model: Model, inputs: Inputs, familiarity: Familiarity | None
+    model: Fitted, inputs: Inputs, familiarity: Familiarity | None
 ) -> tuple[Program, Sequence[Any], list[str]]:
     """With its outputs for the probes, and the notes."""
     scope, offsets = jax.export.SymbolicScope(), inputs.offsets
@@ -102,7 +102,7 @@ def _program(
 
 
 def _predicting(
-    model: Model, inputs: Inputs, familiarity: Familiarity | None
+    model: Fitted, inputs: Inputs, familiarity: Familiarity | None
 ) -> tuple[Callable[..., list[Array]], PyTree]:
     """A function of some weights and the file's inputs, and those weights."""
     encoding, problem, network, variables = model.encoding, model.problem, None, ()
@@ -143,7 +143,7 @@ def _agree(found: Sequence[Any], expected: Sequence[Any]) -> bool:
     return all((gap <= _TOLERANCE).mean() > 0.5 for gap in gaps)
 
 
-def _notes(model: Model, inputs: Inputs, weights: PyTree, used: list[Any]) -> Iterator[str]:
+def _notes(model: Fitted, inputs: Inputs, weights: PyTree, used: list[Any]) -> Iterator[str]:
     stored = [store.rows for store in nodes_of(Store, model.state)]
     stored += [memory.x for memory in nodes_of(Batch, model.state)]
     if any(np.shape(a) == rows.shape and np.array_equal(a, rows) for a in used for rows in stored):
@@ -164,7 +164,7 @@ def _notes(model: Model, inputs: Inputs, weights: PyTree, used: list[Any]) -> It
         yield "The model had task labels, so the file also takes each row's task, counted from 0."
 
 
-def _classes_of_one(model: Model, weights: PyTree) -> list[Any]:
+def _classes_of_one(model: Fitted, weights: PyTree) -> list[Any]:
     """Every head's posterior has its classes' `counts`."""
     nodes = jax.tree.leaves(weights, is_leaf=lambda node: hasattr(node, "counts"))
     counts = [np.asarray(node.counts) for node in nodes if hasattr(node, "counts")]

@@ -31,7 +31,7 @@ from ccgjax.training.plain import train_step_by_step
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Fitted:
     """It never changes: learning gives a new one.
 
     Attributes:
@@ -96,7 +96,7 @@ class Model:
             train, self.settings["scaling"] != "standard", moves
         )
 
-    def continuing(self, earlier: "Model") -> Self:
+    def continuing(self, earlier: "Fitted") -> Self:
         """This fresh model, with all that an earlier one has learnt.
 
         It may have more room, more inputs and another scale.
