@@ -50,12 +50,15 @@ from ccgjax.training.readout import predict_features, predict_scores
 if TYPE_CHECKING:
     from ccgjax import data
     from ccgjax.api import FinishedRun, load_run, report, run
+    from ccgjax.model.model import Model
 
 
 def __getattr__(name: str) -> Any:
     """The library needs only JAX, Flax, Optax and NumPy. The rest loads on first use."""
     if name == "data":
         return importlib.import_module("ccgjax.data")
+    if name == "Model":
+        return importlib.import_module("ccgjax.model.model").Model
     if name in ("FinishedRun", "load_run", "report", "run"):
         return getattr(importlib.import_module("ccgjax.api"), name)
     raise AttributeError(f"module 'ccgjax' has no attribute {name!r}")
@@ -72,6 +75,7 @@ __all__ = [
     "Info",
     "InputError",
     "Learner",
+    "Model",
     "NonFiniteError",
     "Predictor",
     "Progress",

@@ -24,10 +24,13 @@ _FAULTS = zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueEr
 
 def save(path: str | os.PathLike[str], state: PyTree, notes: Mapping[str, Any] = {}) -> None:
     """Writes any pytree of arrays, with notes: plain JSON values, such as the step."""
-    arrays: Any = arrays_of(state)
+    write_arrays(Path(path), arrays_of(state), notes)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
     dtypes = {name: array.dtype.name for name, array in arrays.items()}
     header = json.dumps({"format": FORMAT, "dtypes": dtypes, "notes": dict(notes)})
-    with atomic_write(Path(path)) as file:
+    with atomic_write(path) as file:
         np.savez(file, allow_pickle=False, header=np.array(header.encode()), **arrays)
 
 
@@ -39,11 +42,15 @@ def read_notes(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def load(path: str | os.PathLike[str], like: State) -> tuple[State, dict[str, Any]]:
     """Returns the state and the notes. `like` is any state of the same learner."""
-    with _open(Path(path)) as (archive, header):
-        dtypes = header["dtypes"]
-        # NumPy stores the types that it lacks, such as bfloat16, as plain bytes.
-        arrays = {name: archive[name].view(dtype) for name, dtype in dtypes.items()}
+    arrays, header = read_arrays(Path(path))
     return restored(arrays, like, header["format"], path), header["notes"]
+
+
+def read_arrays(path: Path, kind: str = "checkpoint") -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays by name, and the header, which has the format and the notes."""
+    with _open(path, kind) as (archive, header):
+        # NumPy stores the types that it lacks, such as bfloat16, as plain bytes.
+        return {name: archive[name].view(dtype) for name, dtype in header["dtypes"].items()}, header
 
 
 def arrays_of(state: PyTree) -> dict[str, np.ndarray]:
@@ -97,10 +104,10 @@ def _has_own_layout(node: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _open(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _open(path: Path, kind: str = "checkpoint") -> Iterator[tuple[Any, dict[str, Any]]]:
     if not path.is_file():
-        raise InputError(f"there is no checkpoint at {path}")
-    problem = f"{path} is damaged, or is not a checkpoint"
+        raise InputError(f"there is no {kind} at {path}")
+    problem = f"{path} is damaged, or is not a {kind}"
     with path.open("rb") as file, explained(problem, *_FAULTS):
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         header = json.loads(archive["header"].item())

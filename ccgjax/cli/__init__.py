@@ -1,8 +1,5 @@
 """The `ccgjax` command."""
 
-import csv
-import io
-import itertools
 import json
 import os
 import sys
@@ -14,11 +11,15 @@ from typing import Any
 from tqdm import tqdm
 
 from ccgjax.checks import InputError
+from ccgjax.cli import models
 from ccgjax.cli.parser import parse
-from ccgjax.common.files import cache_dir, inert
+from ccgjax.cli.predictions import predict
+from ccgjax.common.files import cache_dir
 from ccgjax.data.clearing import clear_cache
-from ccgjax.data.forms import MIXED_SIZE, TEXT_OPTIONS
+from ccgjax.data.forms import MIXED_SIZE
 from ccgjax.data.sources import read
+from ccgjax.model.model import Model
+from ccgjax.model.storage import is_ours
 from ccgjax.reports.collect import from_plan
 from ccgjax.reports.formats import markdown
 from ccgjax.reports.layout import arrange
@@ -26,12 +27,12 @@ from ccgjax.reports.report import write_report
 from ccgjax.reports.tables import default_baseline, tables
 from ccgjax.runs import machine
 from ccgjax.runs.commands import method_in, planned
-from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.runs.inspection import describe_data
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.results import as_text
 from ccgjax.runs.runner import run
 from ccgjax.settings.experiment import Experiment
+from ccgjax.settings.options import flag
 from ccgjax.sweeps.grid import read_sweep
 from ccgjax.sweeps.plan import plan
 from ccgjax.sweeps.sweep import listing, run_sweep, select
@@ -45,9 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             given = parse(argv)
-            commands = {"run": _run, "predict": _predict, "sweep": _sweep, "report": _report}
+            commands = {"run": _run, "sweep": _sweep, "report": _report}
             commands |= {"inspect": _inspect, "clear-cache": _clear_cache}
-            return commands[given.pop("command")](given)
+            if (name := given.pop("command")) in commands:
+                return commands[name](given)
+            machine.configure(Execution())
+            (predict if name == "predict" else getattr(models, name))(given)
+            return 0
     except InputError as error:
         _say(f"error: {error}")
         return 2
@@ -81,28 +86,16 @@ def _run(given: dict[str, Any]) -> int:
 
 
 def _inspect(given: dict[str, Any]) -> int:
+    if is_ours(path := Path(given["data"]).expanduser()):
+        for name in given.keys() - {"data"}:
+            raise InputError(f"{flag(name)} is for reading data, but {path} is a model")
+        machine.configure(Execution())
+        print(Model.load(path).inspect())
+        return 0
     experiment = Experiment.parse(given)
     print(
         describe_data(read(experiment.data, experiment.test, experiment.reading(MIXED_SIZE, None)))
     )
-    return 0
-
-
-def _predict(given: dict[str, Any]) -> int:
-    machine.configure(Execution())
-    finished = FinishedRun(given["run"], given["seed"], given["trust"])
-    # All are read first, so that a mistake leaves no partial output.
-    text = {name: given.get(name) for name in TEXT_OPTIONS}
-    jobs = [probabilities(finished, source, given["task"], text) for source in given["inputs"]]
-    labels, every = list(map(inert, finished.classes)), given["all"]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["input", "label", "probability", *labels * every])
-    for names, blocks in jobs:
-        for name, row in zip(names, itertools.chain.from_iterable(blocks), strict=True):
-            shown = [f"{p:.6g}" for p in (row.max(), *(row if every else ()))]
-            writer.writerow([inert(name), labels[row.argmax()], *shown])
     return 0
 
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.data.forms import TEXT_OPTIONS, Reading
+from ccgjax.model.lessons import READING_OPTIONS
 from ccgjax.runs.machine import Execution, version
 from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.options import Option, flag, shown, unqualified
@@ -17,6 +18,7 @@ _USUAL = {
     *("data", "test", "label", "method", "setting", "seeds", "tasks", "epochs", "validation"),
     *("continue_from", "backbone", "net", "optimiser", "learning_rate"),
 }
+_MOVED = "where the model's backbone is now, if it has moved"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,10 +39,15 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     def command(name: str, about: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=about, description=about)
 
+    _add_learn(command("learn", "Make a model of photos, text or a table, or teach it more."))
+    _add_predict(command("predict", "Label new inputs with a model or a finished run, as CSV."))
+    _add_forget(command("forget", "Take examples or classes out of a model, as if never learnt."))
+    _add_rename(command("rename", "Rename a model's class. Onto another, it joins the two."))
+    _add_merge(command("merge", "Make a model that has learnt what several others have."))
+    _add_inspect(command("inspect", "Show what a model knows, or how some data will be read."))
+    _add_export(command("export", "Write a model as a file that predicts without ccgjax."))
     resumes = "The same command resumes after an interruption."
     _add_run(command("run", f"Train and evaluate a method. {resumes}"), *_peek(argv))
-    _add_inspect(command("inspect", "Show how some data will be read, and train nothing."))
-    _add_predict(command("predict", "Label new images or rows with a finished run, as CSV."))
     _add_sweep(command("sweep", f"Run the grid in a TOML file. {resumes}"))
     _add_report(command("report", "Make tables and plots from runs and sweeps."))
     command("clear-cache", "Delete the decoded data, features and compiled programs in the cache.")
@@ -63,7 +70,7 @@ def _peek(argv: Sequence[str] | None) -> tuple[str, bool]:
     peek = _Parser(add_help=False)
     peek.add_argument("--method", default=Experiment.method)
     known, rest = peek.parse_known_args(argv)
-    return known.method, "--help-all" in rest
+    return known.method if rest[:1] == ["run"] else Experiment.method, "--help-all" in rest
 
 
 def _add_run(command: argparse.ArgumentParser, name: str, in_full: bool) -> None:
@@ -96,16 +103,70 @@ def _add_run(command: argparse.ArgumentParser, name: str, in_full: bool) -> None
         _add_options(command, name, {name: every | method.options}, hidden)
 
 
-def _add_inspect(command: argparse.ArgumentParser) -> None:
-    command.add_argument("data", help="a file, a folder or a data set's name")
-    names = ["test", *(name for name in Reading._fields if name in Experiment.options())]
+def _add_learn(command: argparse.ArgumentParser) -> None:
+    command.usage = "%(prog)s MODEL INPUT [INPUT ...] [options]"
+    command.epilog = "For example: ccgjax learn intents tickets.csv --label intent"
+    add, absent = command.add_argument, argparse.SUPPRESS
+    add("model", type=Path, help="the model's file")
+    add(
+        "inputs",
+        type=Path,
+        nargs="+",
+        help="folders with a folder for each class, images or tables",
+    )
+    add("--class", metavar="NAME", help="the class of all these images or sentences")
+    method = "for a new model (default: blend, or for a table committee). Its options work too"
+    add("--method", metavar="NAME", default=absent, help=method)
+    backbone = "for a new model (default: dinov2-small, or for text all-MiniLM-L6-v2)"
+    add("--backbone", metavar="NAME", default=absent, help=f"{backbone}; later, {_MOVED}")
+    _add_reading(command, READING_OPTIONS)
+    every = {k: v for m in METHODS.values() for k, v in m.options.items() if k != "backbone"}
+    _add_options(command, "method", {"": every}, hidden=every.keys() - {"backbone_size"})
+
+
+def _add_forget(command: argparse.ArgumentParser) -> None:
+    add, classes = command.add_argument, "whole classes, in place of inputs"
+    add("model", type=Path, help="the model's file")
+    add("inputs", type=Path, nargs="*", help="files or folders, as learn takes them")
+    add("--class", dest="classes", nargs="+", action="extend", default=[], help=classes)
+    _add_reading(command, READING_OPTIONS)
+
+
+def _add_rename(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", type=Path, help="the model's file")
+    command.add_argument("old", help="the class's name")
+    command.add_argument("new", help="its new name")
+
+
+def _add_merge(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("models", type=Path, nargs="+", help="their files. Where labels differ, the later counts")
+    add("--out", type=Path, required=True, help="a new file, or one of those")
+
+
+def _add_export(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", type=Path, help="the model's file")
+    command.add_argument("file", type=Path, help="a name that ends in .onnx or .jax")
+    command.add_argument("--backbone", metavar="FOLDER", help=_MOVED)
+
+
+def _add_reading(command: argparse.ArgumentParser, names: Sequence[str]) -> None:
     _add_options(command, "reading", {"": {name: Experiment.options()[name] for name in names}})
+
+
+def _add_inspect(command: argparse.ArgumentParser) -> None:
+    command.add_argument("data", help="a model, or else data: a file, a folder or a name")
+    names = ["test", *(name for name in Reading._fields if name in Experiment.options())]
+    _add_reading(command, names)
 
 
 def _add_predict(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("run", type=Path, help="the run folder")
-    add("inputs", type=Path, nargs="+", help="images, folders of images, tables or arrays")
+    add("model", type=Path, help="a model's file, or a run folder")
+    add("inputs", type=Path, nargs="+", help="images, folders of them, tables, text or arrays")
+    reject = "give no label to an input whose familiarity is below this, such as 0.05"
+    add("--reject", type=float, metavar="X", help=reject)
+    add("--backbone", metavar="FOLDER", help=_MOVED)
     add("--task", type=int, metavar="N", help="for a run that had task labels; the first is 0")
     add("--seed", type=int, metavar="N", help="which of the run's seeds (default: the first)")
     add("--all", action="store_true", help="add a column of probabilities for each class")

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,7 +21,10 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """
     partial = path.with_name(f".{path.name}.partial")
     try:
+        partial.unlink(missing_ok=True)
         with named_if_full(path), partial.open("wb") as file:
+            with contextlib.suppress(OSError):  # a private file stays private
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

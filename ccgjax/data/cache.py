@@ -47,7 +47,7 @@ def cached(
 ) -> tuple[Lazy, dict[str, Any]]:
     """The inputs and their notes. Each key has one entry, which is replaced if a file changes."""
     if not _KEEPING.get():
-        return _nameless(name, decode())
+        return nameless(name, decode())
     stamps = hashlib.sha256()
     for file in files:
         status = file.stat()
@@ -110,7 +110,7 @@ def data_cache() -> Path:
 _temporary = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="ccgjax-"))
 
 
-def _nameless(name: str, decoding: Decoding) -> tuple[Lazy, dict[str, Any]]:
+def nameless(name: str, decoding: Decoding) -> tuple[Lazy, dict[str, Any]]:
     """In a file that the system removes when it is closed, however the process ends.
 
     The notes, which hold any words, stay in memory.

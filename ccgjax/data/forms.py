@@ -60,6 +60,10 @@ class InputForm(NamedTuple):
     def is_text(self) -> bool:
         return self.dtype == "text"
 
+    @property
+    def is_image(self) -> bool:
+        return self.dtype == "uint8" and self.shape[2:] in [(1,), (3,)]
+
     @classmethod
     def of(cls, x: Source, schema: Schema | None = None, pixels: Pixels | None = None) -> Self:
         dtype = "text" if x.dtype == object else x.dtype.name
@@ -176,6 +180,7 @@ class Part(NamedTuple):
         notes: choices that the reader made, for the user to see.
         tasks: the name of each example's task, if the file gives one.
         time_direction: 1 if a column of times rises through the rows, and -1 if it falls.
+        names: where each example is, unless it is simply that row of the file.
     """
 
     x: Source
@@ -186,6 +191,7 @@ class Part(NamedTuple):
     tasks: Sequence[str] | None = None
     pixels: Pixels | None = None
     time_direction: int = 0
+    names: Sequence[str] = ()
 
     @property
     def form(self) -> InputForm:
@@ -211,6 +217,7 @@ class Part(NamedTuple):
             y=y.astype(np.int32),
             notes=[*self.notes, note],
             tasks=self.tasks and [self.tasks[row] for row in kept],
+            names=[f"{name}:{row + 1}" for row in kept],
         )
 
 

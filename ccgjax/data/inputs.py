@@ -1,13 +1,15 @@
 """Reading examples that have no labels, into the form of a run's training data."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import keeping_nothing
 from ccgjax.data.dataset import checked_inputs
 from ccgjax.data.forms import InputForm, Reading
@@ -17,6 +19,7 @@ from ccgjax.data.readers.archives import unzipped_briefly
 from ccgjax.data.readers.deep_images import eight_bits
 from ccgjax.data.readers.files import files_under, is_image, is_metadata, without_sidecars
 from ccgjax.data.readers.npz import read_unlabelled
+from ccgjax.data.readers.pictures import Picture
 from ccgjax.data.sentences import as_rows, checked_sentences
 from ccgjax.data.sources import existing, read_file
 
@@ -24,15 +27,54 @@ from ccgjax.data.sources import existing, read_file
 def read_inputs(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequence[str]]:
     """From a path, a DataFrame or an array: a name for each input, the inputs, and any notes.
 
-    Sentences may also be a list, a Series, or a .txt with one on each line.
-    They may be private, and are seldom read twice, so nothing of them stays in the cache.
+    Photos may also be PIL images, or a list of paths, PIL images or arrays. Sentences may be a
+    list, a Series, or a .txt with one on each line.
     """
+    with privately(source) as (inside, named):
+        names, x, notes = _read(inside, reading)
+    return map(named, names), x, notes
+
+
+@contextlib.contextmanager
+def privately(source: Any) -> Iterator[tuple[Any, Callable[[str], str]]]:
+    """Gives what to read, and how to name what is found there. Nothing of it stays in the cache."""
     with keeping_nothing():
-        if not (isinstance(source, str | os.PathLike) and str(source).lower().endswith(".zip")):
-            return _read(source, reading)
-        with unzipped_briefly(archive := existing(source)) as (top, inside):
-            names, x, notes = _read(inside, reading)
-        return (name.replace(str(top), str(archive), 1) for name in names), x, notes
+        if is_a_path(source) and str(source).lower().endswith(".zip"):
+            with unzipped_briefly(archive := existing(source)) as (top, inside):
+                yield inside, lambda name: name.replace(str(top), str(archive), 1)
+        else:
+            yield source, str
+
+
+def is_a_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def pictures_in(source: Any) -> list[Picture]:
+    """Those of a folder, an image, or a list of either. None, if it is anything else."""
+
+    def each(item: Any, number: int) -> list[Picture]:
+        if is_a_path(item):
+            files = _images_in(path) if (path := existing(item)).is_dir() else [path]
+            return [Picture(file, str(file)) for file in files]
+        with explained(f"input {number} is no image", AttributeError, TypeError, ValueError):
+            image = Image.fromarray(item) if not isinstance(item, Image.Image) else item
+        return [Picture(image, str(getattr(image, "filename", "") or f"the images:{number}"))]
+
+    listed = isinstance(source, list | tuple) or getattr(source, "ndim", None) == 1
+    items = list(source) if listed else [source]
+    if not (items and _is_pictured(items[0], alone=not listed)):
+        return []
+    return [picture for number, item in enumerate(items, 1) for picture in each(item, number)]
+
+
+def _is_pictured(item: Any, alone: bool) -> bool:
+    if is_a_path(item):
+        is_folder = os.path.isdir(os.path.expanduser(item))  # noqa: PTH111, PTH112 (never raises)
+        return is_image(Path(item)) or is_folder
+    if isinstance(item, np.ndarray) and item.dtype == np.uint8:
+        return item.shape[2:] in [(3,), (4,), *[()] * (item.ndim == 2 and not alone)]
+    return isinstance(item, Image.Image)
 
 
 def _read(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequence[str]]:
@@ -40,17 +82,16 @@ def _read(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequenc
     assert like is not None
     if like.is_text:
         return _read_sentences(source, reading, like)
-    if not isinstance(source, str | os.PathLike):
+    if (is_a_path(source) or like.is_image) and (pictures := pictures_in(source)):
+        found = images.read_pictures(pictures, Reading(like=like))
+        return [picture.where for picture in pictures], found.x, found.notes
+    if not is_a_path(source):
         if hasattr(source, "columns") and like.schema:
             from ccgjax.data.readers import parquet, tables  # which are slow to import
 
             source, notes = tables.encode_sheet(parquet.frame_sheet(source), like)
             is_array = False
-    elif (path := existing(source)).is_dir() or is_image(path):
-        files = _images_in(path) if path.is_dir() else [path]
-        found = images.read_files(path, files, Reading(like=like))
-        return map(str, files), found.x, found.notes
-    elif path.suffix.lower() in (".npy", ".npz"):
+    elif (path := existing(source)).suffix.lower() in (".npy", ".npz"):
         name, source = str(path), read_unlabelled(path)
     elif idx.IMAGES.search(path.name):
         name, source = str(path), idx.read_array(path)[..., None]
@@ -106,6 +147,9 @@ def conform(x: Any, like: InputForm, name: str) -> Source:
         return x
     if like.dtype == "float32" and found.shape == like.shape and len(like.shape) == 1:
         return mapped(lambda rows: rows.astype(np.float32), x)
+    if like.is_image and found.dtype == "uint8" and len(found.shape) == 2:
+        x = mapped(lambda rows: rows[..., None], x)
+        found = InputForm.of(x)
     levels = like.pixels and like.pixels.levels
     deep = levels and found.dtype != "uint8" and len(found.shape) > 1
     deep = deep and found.shape[2:] in [(), (1,), (3,)]

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -73,20 +74,32 @@ def load(
         class_level: how many folders down an image set has its classes. The first is 1.
         text_column: a table's column of sentences, to learn from alone. By default it is found.
     """
-    columns = ignore, categorical, keep
-    ignore, categorical, keep = ((c,) if isinstance(c, str | int) else c for c in columns)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"load takes a name or a path, not {type(source).__name__}. Give numbers to "
             "from_arrays, or save a table with text columns as CSV or Parquet"
         )
-    reading = Reading(label, ignore, categorical, header, image_size).with_text(
-        encoding, delimiter, decimal
+    reading = reading_of(
+        label=label,
+        ignore=ignore,
+        categorical=categorical,
+        header=header,
+        image_size=image_size,
+        keep=keep,
+        sheet=sheet,
+        class_level=class_level,
+        text_column=text_column,
+        task_column=task_column,
+        task_folders=task_folders,
     )
-    reading = reading._replace(
-        keep=keep, sheet=sheet, class_level=class_level, text_column=text_column
-    )
-    return read(source, test, reading._replace(task_column=task_column, task_folders=task_folders))
+    return read(source, test, reading.with_text(encoding, delimiter, decimal))
+
+
+def reading_of(**options: Any) -> Reading:
+    """From options as `load` takes them, where one column need not be in a list."""
+    for name in options.keys() & {"ignore", "categorical", "keep"}:
+        options[name] = (c,) if isinstance(c := options[name], str | int) else c
+    return Reading(**options).with_text(*map(options.get, TEXT_OPTIONS))
 
 
 def read(
@@ -106,7 +119,7 @@ def first_form(source: str, reading: Reading) -> InputForm:
     path = existing(source)
     if reading.task_folders and path.is_dir():
         path = min(folders.tasks_in(path), default=path)
-    return next(iter(_read_path(path, reading).values())).form
+    return next(iter(read_parts(path, reading).values())).form
 
 
 def reconcile(name: object, data: Dataset, like: InputForm | None) -> Dataset:
@@ -202,7 +215,7 @@ def _read_own(
     source: str | os.PathLike[str], test: str | os.PathLike[str] | None, reading: Reading
 ) -> Dataset:
     path = existing(source)
-    parts = _read_path(path, reading)
+    parts = read_parts(path, reading)
     if test is not None:
         if parts.keys() != {"train"}:
             raise InputError(f"{path} has a test set of its own, so it takes no --test")
@@ -211,7 +224,7 @@ def _read_own(
             like=parts["train"].form, growing=False, header=None, image_size=None
         )
         sheet = reading.sheet if other.suffix.lower() in _WORKBOOKS else None
-        found = _read_path(other, later._replace(ignore=(), categorical=(), keep=(), sheet=sheet))
+        found = read_parts(other, later._replace(ignore=(), categorical=(), keep=(), sheet=sheet))
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
         (parts["test"],) = found.values()
@@ -238,7 +251,7 @@ def _read_tasks(root: Path, test: object, reading: Reading) -> Dataset:
     return dataclasses.replace(data := concatenated(tasks), notes=(*data.notes, note))
 
 
-def _read_path(path: Path, reading: Reading) -> dict[str, Part]:
+def read_parts(path: Path, reading: Reading) -> dict[str, Part]:
     """Its splits, under the names train, test and val."""
     path = unzipped(path) if path.suffix.lower() == ".zip" and path.is_file() else path
     inside = sorted(path.iterdir()) if path.is_dir() else [path]

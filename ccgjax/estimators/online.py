@@ -1,4 +1,4 @@
-"""A Fitted under scikit-learn's names: any labels, classes that come later, calls of any size."""
+"""A model under scikit-learn's names: any labels, classes that come later, calls of any size."""
 
 import contextlib
 import dataclasses

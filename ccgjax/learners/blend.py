@@ -47,7 +47,7 @@ class BlendPredictor(StagedPredictor):
 
 
 class Gaussians(NamedTuple):
-    """Classes with one covariance Σ, which is `share` times their scatter plus an isotropic part."""
+    """Classes with one covariance Σ: `share` times their scatter, plus an isotropic part."""
 
     whitening: Array  # a matrix, or one number if Σ is isotropic
     means: Array  # whitened

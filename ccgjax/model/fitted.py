@@ -1,8 +1,10 @@
-"""A model. A run is one with a stream and measurements, and an estimator one under other names."""
+"""A fitted learner with its encoding. A `Model`, a run and an estimator each hold one."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,8 +18,10 @@ from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.batch import make_batch
 from ccgjax.bayes import scaling
 from ccgjax.bayes.scaling import Scaler
+from ccgjax.checks import require_one_of
 from ccgjax.common.rows import in_pieces, nodes_of, pad_rows
-from ccgjax.data.forms import InputForm
+from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Reading
+from ccgjax.data.inputs import read_inputs
 from ccgjax.data.split import Split
 from ccgjax.model.column_warnings import out_of_range
 from ccgjax.model.encoding import Encoding
@@ -114,9 +118,10 @@ class Fitted:
     def with_room_for(self, classes: Sequence[Any], form: InputForm) -> Self:
         """For a model without tasks. The classes and the inputs begin with its own."""
         problem, encoding = self.problem.with_classes(classes), self.encoding.with_form(form)
-        if (problem.capacity, form.shape) == (self.problem.capacity, self.problem.form.shape):
+        shape = problem.form.shape if encoding.backbone else form.shape
+        if (problem.capacity, shape) == (self.problem.capacity, self.problem.form.shape):
             return self.replaced(problem=problem, encoding=encoding)
-        problem = problem._replace(form=problem.form._replace(shape=form.shape))
+        problem = problem._replace(form=problem.form._replace(shape=shape))
         settings = widened(self.settings, self.problem, problem)
         larger = self.start(settings, encoding, problem, self.seed)
         return larger.continuing(self).replaced(key=self.key, steps=self.steps)
@@ -163,6 +168,18 @@ class Fitted:
     def encode(self) -> Callable[[np.ndarray], np.ndarray]:
         """From rows as they are read to the learner's inputs."""
         return self.encoding.function()
+
+    def read(self, inputs: Any, text: Mapping[str, Any]) -> tuple[Iterable[str], Split]:
+        """A name for each input to predict for, and the rows. Mistakes are raised at once."""
+        for name in text:
+            require_one_of("argument", name, TEXT_OPTIONS)
+        reading = Reading(like=self.encoding.form, labelled=False)
+        names, x, notes = read_inputs(inputs, reading.with_text(*map(text.get, TEXT_OPTIONS)))
+        rows = Split.whole(x, np.zeros(len(x)))
+        for note in (*notes, *self.range_warnings(next(rows.pieces()).inputs())):
+            warnings.warn(note, stacklevel=5)
+        self.encoding.check(rows, f" of {inputs}" if isinstance(inputs, str | os.PathLike) else "")
+        return names, rows
 
     def range_warnings(self, rows: np.ndarray) -> list[str]:
         """For rows as they are read, whose units may differ from those that it has learnt."""

@@ -1,7 +1,5 @@
 """A finished run, opened to predict with."""
 
-import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +9,8 @@ import numpy as np
 
 from ccgjax import memory
 from ccgjax.base import Batch
-from ccgjax.checks import InputError, require_one_of
+from ccgjax.checks import InputError
 from ccgjax.common.rows import nodes_of
-from ccgjax.data.forms import TEXT_OPTIONS, Reading
-from ccgjax.data.inputs import read_inputs
-from ccgjax.data.split import Split
 from ccgjax.model.fitted import Fitted
 from ccgjax.parts import StagedPredictor
 from ccgjax.parts.class_reservoir import Store
@@ -100,14 +95,7 @@ def probabilities(
 def _encoded(
     model: Fitted, inputs: Any, text: Mapping[str, Any]
 ) -> tuple[Iterable[str], Iterator[np.ndarray]]:
-    for name in text:
-        require_one_of("argument", name, TEXT_OPTIONS)
-    reading = Reading(like=model.encoding.form, labelled=False)
-    names, x, notes = read_inputs(inputs, reading.with_text(*map(text.get, TEXT_OPTIONS)))
-    rows = Split.whole(x, np.zeros(len(x)))
-    for note in (*notes, *model.range_warnings(next(rows.pieces()).inputs())):
-        warnings.warn(note, stacklevel=4)
-    model.encoding.check(rows, f" of {inputs}" if isinstance(inputs, str | os.PathLike) else "")
+    names, rows = model.read(inputs, text)
     return names, (model.encode(piece.inputs()) for piece in rows.pieces())
 
 

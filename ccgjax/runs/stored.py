@@ -1,4 +1,4 @@
-"""A finished seed of a run, as a Fitted."""
+"""A finished seed of a run, as a `Fitted` model."""
 
 import warnings
 import zlib

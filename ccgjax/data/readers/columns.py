@@ -1,9 +1,11 @@
 """From a table's columns to inputs. Files and DataFrames, runs and estimators all come here."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ccgjax.checks import InputError
 from ccgjax.data.readers import numerals, times
@@ -54,6 +56,13 @@ def encode_block(
     values = block.iloc[:, wanted].to_numpy(float, na_value=np.nan)
     x[:, starts[plain]] = _checked(sheet, block, wanted, values, {})
     return x
+
+
+def category_points(schema: Schema, name: str) -> np.ndarray:
+    """The inputs for each of a column's categories and then for none: its own, then the later."""
+    cells = pd.DataFrame({name: [*schema.categories(name), None]}, dtype=object)
+    sheet = Sheet(Path(), [name], True, lambda _: iter([cells]))
+    return encode_block(sheet, cells, schema._replace(inputs={name: schema.inputs[name]}), [0], {})
 
 
 def numbered(categories: list[str]) -> dict[str, int]:

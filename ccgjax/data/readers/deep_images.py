@@ -18,7 +18,8 @@ _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "
 
 def is_deep(image: Any) -> bool:
     """For an image that has not been loaded."""
-    return image.mode[0] in "IF" or any(_DEEP_COLOUR.search(str(tile[3])) for tile in image.tile)
+    tiles = getattr(image, "tile", None) or ()
+    return image.mode[0] in "IF" or any(_DEEP_COLOUR.search(str(tile[3])) for tile in tiles)
 
 
 def values_of(picture: Picture, image: Any) -> np.ndarray:

@@ -25,7 +25,7 @@ def read_folder(root: Path, reading: Reading) -> dict[str, Part]:
     if files := sorted(root.glob("mini-imagenet-cache-*.pkl")):
         reading.refuse(root, but=["image_size"])
         caches = {file.stem.rpartition("-")[2]: file for file in files}
-        (x, labels), pixels = pickles.read_mini_imagenet(caches, reading), None
+        (x, labels), pixels, files = pickles.read_mini_imagenet(caches, reading), None, []
     else:
         # macOS spells an accented name with other code points than other systems do.
         rows = {
@@ -39,7 +39,7 @@ def read_folder(root: Path, reading: Reading) -> dict[str, Part]:
         notes += of_pixels
     return {
         name: part._replace(notes=[*part.notes, *notes], pixels=pixels)
-        for name, part in _parts(x, labels).items()
+        for name, part in _parts(x, labels, files).items()
     }
 
 
@@ -72,13 +72,14 @@ def _nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _parts(x: Source, labels: Mapping[str, list[str]]) -> dict[str, Part]:
+def _parts(x: Source, labels: Mapping[str, list[str]], files: list[Path]) -> dict[str, Part]:
     """Cuts the images of all splits, which come one split after another, apart again."""
     every = np.array([label for listed in labels.values() for label in listed])
     names = np.repeat(list(labels), [len(listed) for listed in labels.values()])
 
     def part(rows: np.ndarray) -> Part:
-        return Part.labelled(Lazy(len(rows), lambda at: x[rows[at]]), every[rows].tolist())
+        found = Part.labelled(Lazy(len(rows), lambda at: x[rows[at]]), every[rows].tolist())
+        return found._replace(names=[str(files[row]) for row in rows if files])
 
     if len(labels) == 3 and sum(len(set(listed)) for listed in labels.values()) == len(set(every)):
         # A few-shot set's splits share no class, so none can test another. They are merged by

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ccgjax.checks import InputError
-from ccgjax.data.cache import Decoding, cached
+from ccgjax.data.cache import Decoding, cached, nameless
 from ccgjax.data.forms import WARNING, InputForm, Pixels, Reading
 from ccgjax.data.lazy import Lazy
 from ccgjax.data.readers import deep_images
@@ -39,6 +39,11 @@ def read_files(key: Any, files: Sequence[Path], reading: Reading) -> Decoded:
     return Decoded.of(
         *cached("images", about, files, lambda: decoding(pictures, len(files), reading))
     )
+
+
+def read_pictures(pictures: Sequence[Picture], reading: Reading) -> Decoded:
+    """Images that are to stay out of the cache."""
+    return Decoded.of(*nameless("images", decoding(lambda: pictures, len(pictures), reading)))
 
 
 def choices(reading: Reading) -> Any:

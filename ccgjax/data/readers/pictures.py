@@ -18,9 +18,9 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG200
 
 
 class Picture(NamedTuple):
-    """An encoded image, and how to tell a user where it is."""
+    """An encoded image or an opened one, and how to tell a user where it is."""
 
-    file: Path | BinaryIO
+    file: Path | BinaryIO | Image.Image
     where: str
 
 
@@ -29,7 +29,7 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # ours is below
-            with Image.open(picture.file, formats=formats()) as image:
+            with _open(picture.file) as image:
                 if image.width * image.height > limits.IMAGE_PIXELS:
                     raise Image.DecompressionBombError
                 yield image
@@ -46,6 +46,13 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
         raise InputError(f"cannot read the image {picture.where}: {problem}") from None
     except (EOFError, OSError, SyntaxError, ValueError) as error:
         raise InputError(f"cannot read the image {picture.where}: {error}") from None
+
+
+def _open(file: Path | BinaryIO | Image.Image) -> contextlib.AbstractContextManager[Image.Image]:
+    if isinstance(file, Image.Image):  # which is its owner's to close
+        file.load()
+        return contextlib.nullcontext(file)
+    return Image.open(file, formats=formats())
 
 
 def upright(image: Image.Image) -> Image.Image:

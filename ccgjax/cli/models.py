@@ -1,0 +1,74 @@
+"""The commands that make and change a model's file."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ccgjax.checks import InputError
+from ccgjax.model import storage
+from ccgjax.model.classes import from_text
+from ccgjax.model.lessons import READING_OPTIONS
+from ccgjax.model.model import Model
+from ccgjax.settings.experiment import Experiment
+
+
+def learn(given: dict[str, Any]) -> None:
+    path, inputs, label, reading = given.pop("model"), *_examples(given)
+
+    def taught() -> Model:
+        if not path.exists():
+            return Model(**given).learn(inputs, label, **reading)
+        model = Model.load(path, backbone=given.pop("backbone", None))
+        return model._requiring(given).learn(inputs, label, **reading)
+
+    _change(path, taught)
+
+
+def forget(given: dict[str, Any]) -> None:
+    classes, (inputs, _, reading) = given.pop("classes"), _examples(given)
+    if inputs and classes:
+        raise InputError("give the examples to forget or their --class, but not both")
+    _change(
+        given["model"], lambda: opened(given).forget(inputs or None, classes=classes, **reading)
+    )
+
+
+def rename(given: dict[str, Any]) -> None:
+    _change(given["model"], lambda: opened(given).rename(given["old"], *from_text([given["new"]])))
+
+
+def merge(given: dict[str, Any]) -> None:
+    out, paths = given["out"], given["models"]
+
+    def merged() -> Model:
+        if out.exists() and not any(path.exists() and path.samefile(out) for path in paths):
+            raise InputError(f"{out} exists. Merge it too, or choose another --out")
+        first, *others = map(Model.load, paths)
+        return first.merge(*others)
+
+    _change(out, merged)
+
+
+def export(given: dict[str, Any]) -> None:
+    opened(given).export(given["file"])
+    print(f"Wrote {given['file']}")
+
+
+def opened(given: dict[str, Any]) -> Model:
+    return Model.load(given["model"], backbone=given.get("backbone"))
+
+
+def _examples(given: dict[str, Any]) -> tuple[list[Path], Any, dict[str, Any]]:
+    """Takes the inputs, their one label if it is given, and how to read them."""
+    flags = {name: given.pop(name) for name in READING_OPTIONS if name in given}
+    parsed, label = Experiment.parse(flags), given.pop("class", None)
+    reading = {name: getattr(parsed, name) for name in flags}
+    return given.pop("inputs"), None if label is None else from_text([label])[0], reading
+
+
+def _change(path: Path, changed: Callable[[], Model]) -> None:
+    """Holds the lock from reading to writing, so that no other command's change is lost."""
+    with storage.locked(path):
+        summary = str(model := changed())
+        model.save(path)
+    print(*model.notes, f"{path}: {summary}", sep="\n")

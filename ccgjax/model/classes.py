@@ -1,0 +1,59 @@
+"""A class's name is the same as a folder's, as a cell, as an argument and as a Python value."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ccgjax.checks import InputError, require_one_of
+from ccgjax.data.readers import cell_values
+
+
+def spelling(label: Any) -> str:
+    """3, 3.0 and "3" are one class, and so are True and "true"."""
+    return cell_values.label(str(label), tidied=True)
+
+
+def checked_label(label: Any) -> Any:
+    label = label.item() if isinstance(label, np.generic) else label
+    if not isinstance(label, str | int | float) or not str(label).strip() or label != label:
+        raise InputError(f"a class's name must be text or a number, not {label!r}")
+    return label
+
+
+def from_text(labels: Sequence[Any]) -> list[Any]:
+    """As numbers, if they all are plain whole ones."""
+    whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels)
+    return [int(label) if whole else label for label in labels]
+
+
+def index_of(classes: Sequence[Any], label: Any) -> int | None:
+    return _indices(classes).get(spelling(label))
+
+
+def required_index(classes: Sequence[Any], label: Any) -> int:
+    require_one_of("class", spelling(label), indices := _indices(classes))
+    return indices[spelling(label)]
+
+
+def with_labels(classes: Sequence[Any], labels: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
+    """The classes, then those of the labels that are new; and each label's index among them."""
+    classes, indices, found = list(classes), _indices(classes), []
+    for label in labels:
+        found.append(indices.setdefault(spelling(label), len(classes)))
+        classes += [label] * (found[-1] == len(classes))
+    return classes, np.array(found, np.int32)
+
+
+def in_order(classes: Sequence[Any]) -> list[int]:
+    """The indices that sort them, with numbers before text."""
+    return sorted(range(len(classes)), key=lambda i: (isinstance(classes[i], str), classes[i]))
+
+
+def as_array(classes: Sequence[Any]) -> np.ndarray:
+    return np.array(classes, None if len(set(map(type, classes))) == 1 else object)
+
+
+def _indices(classes: Sequence[Any]) -> dict[str, int]:
+    return {spelling(label): index for index, label in enumerate(classes)}
