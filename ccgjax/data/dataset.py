@@ -13,10 +13,10 @@ import numpy as np
 from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.data import limits
 from ccgjax.data.forms import WARNING, InputForm, Part, Pixels, look_alikes
-from ccgjax.data.held_out import HELD_OUT_SHARE, held_out
+from ccgjax.data.held_out import HELD_OUT_SHARE, held_out, whole_groups
 from ccgjax.data.lazy import Lazy, Source, mapped
 from ccgjax.data.schema import Schema
-from ccgjax.data.sentences import are_sentences, checked_sentences
+from ccgjax.data.sentences import are_sentences, checked_sentences, copies_among
 from ccgjax.data.split import Split
 
 
@@ -37,6 +37,8 @@ class Dataset:
     notes: tuple[str, ...] = ()
     schema: Schema | None = None
     pixels: Pixels | None = None
+    # Of embedded text: a number for each row of the training source, which copies share.
+    copies: np.ndarray | None = None
 
     @property
     def form(self) -> InputForm:
@@ -50,8 +52,13 @@ class Dataset:
         )
 
     def validation(self, share: float = 0.1, *, seed: int = 0) -> Self:
-        """For tuning: this share of each class's training examples replaces the test set."""
-        train, held = hold_out(self.train, share, seed)
+        """For tuning: this share of each class's training examples replaces the test set.
+
+        Copies of a sentence stay on one side.
+        """
+        copies = None if self.copies is None else self.copies[self.train.rows]
+        copies = copies_among(self.train.inputs()) if self.form.is_text else copies
+        train, held = hold_out(self.train, share, seed, copies=copies)
         return dataclasses.replace(self, train=train, test=held, test_kind="validation")
 
     def limit(self, per_class: int, *, seed: int = 0) -> Self:
@@ -154,13 +161,17 @@ def seeded_benchmark(x: Any, y: Any) -> Dataset:
     return assemble("the arrays", {"train": checked_part("train", x, y)}, HELD_OUT_SHARE)
 
 
-def hold_out(split: Split, share: float, seed: int, name: Any = "the data") -> tuple[Split, Split]:
-    """Splits off a share of each class, but never its last example."""
+def hold_out(
+    split: Split, share: float, seed: int, name: Any = "the data", copies: np.ndarray | None = None
+) -> tuple[Split, Split]:
+    """Splits off a share of each class, but never its last example, nor some of its `copies`."""
     if not 0 < share < 1:
         raise InputError(f"the share to hold out must be between 0 and 1, not {share}")
     counts = np.bincount(strata := split.strata())
     quota = np.minimum(np.round(counts * share), counts - 1)
-    held = rank_in_class(strata, np.random.default_rng([seed, 0])) < quota[strata]
+    held = (ranks := rank_in_class(strata, np.random.default_rng([seed, 0]))) < quota[strata]
+    if copies is not None:
+        held = whole_groups(np.unique(copies, return_inverse=True)[1], strata, ranks, share)
     if not held.any():
         raise InputError(f"{name} has too few examples to hold out {share:.0%} of each class")
     return split.select(~held), split.select(held)

@@ -1,5 +1,6 @@
 """A data set as a frozen network sees it."""
 
+import dataclasses
 import functools
 import zlib
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from ccgjax.checks import require_kind
 from ccgjax.common.kinds import require_dataset
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import Dataset
+from ccgjax.data.sentences import copies_among
 from ccgjax.data.split import Split
 from ccgjax.embedding import as_embedding
 
@@ -30,6 +32,7 @@ def embedded(data: Dataset, net: Any) -> Dataset:
     if data.form.is_text:
         require_kind("a sentence encoder, as the data is text", "tokenizer", net=net)
         embed, identity = net, net.checksum
+        data = dataclasses.replace(data, copies=copies_among(data.train.inputs()))
     else:
         embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
     return data.map(lambda split: _embedded(split, embed, identity), schema=None, pixels=None)

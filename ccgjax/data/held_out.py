@@ -7,7 +7,7 @@ learnt, and in data that drifts, the test rows are the later ones.
 import numpy as np
 
 from ccgjax.data.copies import Scale, near_copies, repeat_by_chance, row_hashes, unit_scaling
-from ccgjax.data.sentences import sentence_hashes, wording
+from ccgjax.data.sentences import copies_among
 from ccgjax.data.split import Split
 
 HELD_OUT_SHARE = 0.2
@@ -24,8 +24,8 @@ def held_out(rows: Split, time_direction: int = 0) -> tuple[np.ndarray, str]:
     else:
         turn = np.random.default_rng([0, 0]).random(len(strata))
         how = "A seeded fifth of each class was held out"
-    groups = _copies(rows, scale) if scale else _copied_sentences(rows)
-    if not (held := _whole_groups(groups, strata, turn)).any():
+    groups = _copies(rows, scale) if scale else copies_among(rows.inputs())
+    if not (held := whole_groups(groups, strata, turn)).any():
         return held, f"{NO_TEST_SET} It has too few examples to hold any out."
     shared = (np.bincount(groups)[groups] > 1).sum()
     apart = f" {shared:,} rows have copies or near-copies, which stay on their side." * bool(shared)
@@ -47,11 +47,9 @@ def _copies(rows: Split, scale: Scale) -> np.ndarray:
     return np.unique(groups, return_inverse=True)[1]
 
 
-def _copied_sentences(rows: Split) -> np.ndarray:
-    return np.unique(sentence_hashes(map(wording, rows.inputs())), return_inverse=True)[1]
-
-
-def _whole_groups(groups: np.ndarray, strata: np.ndarray, turn: np.ndarray) -> np.ndarray:
+def whole_groups(
+    groups: np.ndarray, strata: np.ndarray, turn: np.ndarray, share: float = HELD_OUT_SHARE
+) -> np.ndarray:
     """Each class gives up groups, lowest `turn` first, but never its last examples."""
     _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
     order = np.lexsort((turn[first], strata[first]))
@@ -59,7 +57,7 @@ def _whole_groups(groups: np.ndarray, strata: np.ndarray, turn: np.ndarray) -> n
     before = np.cumsum(sizes) - sizes
     before -= before[np.searchsorted(owners, owners)]
     counts = np.bincount(strata)
-    held = np.isin(groups, order[before + sizes / 2 <= np.round(counts * HELD_OUT_SHARE)[owners]])
+    held = np.isin(groups, order[before + sizes / 2 <= np.round(counts * share)[owners]])
     emptied = np.bincount(strata, held) == counts
     return held & ~np.isin(groups, groups[emptied[strata]])
 

@@ -16,11 +16,12 @@ def sentences_of(rows: Any) -> list[str]:
 
 
 def as_rows(sentences: Iterable[str]) -> np.ndarray:
-    """Trimmed and with one kind of line end, so that a sentence is the same in every format."""
+    """Trimmed, and with one form of accent, space and line end, so that formats read alike."""
 
     def tidied(sentence: str) -> str:
         whole = sentence.encode(errors="replace").decode()  # JSON can hold half of a character
-        return whole.strip().replace("\r\n", "\n").replace("\r", "\n")
+        plain = unicodedata.normalize("NFC", whole).replace("\xa0", " ")
+        return plain.strip().replace("\r\n", "\n").replace("\r", "\n")
 
     return np.fromiter(map(tidied, sentences), object)
 
@@ -55,7 +56,11 @@ def sentence_hashes(sentences: Iterable[str]) -> np.ndarray:
     return np.fromiter(map(int.from_bytes, digests), np.uint64)
 
 
-def wording(sentence: str) -> str:
-    """What its copies share, whatever their case, spacing and punctuation."""
+def copies_among(sentences: Iterable[str]) -> np.ndarray:
+    """A number for each, from 0, that its copies share, whatever their case and punctuation."""
+    return np.unique(sentence_hashes(map(_wording, sentences)), return_inverse=True)[1]
+
+
+def _wording(sentence: str) -> str:
     plain = unicodedata.normalize("NFKC", sentence).casefold()
     return "".join(c for c in plain if not (c.isspace() or unicodedata.category(c)[0] == "P"))

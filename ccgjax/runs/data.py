@@ -81,8 +81,9 @@ def run_data(
 
     # A stream that changes the inputs needs them raw, and a backbone embeds only those in use.
     changes_inputs = experiment.setting in ("permuted", "rotated", "own")
-    as_read = not data.form.is_text  # sentences can be changed only once they are vectors
-    if changes_inputs and as_read:
+    # But sentences can be changed only once they are vectors.
+    embeds_first = data.form.is_text and (changes_inputs or experiment.outliers)
+    if changes_inputs and not embeds_first:
         streams = streams or _streams(experiment, data, known, outliers)
     source = streams[first].data if streams else data
     if has_begun(begun) and has_data(begun, identity) and _encodes_alike(settings, begun):
@@ -92,12 +93,7 @@ def run_data(
         encoding = before.encoding_after(source.form, source.train)
     else:
         encoding = Encoding.fit(settings, source.form, source.train)
-    if (
-        encoding.backbone
-        and experiment.per_class
-        and not before
-        and (as_read or not experiment.outliers)
-    ):
+    if encoding.backbone and experiment.per_class and not before and not embeds_first:
         streams = streams or _streams(experiment, data, known, outliers)
     if streams:
         streams = {seed: s.replaced(data=encoding.apply(s.data)) for seed, s in streams.items()}

@@ -1,46 +1,62 @@
 """Files of sentences alone, in which a comma or a space separates nothing."""
 
 import csv
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 from ccgjax.checks import InputError, explained
-from ccgjax.data.forms import Reading
+from ccgjax.data.forms import Reading, Schema
 from ccgjax.data.readers.cell_values import plain_name
 from ccgjax.data.readers.delimited import text_of
+from ccgjax.data.readers.dialects import usual_width
 from ccgjax.data.readers.text_columns import is_text_name
 
+_DELIMITERS = "\t;,|"
 _UNUSED = "\x1f"  # as a delimiter, it leaves each row in one cell
+_HEAD_LINES, _MOST_TITLES = 200, 5
 
 
 def read_sentence_list(path: Path, reading: Reading) -> tuple[dict[int, str], list[str]] | None:
-    """The sentences by their numbers, and any notes. None if the file has several columns.
-
-    A .txt has a sentence on each line, and a .csv or a .tsv one in each row below its header.
-    """
+    """The sentences by their numbers, and any notes. None if the file has several columns."""
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     if reading.delimiter or not suffixes & {".txt", ".csv", ".tsv"}:
         return None
     schema, (text, notes) = reading.like and reading.like.schema, text_of(path, reading)
-    own = schema.text_column() if schema and schema.header else None
-
-    def is_own(name: str) -> bool:
-        return plain_name(name.strip().strip('"')).casefold() == str(own).casefold()
-
     with text() as file, explained(f"cannot read {path}", csv.Error):
-        if suffixes & {".csv", ".tsv"}:
-            rows = (_UNUSED.join(row) for row in csv.reader(file, delimiter=_UNUSED) if row)
-            name = next(rows, "")
-            if not (is_own(name) or (name.strip().isidentifier() and is_text_name(name))):
-                return None
-            found = dict(enumerate(rows, 1))
-        else:
-            found = {number: line for number, line in enumerate(file, 1) if line.strip()}
-            first, tabs = next(iter(found.values()), ""), {s.count("\t") for s in found.values()}
-            cuts = (first.split(delimiter) for delimiter in "\t;,|")
-            if own and any(len(cells) > 1 and any(map(is_own, cells)) for cells in cuts):
-                return None
-            if schema and len(schema.names) > 1 and tabs == {len(schema.names) - 1}:
-                return None
-    if not found:
+        found = (_cells if suffixes & {".csv", ".tsv"} else _lines)(file, schema)
+    if found == {}:
         raise InputError(f"{path} has no sentences")
-    return found, notes
+    return found and (found, notes)
+
+
+def _lines(file: Iterator[str], schema: Schema | None) -> dict[int, str] | None:
+    """Of a .txt, by line, unless it is a table like the one that was learnt."""
+    found = {number: line for number, line in enumerate(file, 1) if line.strip()}
+    cuts = (next(iter(found.values()), "").split(delimiter) for delimiter in _DELIMITERS)
+    if any(len(cells) > 1 and any(_is_name(cell, schema) for cell in cells) for cells in cuts):
+        return None
+    widths = {line.count("\t") + 1 for line in found.values()}
+    return None if schema and widths == {len(schema.names)} != {1} else found
+
+
+def _cells(file: Iterator[str], schema: Schema | None) -> dict[int, str] | None:
+    """Of a CSV of one column, by row. An empty cell is written as "", and is no blank line."""
+    head = list(itertools.islice(file, _HEAD_LINES))
+    whole = (
+        _UNUSED.join(r) for r in csv.reader(itertools.chain(head, file), delimiter=_UNUSED) if r
+    )
+    cells = (cell for cell in whole if not cell.isspace())
+    top = list(itertools.islice(cells, _MOST_TITLES + 1))
+    headers = [i for i, cell in enumerate(top) if _is_name(cell, schema)]
+    headers += [0 for cell in top[:1] if cell.strip().isidentifier() and is_text_name(cell)]
+    widths = [usual_width([*filter(None, csv.reader(head, delimiter=d))]) for d in _DELIMITERS]
+    if 0 not in headers and max(widths) > 1:
+        return None
+    return dict(enumerate([*top[min(headers, default=-1) + 1 :], *cells], 1))
+
+
+def _is_name(cell: str, schema: Schema | None) -> bool:
+    """Whether it is that of the column which the model learnt from."""
+    own = schema.text_column() if schema and schema.header else None
+    return own is not None and plain_name(cell.strip().strip('"')).casefold() == own.casefold()
