@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from ccgjax.checks import explained
+from ccgjax.checks import InputError, explained
 
 
 def hub_file(kind: str, repository: str, revision: str, name: str, *, otherwise: str) -> Path:

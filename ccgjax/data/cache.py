@@ -89,7 +89,7 @@ def replayed(blocks: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Iterator
             return
         # Rows that are not to be kept stay off the disk, unless there are too many for memory.
         spool = 1 if _KEEPING.get() else _PRIVATE_BYTES
-        file, count = tempfile.SpooledTemporaryFile(spool, dir=data_cache()), 0  # noqa: SIM115
+        file, count = tempfile.SpooledTemporaryFile(spool, dir=str(data_cache())), 0  # noqa: SIM115
         files.callback(file.close)
         for block in blocks(argument):
             with named_if_full(data_cache()):

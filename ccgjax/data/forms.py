@@ -210,7 +210,7 @@ class Part(NamedTuple):
             classes=[self.classes[c] for c in present],
             y=y.astype(np.int32),
             notes=[*self.notes, note],
-            tasks=self.tasks and [self.tasks[row] for row in kept],
+            tasks=self.tasks and [self.tasks[row] for row in kept.tolist()],
         )
 
 

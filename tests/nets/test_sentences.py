@@ -2,8 +2,10 @@
 
 import json
 import sys
+import types
 from pathlib import Path
 
+import huggingface_hub as hub
 import jax
 import numpy as np
 import pytest
@@ -132,6 +134,26 @@ def test_a_name_is_a_pinned_encoder_or_else_a_folder_or_else_a_repository():
     assert repository_of("models/mine") == ("models/mine", "main")
     Path("models/mine").mkdir(parents=True)
     assert repository_of("models/mine") is repository_of("./models/other") is None
+
+
+def test_a_repository_may_lack_optional_files_but_a_refusal_is_no_lack(monkeypatch):
+    def fetch(repository, name, **_):
+        if status := 404 * (not Path("served", name).exists()) or 403 * (name in forbidden):
+            error = OSError(f"status {status}")
+            error.response = types.SimpleNamespace(status_code=status)
+            raise error
+        return str(Path("served", name))
+
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr(hub, "hf_hub_url", lambda *where, **_: where)
+    monkeypatch.setattr(hub, "get_hf_file_metadata", lambda where: fetch(*where))
+    monkeypatch.setattr(hub, "hf_hub_download", fetch)
+    save_encoder("served")
+    forbidden = []
+    assert sentence_encoder("owner/name").checksum == sentence_encoder("served").checksum
+    forbidden.append("modules.json")
+    with pytest.raises(InputError, match=r"could not download owner/name.*403"):
+        sentence_encoder("owner/name")
 
 
 def test_the_default_gives_what_sentence_transformers_does():

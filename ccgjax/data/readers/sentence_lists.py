@@ -27,7 +27,7 @@ def read_sentence_list(path: Path, reading: Reading) -> tuple[dict[int, str], li
         found = (_cells if suffixes & {".csv", ".tsv"} else _lines)(file, schema)
     if found == {}:
         raise InputError(f"{path} has no sentences")
-    return found and (found, notes)
+    return (found, notes) if found else None
 
 
 def _lines(file: Iterator[str], schema: Schema | None) -> dict[int, str] | None:
