@@ -216,8 +216,8 @@ class Part(NamedTuple):
             classes=[self.classes[c] for c in present],
             y=y.astype(np.int32),
             notes=[*self.notes, note],
-            tasks=self.tasks and [self.tasks[row] for row in kept],
             names=[f"{name}:{row + 1}" for row in kept],
+            tasks=self.tasks and [self.tasks[row] for row in kept.tolist()],
         )
 
 
