@@ -37,10 +37,13 @@ nav:
   - tutorial.md
   - How to:
       - how-to/install.md
+      - how-to/model.md
+      - how-to/export.md
       - how-to/run.md
       - how-to/data.md
       - how-to/tables.md
       - how-to/images.md
+      - how-to/text.md
       - how-to/predict-and-continue.md
       - how-to/python.md
       - how-to/own-method.md
@@ -58,6 +61,7 @@ nav:
       - results/beyond.md
       - results/forest.md
       - results/committee.md
+      - results/model.md
       - results/speed.md
   - Reference:
       - reference/streams.md

@@ -1,0 +1,61 @@
+"""One more photo and a prediction, beside refitting logistic regression. It needs an idle machine.
+
+    python -m experiments.teaching.speed
+"""
+
+import time
+
+import numpy as np
+
+import ccgjax
+from ccgjax.model.examples import Examples
+from experiments.common import save_result
+from experiments.teaching.common import features, keep_embeddings, logistic_regression
+
+PHOTOS, TURNS = 10_000, 7
+# The loosest at which the peer is as accurate as it gets; with more, it only takes longer.
+STRENGTH = 10
+
+
+def ten_times_larger(model):
+    """With nine noisy copies of each embedding, as only their number matters to the time."""
+    taught, rng = model._taught, np.random.default_rng(0)
+    z, y = np.tile(np.concatenate(taught.examples.blocks), (9, 1)), np.tile(taught.examples.y, 9)
+    z += 0.3 * z.std() * rng.standard_normal(z.shape, np.float32)
+    copies = Examples.named(rng.integers(2**64, size=len(y), dtype=np.uint64), y, "copies")
+    examples = taught.examples.plus(copies._replace(blocks=(z,)))
+    return model._with(taught.afresh(examples, taught.classes, taught.form), [])
+
+
+def main():
+    keep_embeddings()
+    train = ccgjax.data.load("cifar100").limit(PHOTOS // 100 + 1).train
+    spare = np.unique(train.y, return_index=True)[1]
+    x, y = (np.delete(a, spare, 0) for a in (train.inputs(), train.y))
+    new, labels = train.select(spare).inputs(), train.y[spare]
+    model = ccgjax.Model(backbone_size=98).learn(x, y)
+    z, new_z, large = features(model, x), features(model, new), ten_times_larger(model)
+
+    def ours(model, turn):
+        model = model.learn(new[turn], labels[turn])
+        return model.accuracy, model.predict(new[turn + 1])
+
+    def peer(turn):
+        every = np.vstack([z, new_z[turn]]), np.append(y, labels[turn])
+        return logistic_regression(*every, STRENGTH).predict(new_z[[turn + 1]])
+
+    sides = {"ours": lambda t: ours(model, t), "ten_times": lambda t: ours(large, t), "peer": peer}
+    times = {name: [] for name in sides}
+    for turn in range(TURNS + 1):
+        for name, side in sides.items():
+            time.sleep(0.3)  # for the last side's threads to stop spinning
+            began = time.perf_counter()
+            side(turn)
+            times[name].append(time.perf_counter() - began)
+    result = {f"{name}_ms": round(1000 * np.median(each[1:]), 1) for name, each in times.items()}
+    print(result)
+    save_result("teaching-speed", result)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,173 @@
+"""A model's file, and the commands that change it."""
+
+import csv
+import errno
+import io
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import save_backbone, save_photos
+
+from ccgjax import InputError, Model, checkpoint, cli
+
+NEW = "--backbone weights --backbone-size 16 --random-features 24 --sample 20"
+
+
+@pytest.fixture
+def ccgjax(workplace, capsys):
+    """With the model `birds`. Runs a command, and returns what it printed, or else its error."""
+
+    def call(line, status=0):
+        got, printed = cli.main(line.split()), capsys.readouterr()
+        assert got == status, printed.err
+        return printed.err if status else printed.out
+
+    save_backbone("weights")
+    save_photos("monday", ["red", "blue"], count=12)
+    save_photos("tuesday", ["green"])
+    call(f"learn birds monday {NEW}")
+    return call
+
+
+def test_the_commands_in_turn(ccgjax):
+    assert ccgjax("learn birds tuesday monday").splitlines() == [
+        "Learnt 10 examples.",
+        "New classes: 'green'.",
+        "Learnt 0 examples, knew 24.",
+        f"birds: 34 examples of 3 classes, by blend on {Path('weights').resolve()}. "
+        "Estimated accuracy: 100.0%, from 20 left out.",
+    ]
+    assert "Forgot 1 example." in ccgjax("forget birds monday/red/7.png")
+    assert "Forgot 10 examples." in ccgjax("forget birds --class green")
+    ccgjax("rename birds red robin")
+    ccgjax(f"learn south tuesday/green --class leaf {NEW}")
+    ccgjax("merge birds south --out all")
+    assert Model.load("all").counts == {"blue": 12, "leaf": 10, "robin": 11}
+    assert "robin    11          100%" in ccgjax("inspect all")
+
+    known = "monday/blue/0.png"
+    rows = list(
+        csv.reader(io.StringIO(ccgjax(f"predict birds {known} tuesday --reject 0.05 --all")))
+    )
+    assert rows[0] == ["input", "label", "probability", "familiarity", "blue", "robin"]
+    assert rows[1][:2] == [known, "blue"] and [row[1] for row in rows[2:]] == [""] * 10
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "jax"])
+def test_an_export_gives_the_models_answers_and_none_of_its_examples(ccgjax, suffix):
+    import jax
+    import onnxruntime
+    from PIL import Image
+
+    ccgjax(f"export birds birds.{suffix}")
+    x = np.stack([Image.open(f) for f in sorted(Path().glob("*day/*/[0-2].png"))])
+    file, model = Path(f"birds.{suffix}").read_bytes(), Model.load("birds")
+    if suffix == "onnx":
+        session = onnxruntime.InferenceSession(file)
+        found = session.run(None, {session.get_inputs()[0].name: x})
+    else:
+        found = jax.export.deserialize(bytearray(file)).call(x)
+        found = [found[name] for name in ("probabilities", "label", "familiarity")]
+    np.testing.assert_allclose(found[0], model.predict_proba(x), atol=1e-3)
+    np.testing.assert_allclose(found[2], model.familiarity(x), atol=0.05)
+    assert not any(row.tobytes() in file for row in np.load("birds")["examples/features"])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("forget birds tuesday monday/red/0.png", "has not learnt tuesday/green/0.png, nor 9 more"),
+        ("forget birds --class wren", "unknown class 'wren'"),
+        ("forget birds", "name the examples or the classes"),
+        ("learn birds tuesday nowhere", "there is no folder nowhere"),
+        ("learn birds tuesday --method lda", "made with another --method"),
+        ("learn birds tuesday --backbone other", "other has other weights"),
+        ("learn monday birds", "monday is a folder, and not a model"),
+        ("learn notes.csv monday", "notes.csv is a file of another kind"),
+        ("merge birds birds --out notes.csv", "notes.csv exists"),
+        ("predict birds monday --task 0", "--task does not apply to a model"),
+        ("predict bird monday", "there is no model or run folder bird"),
+        ("export birds birds", "is a model"),
+    ],
+)
+def test_a_refused_command_changes_nothing(ccgjax, line, message):
+    save_backbone("other", seed=1)
+    Path("notes.csv").write_text("a,b\n1,2\n")
+    before = Path("birds").read_bytes()
+    assert message in ccgjax(line, status=2)
+    assert Path("birds").read_bytes() == before and Path("notes.csv").read_text() == "a,b\n1,2\n"
+
+
+def test_it_moves_to_another_place_with_its_backbone(ccgjax):
+    want = ccgjax("predict birds tuesday")
+    for name in ("birds", "weights"):
+        shutil.move(name, f"moved-{name}")
+    assert ccgjax("predict moved-birds tuesday --backbone moved-weights") == want
+    model = pickle.loads(pickle.dumps(Model.load("moved-birds", backbone="moved-weights")))
+    assert model.learn("tuesday").counts == {"blue": 12, "green": 10, "red": 12}
+
+
+def test_nothing_of_the_photos_stays_in_the_cache(ccgjax, monkeypatch, tmp_path):
+    monkeypatch.setenv("CCGJAX_CACHE_DIR", str(tmp_path / "cache"))
+    shutil.make_archive("tuesday", "zip", "tuesday")
+    ccgjax("learn birds tuesday.zip")
+    ccgjax("forget birds tuesday")
+    assert not [path for path in (tmp_path / "cache/data").rglob("*") if path.is_file()]
+
+
+def test_a_file_that_is_not_sound_is_refused(ccgjax):
+    arrays, header = checkpoint.read_arrays(Path("birds"))
+    header["notes"]["model"]["fitted"]["settings"]["method"] = "payload.py:run"
+    checkpoint.write_arrays(Path("hostile"), arrays, header["notes"])
+    Path("payload.py").write_text("open('ran', 'w').close()")
+    assert "opening one runs none" in ccgjax("inspect hostile", 2) and not Path("ran").exists()
+    Path("cut").write_bytes(Path("birds").read_bytes()[:-500])
+    assert "cut is damaged" in ccgjax("learn cut monday", 2)
+    header = b'{"format": 99}'
+    np.savez("later.npz", header=np.array(header))
+    assert "upgrade" in ccgjax("inspect later.npz", 2)
+    with pytest.raises(InputError, match="is not a model, so it was left"):
+        Model.load("birds").save("payload.py")
+
+
+def test_a_full_disk_leaves_the_old_model_and_a_change_keeps_its_permissions(ccgjax, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("birds").chmod(0o600)
+    before = Path("birds").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert "No space left" in ccgjax("learn birds tuesday", 1)
+    assert Path("birds").read_bytes() == before and not list(Path().glob("*.partial"))
+    ccgjax("learn birds tuesday")
+    assert Path("birds").stat().st_mode & 0o777 == 0o600
+
+
+def test_two_writers_lose_nothing_and_a_reader_sees_only_whole_changes(ccgjax):
+    save_photos("wednesday", ["yellow"])
+    command = [sys.executable, "-m", "ccgjax", "learn", "birds"]
+    writers, seen = [subprocess.Popen([*command, day]) for day in ("tuesday", "wednesday")], set()
+    while any(writer.poll() is None for writer in writers):
+        seen.add(len(checkpoint.read_arrays(Path("birds"))[0]["examples/y"]))
+        time.sleep(0.01)
+    assert [writer.returncode for writer in writers] == [0, 0] and seen <= {24, 34, 44}
+    assert Model.load("birds").classes == ("blue", "green", "red", "yellow")
+
+
+def test_a_kill_while_writing_leaves_the_old_model_and_the_next_change_cleans_up(ccgjax):
+    code = "import os; from ccgjax import cli; os.fsync = lambda _: os.kill(os.getpid(), 9); "
+    killed = subprocess.run(
+        [sys.executable, "-c", f"{code} cli.main('learn birds tuesday'.split())"]
+    )
+    assert killed.returncode == -9 and Model.load("birds").classes == ("blue", "red")
+    assert b"tuesday" in Path(".birds.partial").read_bytes()
+    ccgjax("forget birds monday/red/0.png")
+    assert not Path(".birds.partial").exists()
