@@ -44,7 +44,7 @@ def inputs(
 
     Args:
         backbone: learn from frozen features: resnet18, dinov2-small, vit-base, or a folder of
-            their weights. Text gets all-MiniLM-L6-v2, or the sentence encoder that this names.
+            their weights; or a sentence encoder.
         backbone_size: its input's pixels a side (default: 224).
         standardise: scale inputs by the training set (default: if they are your own floats).
         scaling: robust scales a column by rank if it has wild values (default: robust).
