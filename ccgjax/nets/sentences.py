@@ -129,8 +129,9 @@ def sentence_encoder(backbone: str | os.PathLike[str] = USUAL_ENCODER) -> Senten
 
     Args:
         backbone: "all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2" or a repository as
-            "owner/name", which are downloaded once; or a folder. It must be a BERT, a RoBERTa or a
-            DistilBERT. One that names no pooling gets the mean of its tokens.
+            "owner/name" or "owner/name@revision", which are downloaded once; or a folder. It must
+            be a BERT, a RoBERTa or a DistilBERT. With no pooling named, it takes the mean of the
+            tokens.
     """
     _tokenizers()
     files, faults = _Files(backbone), (AttributeError, LookupError, TypeError, ValueError)
@@ -158,8 +159,8 @@ def repository_of(backbone: str | os.PathLike[str]) -> tuple[str, str] | None:
         return None
     if (name := backbone.removeprefix(_OWNER)) in ENCODERS:
         return _OWNER + name, ENCODERS[name]
-    named = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", backbone)
-    return (backbone, "main") if named and not Path(backbone).exists() else None
+    named = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", backbone)
+    return (named[1], named[2] or "main") if named and not Path(backbone).exists() else None
 
 
 class _Files:

@@ -132,6 +132,7 @@ def test_a_name_is_a_pinned_encoder_or_else_a_folder_or_else_a_repository():
     pinned = "sentence-transformers/all-MiniLM-L6-v2", ENCODERS["all-MiniLM-L6-v2"]
     assert repository_of("all-MiniLM-L6-v2") == repository_of(pinned[0]) == pinned
     assert repository_of("models/mine") == ("models/mine", "main")
+    assert repository_of("models/mine@v2") == ("models/mine", "v2")
     Path("models/mine").mkdir(parents=True)
     assert repository_of("models/mine") is repository_of("./models/other") is None
 
