@@ -46,8 +46,22 @@ def repeat_by_chance(rows: Split) -> bool:
         used = len(values) * np.diff(values).min() / np.ptp(values) if len(values) > 50 else 1
         return agreement(column) * min(used, 1)
 
-    expected = np.prod([by_chance(column) for column in sample.inputs().T])
+    expected = np.prod([by_chance(column) for column in _as_codes(sample.inputs())])
     return bool(3 * expected > max(agreement(row_hashes(sample)), 0.3 / len(rows.y)))
+
+
+def _as_codes(x: np.ndarray) -> list[np.ndarray]:
+    """The columns, with each run of one-hot inputs as one, since those are not independent."""
+    columns, width = [], 0
+    for column in x.T:
+        is_one = column == 1
+        is_flag = (is_one | (column == 0) | np.isnan(column)).all()
+        if is_flag and width and not (is_one & (columns[-1] > 0)).any():
+            columns[-1] = np.where(is_one, width := width + 1, columns[-1])
+        else:
+            columns.append(column)
+            width = int(is_flag)
+    return columns
 
 
 def unit_scaling(rows: Split) -> Scale:

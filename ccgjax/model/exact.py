@@ -103,8 +103,10 @@ class Exact(Taught):
 
         free, added, y = np.arange(len(ours.y)), [], ours.y.copy()
         for lesson in lessons:
-            known, offered = ours._replace(blocks=()).select(free), theirs.select(lesson)
-            match = self._match(known, offered, Split.whole(offered.features, offered.y), True)
+            known, offered = (
+                each._replace(blocks=()).select(at) for each, at in [(ours, free), (theirs, lesson)]
+            )
+            match = self._match(known, offered, from_file=True)
             y[free[match.old]] = offered.y[match.again]
             free = np.delete(free, match.old)
             added.append(lesson[match.new])

@@ -61,12 +61,12 @@ def as_inputs(inputs: Any, form: InputForm | None) -> Any:
 def sources_in(inputs: Any, form: InputForm | None, labelled_apart: bool) -> Iterator[Any]:
     """Each is one lesson. Loose images stay together, as their folders' names are their classes."""
     inputs = as_inputs(inputs, form)
-    items = inputs if isinstance(inputs, list | tuple) else [inputs]
+    is_list = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", None) == 1
+    items = list(inputs) if is_list else [inputs]
     if not (items and all(map(is_a_path, items))):
         yield inputs
-    elif items is inputs and all(isinstance(item, str) for item in items):
-        are_text = form.is_text if form else labelled_apart and not pictures_in(items[0])
-        yield from [inputs] if are_text else sources_in([*map(Path, items)], form, labelled_apart)
+    elif is_list and isinstance(items[0], str) and _are_text(items, form, labelled_apart):
+        yield items
     else:
         are_loose = [_is_loose(path, labelled_apart) for path in map(existing, items)]
         yield from (Path(item) for item, loose in zip(items, are_loose, strict=True) if not loose)
@@ -99,6 +99,13 @@ def read_lesson(source: Any, labels: Any, reading: Reading, known: Sequence[Any]
     hashes = _photo_hashes(x) if form.is_image else row_hashes(Split.whole(x, part.y))
     examples = Examples.named(hashes, part.y, [*map(named, part.names)] or name)
     return Lesson(form, x, part.classes, examples, is_a_path(source), part.notes)
+
+
+def _are_text(strings: Sequence[str], form: InputForm | None, labelled_apart: bool) -> bool:
+    """Or else paths."""
+    if form and len(form.shape) != 1:
+        return form.is_text
+    return labelled_apart and not all(is_image(Path(string)) for string in strings)
 
 
 def _is_loose(path: Path, labelled_apart: bool) -> bool:
@@ -147,7 +154,8 @@ def _labelled_apart(source: Any, labels: Any, reading: Reading, known: Any) -> P
     reading._replace(label=None if known is None else reading.label).refuse(
         "inputs whose labels come apart", but=TEXT_OPTIONS
     )
-    if not (like and (like.is_text or not like.is_image)) and (pictures := pictures_in(source)):
+    may_be_photos = like.is_image if like else not are_sentences(source)
+    if may_be_photos and (pictures := pictures_in(source)):
         x, pixels, notes = images.read_pictures(pictures, reading)
         names = [picture.where for picture in pictures]
         if labels is None and known is not None:
@@ -155,7 +163,8 @@ def _labelled_apart(source: Any, labels: Any, reading: Reading, known: Any) -> P
     elif like or is_a_path(source) or are_sentences(source):
         form = like or _TEXT
         names, x, notes = read_inputs(source, reading._replace(like=form, labelled=False))
-        names, pixels, schema = [*names] if form.is_text else [], form.pixels, form.schema
+        names, pixels = [*names] if form.is_text and is_a_path(source) else [], form.pixels
+        schema = form.schema
     else:
         x, pixels, names, notes = checked_inputs("the inputs", source), None, [], []
     if labels is None and known is not None:

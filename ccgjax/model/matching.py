@@ -1,6 +1,5 @@
 """Which of a lesson's examples a model has met before."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -37,19 +36,20 @@ def by_content(known: Examples, lesson: Examples) -> Match:
     return Match(old, counted[again], np.delete(counted, again), overruled)
 
 
-def by_file(known: Examples, lesson: Examples, by_chance: Callable[[], bool]) -> Match:
+def by_file(known: Examples, lesson: Examples) -> Match:
     """For a table's rows, which count as known only as part of a file that comes again.
 
-    That is a file with most of an earlier one's rows. Where rows are often equal `by_chance`,
-    nearly all must be in their old places too.
+    That is a file with nearly all of an earlier one's rows in their places, or with most of them
+    anywhere, if that is far more than chance would give.
     """
     sizes = np.bincount(known.source, minlength=len(known.sources))
     in_place = np.isin(*(each.hashes + each.row.astype(np.uint64) for each in (known, lesson)))
     placed = np.bincount(known.source, in_place, len(sizes))
     same = (placed >= 0.95 * sizes) | (placed >= max(len(lesson.y), _FEWEST_FOR_A_PART))
+    # A row of another file is among the lesson's about as often as one of its own is repeated.
+    chance = 1 - (np.unique(lesson.hashes, return_counts=True)[1] == 1).sum() / len(lesson.y)
     shared = np.bincount(known.source, np.isin(known.hashes, lesson.hashes), len(sizes))
-    if (mostly := ~same & (2 * shared > sizes)).any() and not by_chance():
-        same |= mostly
+    same |= (2 * shared > (1 + chance) * sizes) & (chance**shared < 0.001)
 
     earlier, later = np.flatnonzero(same[known.source]), np.arange(len(lesson.y))
     found = []

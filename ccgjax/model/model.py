@@ -19,7 +19,7 @@ from ccgjax.model.exact import Exact
 from ccgjax.model.export import export
 from ccgjax.model.inspection import Inspection, inspected
 from ccgjax.model.lessons import READING_OPTIONS, as_inputs, read_lesson, sources_in
-from ccgjax.model.starting import relocated, settings_for, started
+from ccgjax.model.starting import checked_options, relocated, settings_for, started
 from ccgjax.model.taught import Taught, counted
 from ccgjax.nets.backbones import USUAL_SIZE
 from ccgjax.settings.options import flag
@@ -51,11 +51,9 @@ class Model:
         self, method: str | None = None, backbone: StrPath | None = None, **options: Any
     ) -> None:
         given = {"method": method, "backbone": backbone and os.fspath(backbone), **options}
-        self._options = {name: value for name, value in given.items() if value is not None}
+        self._options = checked_options(given)
         self._taught: Taught | None = None
         self._notes: tuple[str, ...] = ()
-        if method is not None:
-            settings_for(self._options, None)
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -251,7 +249,7 @@ class Model:
     def _requiring(self, options: Mapping[str, Any]) -> Self:
         """For a command that repeats the options with which the model was made."""
         if not (taught := self._taught):
-            return self._with(None, [], self._options | dict(options))
+            return self._with(None, [], checked_options(self._options | dict(options)))
         own = taught.fitted.settings
         asked = settings_for(self._options | dict(options), taught.form)
         for name in options:

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 
 from ccgjax._fast import backend
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, require_one_of
 from ccgjax.data.forms import InputForm
 from ccgjax.data.split import Split
 from ccgjax.learners.blend import Heads
@@ -24,6 +24,18 @@ from ccgjax.settings.registry import METHODS, TABLE_METHOD
 from ccgjax.settings.resolve import Settings, code_in, complete, resolve
 
 EXACT_METHOD, PHOTO_BACKBONE = "blend", "dinov2-small"
+
+
+def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """As plain values. Without a method, the first lesson decides which of them apply."""
+    options = {name: value for name, value in given.items() if value is not None}
+    if "method" in options:
+        settings_for(options, None)
+    every = {k: option for method in METHODS.values() for k, option in method.options.items()}
+    every |= Experiment.options() | METHODS[options.get("method", EXACT_METHOD)].options
+    for name in options:
+        require_one_of("option", name, every)
+    return {name: every[name].convert(name, value) for name, value in options.items()}
 
 
 def settings_for(options: Mapping[str, Any], form: InputForm | None) -> Settings:

@@ -12,7 +12,6 @@ from tqdm.auto import tqdm
 
 from ccgjax._fast import backend
 from ccgjax.common.rows import in_pieces
-from ccgjax.data.copies import repeat_by_chance
 from ccgjax.data.dataset import listed
 from ccgjax.data.forms import WARNING, InputForm, look_alikes
 from ccgjax.data.split import Split
@@ -89,7 +88,7 @@ class Taught:
         self.fitted.encoding.check(lesson.rows, f" of {lesson.examples.sources[0]}")
         classes, indices = with_labels(self.classes, lesson.classes)
         offered = lesson.examples._replace(y=indices[lesson.examples.y])
-        match = self._match(self.examples, offered, lesson.rows, lesson.from_file)
+        match = self._match(self.examples, offered, lesson.from_file)
         corrected = offered.y[match.again] != self.examples.y[match.old]
         notes = [*lesson.notes, *self._notes(lesson, offered, match, corrected, classes)]
 
@@ -104,14 +103,10 @@ class Taught:
             notes.append(f"New classes: {listed(fresh)}.")
         return taught, notes
 
-    def _match(
-        self, known: Examples, offered: Examples, rows: Split, from_file: bool
-    ) -> matching.Match:
+    def _match(self, known: Examples, offered: Examples, from_file: bool) -> matching.Match:
         if not self.is_table:
             return matching.by_content(known, offered)
-        if from_file:
-            return matching.by_file(known, offered, lambda: repeat_by_chance(rows))
-        return matching.as_new(offered)
+        return matching.by_file(known, offered) if from_file else matching.as_new(offered)
 
     def _moved(
         self, known: Examples, offered: Examples, match: matching.Match, corrected: np.ndarray

@@ -70,7 +70,7 @@ class Experiment(OptionClass):
         text_column: a table's sentences, to learn from alone (default: work it out).
         task_column: a table's column that names each row's task.
         task_folders: each folder or file inside --data is a task.
-        method: one of those below, or yours as module:function. Tables get committee, text lda.
+        method: one of those below, or yours as module:function. Tables get committee, text blend.
         setting: the stream (default: disjoint for named data, class-incremental for a path,
             shuffled for a forest, and by-task for data that names its tasks).
         stream: your own, as module:function, in place of --setting.

@@ -80,7 +80,7 @@ _with_a_forest = functools.partial(
 #: For a user's own table, unless another is named.
 TABLE_METHOD = "committee"
 #: And for their text.
-TEXT_METHOD = "lda"
+TEXT_METHOD = "blend"
 METHODS = {
     "deepccg": Method(deepccg, GAUSSIAN, MLP_RATE),
     "deepccg-plus": Method(

@@ -1,6 +1,6 @@
 """A model with no options, taught photos and text over three days, and shown unknown classes.
 
-    python -m experiments.teaching.accuracy CALTECH/101_ObjectCategories BANKING/banking_data
+python -m experiments.teaching.accuracy CALTECH/101_ObjectCategories BANKING/banking_data
 """
 
 import shutil
@@ -55,7 +55,9 @@ def scored(draws, inputs, labels, tests, truth, write):
         run = {
             "accuracy": right.mean(),
             "estimate": np.nan if model.accuracy is None else model.accuracy,
-            "calibration_error": ccgjax.metrics.calibration_error(found.probability.to_numpy(), right),
+            "calibration_error": ccgjax.metrics.calibration_error(
+                found.probability.to_numpy(), right
+            ),
             "below_0.05": (found.familiarity < 0.05).mean(),
         }
         peers = {c: logistic_regression(x, labels[draw], c).score(z, truth) for c in STRENGTHS}

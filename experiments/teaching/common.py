@@ -23,7 +23,9 @@ def embedding_once(backbone, shape, dtype):
 
     def features(x):
         nonlocal embed
-        keys = [hashlib.sha256(r.encode() if dtype == "text" else r.tobytes()).hexdigest() for r in x]
+        keys = [
+            hashlib.sha256(r.encode() if dtype == "text" else r.tobytes()).hexdigest() for r in x
+        ]
         if new := [i for i, key in enumerate(keys) if key not in kept]:
             embed = embed or _embedder(backbone, shape, dtype)
             kept.update(zip([keys[i] for i in new], embed(x[new]), strict=True))

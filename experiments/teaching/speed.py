@@ -1,6 +1,6 @@
 """One more photo and a prediction, beside refitting logistic regression. It needs an idle machine.
 
-    python -m experiments.teaching.speed
+python -m experiments.teaching.speed
 """
 
 import time

@@ -202,7 +202,9 @@ def test_familiarity_and_the_estimate_hold_on_new_rows(blank):
 def test_later_days_bring_classes_and_categories(blank):
     first, later = table(60).assign(coat="fur"), table(40, seed=1).assign(coat="scales", kind="eel")
     first.loc[::2, "coat"] = "shell"
-    blank.learn(first, label="kind").learn(later).learn(later[:1].assign(kind="fly")).save("model")
+    blank.learn(first, label="kind").learn(later).learn(later[:1].assign(kind="fly", s=-9.0)).save(
+        "model"
+    )
     model = Model.load("model")
     assert model.classes == ("ant", "bee", "cat", "eel", "fly")
     assert (model.predict(later) == "eel").mean() > 0.9
@@ -211,7 +213,7 @@ def test_later_days_bring_classes_and_categories(blank):
 def test_labels_keep_their_types_and_match_their_spellings():
     x = table(30).drop(columns="kind")
     model = Model("lda").learn(x, np.arange(30) % 3)
-    x.assign(label=["2.0", "1", "other"] * 10).to_csv("more.csv", index=False)
+    (x + 1).assign(label=["2.0", "1", "other"] * 10).to_csv("more.csv", index=False)
     assert model.learn("more.csv", label="label").counts == {0: 10, 1: 20, 2: 20, "other": 10}
     assert model.predict(x).dtype.kind == "i" and model.rename("0", 7).classes == (1, 2, 7)
     assert Model("lda").learn(x.assign(y=[True, False] * 15)).classes == (False, True)

@@ -33,7 +33,7 @@ def test_text_needs_no_options_on_any_day(monkeypatch, capsys):
     for _ in range(2):  # the second time, each is found finished
         assert ccgjax.run("monday.csv", "one")["accuracy"] == 1
         later = ccgjax.run("tuesday.jsonl", "two", continue_from="one")
-        assert later["accuracy"] == 1 and stored("one") == stored("two") == ["lda", tiny, None]
+        assert later["accuracy"] == 1 and stored("one") == stored("two") == ["blend", tiny, None]
     assert any(note.endswith("have been learnt before.") for note in later["notes"])
 
     Path("new.txt").write_text(
