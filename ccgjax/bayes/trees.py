@@ -210,7 +210,7 @@ def predict_path(tree: Tree, xi: Inputs, known: Known) -> Predictions:
         node = jnp.int32(0)
         for level in range(count.bit_length()):
             seen = xi if tree.features is None else xi[tree.features[:, node]]
-            node += jnp.where((tree.splits.mean[:, node] * seen).sum() >= 0, 1, 2) << level
+            node += jnp.where((tree.splits.mean[:, node] * seen).sum() >= 0, 1, 2) * 2**level
         return node - count
 
     return dirichlet.mean(tree.alpha[:, jax.vmap(walk)(xi)], known[:, None]).T
