@@ -23,6 +23,7 @@ class Tuning(NamedTuple):
         unroll: write out the loops of DeepCCG's selection.
         host_loop: queue each step from the host, in place of a compiled loop.
         deterministic: ask XLA for GPU kernels that repeat bit for bit.
+        beam: a deep pruned tree predicts from its likeliest nodes, and not from all at once.
     """
 
     cpu_kernels: bool = False
@@ -32,12 +33,15 @@ class Tuning(NamedTuple):
     unroll: bool = False
     host_loop: bool = False
     deterministic: bool = False
+    beam: bool = False
 
 
 # Larger batches of images fall out of a CPU's cache.
 CPU = Tuning(cpu_kernels=True, images_to_score=50, images_to_embed=16, single_pass=False)
 GPU = Tuning(unroll=True, host_loop=True)
 TPU = Tuning()
+# An exported file has only operations that every runtime has, and most often runs on a CPU.
+EXPORTED = Tuning(beam=True)
 
 _override: contextvars.ContextVar[Tuning | None] = contextvars.ContextVar("tuning", default=None)
 

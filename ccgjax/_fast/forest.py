@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from ccgjax._fast import backend, blocks, packed
+from ccgjax._fast import backend, beam, blocks, packed
 from ccgjax._fast import trees as fused
 from ccgjax._fast.packed import Packed
 from ccgjax.bayes import forest as plain
@@ -33,8 +33,11 @@ def learn_rows(
 
 def predict_each(forest: Forest | Packed, x: Array, known: Array, how: str, cutoff: float) -> Array:
     """As `forest.predict_each`."""
-    if isinstance(forest, Packed) and backend.tuning().cpu_kernels and how == "posterior":
-        return packed.predict_each(forest, x, known)
+    if isinstance(forest, Packed) and how == "posterior":
+        if backend.tuning().cpu_kernels:
+            return packed.predict_each(forest, x, known)
+        if backend.tuning().beam and beam.suits(forest):
+            return beam.predict_each(forest, x, known)
     return plain.predict_each(packed.unpack(forest), x, known, how, cutoff, fused.predict)
 
 

@@ -19,6 +19,7 @@ from ccgjax.common.files import atomic_write
 from ccgjax.common.rows import nodes_of
 from ccgjax.data.dataset import listed
 from ccgjax.embedding import as_embedding
+from ccgjax.model.encoding import Encoding
 from ccgjax.model.export.formats import FORMATS, Program
 from ccgjax.model.export.graph import flattened
 from ccgjax.model.export.inputs import Inputs, inputs_for
@@ -47,10 +48,16 @@ def export(
         cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
         raise InputError(f"cannot export to {path}: {cause}")
 
-    inputs = _inputs(model)
     problem = f"this model of {model.settings['method']} cannot be exported as {path.suffix}"
-    with explained(problem), backend.preferring_cpu():
-        program, expected, notes = _program(model, inputs, familiarity)
+    with explained(problem), backend.preferring_cpu(), backend.tuned(backend.EXPORTED):
+        inputs, predict, weights = _predicting(model, familiarity)
+        specs, probes = inputs.specs(), inputs.centred(*inputs.probes)
+        centred = [s.update(dtype=a.dtype) for s, a in zip(specs.values(), probes, strict=True)]
+        flat, used = flattened(predict, weights, centred, kind.rewrites)
+        expected = jax.jit(predict)(weights, *probes)
+        outputs = ["probabilities", "label", "familiarity"][: len(expected)]
+        about = {"classes": np.array(model.problem.classes, object).tolist(), **inputs.about}
+        program = Program(lambda *given: flat(*inputs.centred(*given)), specs, outputs, about)
         with _float64(inputs.offsets is not None):
             file = kind.write(program)
             found = kind.run(file, program, inputs.probes)
@@ -58,75 +65,46 @@ def export(
         raise InputError(f"{problem}: the converted model gives other predictions")
     with atomic_write(path) as target:
         target.write(file)
-    return notes
-
-
-def _inputs(model: Model) -> Inputs:
-    inputs = inputs_for(model.encoding.form)
-    if not model.problem.task_labels:
-        return inputs
-    tasks = np.arange(len(inputs.probes[0]), dtype=np.int32) % len(model.problem.tasks)
-    return inputs._replace(
-        shapes=inputs.shapes | {"task": ("rows",)},
-        probes=[*inputs.probes, tasks],
-        about=inputs.about | {"tasks": model.problem.tasks},
-    )
-
-
-def _program(
-    model: Model, inputs: Inputs, familiarity: Familiarity | None
-) -> tuple[Program, Sequence[Any], list[str]]:
-    """With its outputs for the probes, and the notes."""
-    scope, offsets = jax.export.SymbolicScope(), inputs.offsets
-    shapes = [
-        jax.export.symbolic_shape(",".join(map(str, shape)), scope=scope)
-        for shape in inputs.shapes.values()
-    ]
-
-    def specs(arrays: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
-        return [jax.ShapeDtypeStruct(s, a.dtype) for s, a in zip(shapes, arrays, strict=True)]
-
-    def centred(first: Any, *others: Any) -> list[Any]:
-        return [first if offsets is None else (first - offsets).astype("float32"), *others]
-
-    with backend.tuned(backend.Tuning()):  # the plain operations, which any device has
-        predict, weights = _predicting(model, inputs, familiarity)
-        flat, used = flattened(predict, weights, specs(probes := centred(*inputs.probes)))
-        expected = jax.jit(predict)(weights, *probes)
-
-    outputs = ["probabilities", "label", "familiarity"][: len(expected)]
-    about = {"classes": np.array(model.problem.classes, object).tolist(), **inputs.about}
-    named = dict(zip(inputs.shapes, specs(inputs.probes), strict=True))
-    program = Program(lambda *given: flat(*centred(*given)), named, outputs, about)
-    return program, expected, list(_notes(model, inputs, weights, used))
+    return list(_notes(model, inputs, weights, used))
 
 
 def _predicting(
-    model: Model, inputs: Inputs, familiarity: Familiarity | None
-) -> tuple[Callable[..., list[Array]], PyTree]:
-    """A function of some weights and the file's inputs, and those weights."""
-    encoding, problem, network, variables = model.encoding, model.problem, None, ()
-    if encoding.backbone:
-        network = as_embedding(encoding.backbone._replace(precision=None).network())
-        variables = network.init(jax.random.key(0), inputs.as_read(*inputs.probes[:1]))
+    model: Model, familiarity: Familiarity | None
+) -> tuple[Inputs, Callable[..., list[Array]], PyTree]:
+    """The file's inputs, a function of some weights and of those inputs, and the weights."""
+    encoding, problem = model.encoding, model.problem
+    # Few runtimes have bfloat16.
+    network = encoding.backbone and encoding.backbone._replace(precision=None).network()
     learner = model.with_settings(model.settings.overridden(precision=None)).learner
     predictor = jax.jit(learner.predictor)(jax.device_get(model.state))
+    inputs = inputs_for(encoding.form, network)
+    encode, variables = _encoder(encoding, network, inputs.probes[0])
     allowed = np.array([np.isin(np.arange(problem.capacity), task) for task in problem.tasks])
 
     def predict(weights: PyTree, *given: Array) -> list[Array]:
-        variables, predictor = weights
-        task = given[-1] if problem.task_labels else None
-        x: Any = inputs.as_read(*given[: len(given) - problem.task_labels])
-        if network:
-            x = network.infer(*variables, x)
-        elif encoding.scaler and not encoding.scaler_inside:
-            x = standardise(encoding.scaler, x)
-        among = None if task is None else jnp.asarray(allowed)[task]
+        (variables, predictor), task, among = weights, None, None
+        if problem.task_labels:
+            given, task, among = given[:-1], given[-1], jnp.asarray(allowed)[given[-1]]
+        x = encode(variables, inputs.as_read(*given))
         log_probs = predictor(x, task, among)[:, : len(problem.classes)]
         extra = [familiarity(x).astype("float32")] if familiarity else []
         return [jnp.exp(log_probs), log_probs.argmax(1), *extra]
 
-    return predict, (variables, predictor)
+    inputs = inputs.with_tasks(problem.tasks) if problem.task_labels else inputs
+    return inputs, predict, (variables, predictor)
+
+
+def _encoder(encoding: Encoding, network: Any, example: Any) -> tuple[Callable[..., Any], PyTree]:
+    """`encoding.function()` in JAX, as a function of some weights and the rows; and the weights."""
+    if encoding.form.is_text:
+        return lambda params, tokens: network.apply(params, *tokens), network.params
+    if network:
+        embedding = as_embedding(network)
+        variables = embedding.init(jax.random.key(0), example)
+        return lambda variables, x: embedding.infer(*variables, x), variables
+    if encoding.scaler and not encoding.scaler_inside:
+        return standardise, jax.tree.map(jnp.asarray, encoding.scaler)
+    return lambda _, x: x, None
 
 
 def _float64(wanted: bool) -> contextlib.AbstractContextManager[Any]:

@@ -1,5 +1,6 @@
 """The kinds of file: how each is made from a function, and run to see that it is right."""
 
+import functools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ccgjax.checks import explained
+from ccgjax.model.export.graph import Rewrites, pool_by_gathering, scan_as_while
 
 _OPSET = 21
+_FRAMES = "jax_traceback_in_locations_limit"
 
 
 class Program(NamedTuple):
@@ -30,10 +33,11 @@ class Program(NamedTuple):
 
 
 class Format(NamedTuple):
-    """`run(file, program, inputs)` gives the outputs."""
+    """`run(file, program, inputs)` gives the outputs. The program is made with the `rewrites`."""
 
     write: Callable[[Program], bytes]
     run: Callable[[bytes, Program, Sequence[np.ndarray]], Sequence[Any]]
+    rewrites: Rewrites
 
 
 def _write_jax(program: Program) -> bytes:
@@ -43,7 +47,12 @@ def _write_jax(program: Program) -> bytes:
         return dict(zip(program.outputs, program.function(*inputs), strict=True), about=about)
 
     lower = jax.export.export(jax.jit(predict), platforms=["cpu", "cuda", "tpu"])
-    return bytes(lower(*program.inputs.values()).serialize())
+    frames = jax.config.values[_FRAMES]
+    try:
+        jax.config.update(_FRAMES, 0)  # or the file would name the folders of this machine
+        return bytes(lower(*program.inputs.values()).serialize())
+    finally:
+        jax.config.update(_FRAMES, frames)
 
 
 def _run_jax(file: bytes, program: Program, inputs: Sequence[np.ndarray]) -> Sequence[Any]:
@@ -79,8 +88,21 @@ def _write_onnx(program: Program) -> bytes:
 def _run_onnx(file: bytes, program: Program, inputs: Sequence[np.ndarray]) -> Sequence[Any]:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    return session.run(program.outputs, dict(zip(program.inputs, inputs, strict=True)))
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # it raises its errors too
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    given = dict(zip(program.inputs, inputs, strict=True))
+    session.run(None, {name: rows[:1] for name, rows in given.items()})  # fails if a size is fixed
+    return session.run(program.outputs, given)
 
 
-FORMATS = {".onnx": Format(_write_onnx, _run_onnx), ".jax": Format(_write_jax, _run_jax)}
+# In a scan jax2onnx may take the batch's size for a constant, and onnxruntime refuses its pools.
+_FOR_ONNX = {
+    "scan": scan_as_while,
+    "reduce_window_max": functools.partial(pool_by_gathering, jnp.max, -np.inf),
+    "reduce_window_sum": functools.partial(pool_by_gathering, jnp.sum, 0),
+}
+FORMATS = {
+    ".onnx": Format(_write_onnx, _run_onnx, _FOR_ONNX),
+    ".jax": Format(_write_jax, _run_jax, {}),
+}

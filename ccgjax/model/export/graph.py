@@ -4,25 +4,34 @@ So an exported file holds no part of a state that predicting does not read, and 
 few kinds of operation.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.core import Tracer
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from ccgjax.base import PyTree
+
+#: For the name of a primitive, `(evaluate, params, *operands) -> results` in its place.
+Rewrites = Mapping[str, Callable[..., Sequence[Any]]]
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _SMALL = 2**16  # a constant may grow to this size by being folded
 
 
 def flattened(
-    f: Callable[..., Sequence[Any]], weights: PyTree, specs: Sequence[jax.ShapeDtypeStruct]
+    f: Callable[..., Sequence[Any]],
+    weights: PyTree,
+    specs: Sequence[jax.ShapeDtypeStruct],
+    rewrites: Rewrites,
 ) -> tuple[Callable[..., list[Any]], list[Any]]:
-    """`f(weights, *inputs)` as a function of the inputs, and the weights that it was made from.
+    """`f(weights, *inputs)` as a function of the inputs, and the weights that it reads.
 
     The specs may have symbolic sizes. f gets batches of one row, so it may call `len` on them.
     """
@@ -34,29 +43,20 @@ def flattened(
 
         return jax.vmap(of_row)(*inputs)
 
-    whole, used = _traced(of_rows, leaves, *specs)
-    leaves = [leaf for leaf, read in zip(leaves, used, strict=False) if read]
-    inputs_used = used[-len(specs) :]
-
-    def folded(*inputs: Any) -> list[Any]:
-        return _evaluate(
-            whole, *leaves, *(a for a, read in zip(inputs, inputs_used, strict=True) if read)
-        )
-
-    flat, _ = _traced(folded, *specs, keep_arguments=True)
-    return lambda *inputs: _evaluate(flat, *inputs), leaves
+    whole, read = _traced(of_rows, [False] * len(leaves) + [True] * len(specs), leaves, *specs)
+    used = [leaf for leaf, is_read in zip(leaves, read, strict=False) if is_read]
+    flat, _ = _traced(lambda *inputs: _evaluate(rewrites, whole, *used, *inputs), True, *specs)
+    return jaxpr_as_fun(flat), used
 
 
-def _traced(
-    f: Callable[..., Any], *arguments: Any, keep_arguments: bool = False
-) -> tuple[ClosedJaxpr, list[bool]]:
-    """Without the operations that no result needs. Marks the arguments that remain."""
+def _traced(f: Callable[..., Any], kept: Any, *arguments: Any) -> tuple[ClosedJaxpr, list[bool]]:
+    """Without what no result needs, but for the `kept` arguments. Marks those that remain."""
     closed = jax.make_jaxpr(f)(*arguments)
-    jaxpr, used = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), keep_arguments)
-    return ClosedJaxpr(jaxpr, closed.consts), used
+    jaxpr, remaining = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), kept)
+    return ClosedJaxpr(jaxpr, closed.consts), remaining
 
 
-def _evaluate(closed: ClosedJaxpr, *arguments: Any) -> list[Any]:
+def _evaluate(rewrites: Rewrites, closed: ClosedJaxpr, *arguments: Any) -> list[Any]:
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
@@ -64,34 +64,37 @@ def _evaluate(closed: ClosedJaxpr, *arguments: Any) -> list[Any]:
         return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
 
     for equation in jaxpr.eqns:
-        results = _apply(equation, [read(atom) for atom in equation.invars])
+        results = _apply(rewrites, equation, [read(atom) for atom in equation.invars])
         values.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+def _apply(rewrites: Rewrites, equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
     """Does now what the inputs cannot change: arithmetic on constants, branches and loops."""
     name, params = equation.primitive.name, equation.params
+    evaluate = functools.partial(_evaluate, rewrites)
     if name in _CALLS:
-        return _evaluate(params[_CALLS[name]], *operands)
+        return evaluate(params[_CALLS[name]], *operands)
     if name == "cond" and _known(operands[0]):
-        return _evaluate(params["branches"][int(operands[0])], *operands[1:])
+        return evaluate(params["branches"][int(operands[0])], *operands[1:])
     if name == "while":
-        return _while(equation, operands)
+        return _while(evaluate, equation, operands)
     if all(map(_known, operands)) and _is_foldable(equation):
         with jax.ensure_compile_time_eval():
             return _bind(equation, operands)
+    if name in rewrites:
+        return rewrites[name](evaluate, params, *operands)
     return _bind(equation, operands)
 
 
-def _while(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+def _while(evaluate: Callable[..., Any], equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
     params = equation.params
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     carry = operands[second:]
-    while _known(going := _evaluate(params["cond_jaxpr"], *operands[:first], *carry)[0]):
+    while _known(going := evaluate(params["cond_jaxpr"], *operands[:first], *carry)[0]):
         if not going:
             return carry
-        carry = _evaluate(params["body_jaxpr"], *operands[first:second], *carry)
+        carry = evaluate(params["body_jaxpr"], *operands[first:second], *carry)
     return _bind(equation, [*operands[:second], *carry])
 
 
@@ -106,10 +109,48 @@ def _known(value: Any) -> bool:
 
 def _is_foldable(equation: JaxprEqn) -> bool:
     """Not if it depends on a symbolic size, or would make the file larger."""
-    given, made = (
-        [atom.aval.size for atom in atoms]  # pyright: ignore[reportAttributeAccessIssue]
-        for atoms in (equation.invars, equation.outvars)
-    )
-    if equation.primitive.name == "dim_as_value" or any(map(jax.export.is_symbolic_dim, made)):
+    sides: Any = equation.invars, equation.outvars
+    given, made = (sum(atom.aval.size for atom in atoms) for atoms in sides)
+    if equation.primitive.name == "dim_as_value" or jax.export.is_symbolic_dim(made):
         return False
-    return sum(made) <= max(sum(given), _SMALL)
+    return made <= max(given, _SMALL)
+
+
+def scan_as_while(evaluate: Callable[..., Any], params: Any, *operands: Any) -> Sequence[Any]:
+    first, second = params["num_consts"], params["num_consts"] + params["num_carry"]
+    body, length = params["jaxpr"], params["length"]
+
+    def step(state: Any) -> Any:
+        done, carry, stacks = state
+        at = length - 1 - done if params["reverse"] else done
+        pieces = [jnp.take(a, at[None], 0, mode="clip")[0] for a in operands[second:]]
+        results = evaluate(body, *operands[:first], *carry, *pieces)
+        stacks = [
+            jnp.where((np.arange(length) == at).reshape(-1, *[1] * new.ndim), new, stack)
+            for new, stack in zip(results[len(carry) :], stacks, strict=True)
+        ]
+        return done + 1, results[: len(carry)], stacks
+
+    blanks = [jnp.zeros((length, *a.shape), a.dtype) for a in body.out_avals[second - first :]]
+    start = np.int32(0), list(operands[first:second]), blanks
+    _, carry, stacks = lax.while_loop(lambda state: state[0] < length, step, start)
+    return [*carry, *stacks]
+
+
+def pool_by_gathering(
+    reduce: Callable[[Any, int], Any], blank: float, evaluate: Any, params: Any, x: Any
+) -> Sequence[Any]:
+    """One axis at a time. Places that are only padding read a last entry of `blank`."""
+    names = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
+    each_axis = zip(*(params[name] for name in names), strict=True)
+    for axis, (window, stride, (before, after), spread, gap) in enumerate(each_axis):
+        if (window, stride, before, after, spread) == (1, 1, 0, 0, 1):
+            continue
+        end = (x.shape[axis] - 1) * spread + 1
+        starts = np.arange(-before, end + after - (window - 1) * gap, stride)
+        places = starts[:, None] + gap * np.arange(window)
+        real = (places >= 0) & (places < end) & (places % spread == 0)
+        places = np.where(real, places // spread, x.shape[axis])
+        x = jnp.concatenate([x, jnp.full_like(lax.slice_in_dim(x, 0, 1, axis=axis), blank)], axis)
+        x = reduce(jnp.take(x, places, axis, mode="clip"), axis + 1)
+    return [x]

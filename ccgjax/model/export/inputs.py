@@ -1,9 +1,11 @@
 """What an exported file takes, and how that becomes the rows that the model's reader would give."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -13,8 +15,9 @@ from ccgjax.data.forms import InputForm
 from ccgjax.data.readers.cell_values import Sheet
 from ccgjax.data.readers.columns import encode_block
 from ccgjax.data.schema import Schema
+from ccgjax.nets.sentences import SentenceEncoder
 
-_PROBES = 5
+_PROBES = 7
 
 
 class Inputs(NamedTuple):
@@ -23,19 +26,45 @@ class Inputs(NamedTuple):
     Attributes:
         shapes: each one's, by its name. A size that is free has a name too.
         probes: a few made-up rows of each, to try the file on.
-        as_read: from the inputs to rows of the model's form.
+        as_read: from the inputs to rows of the model's form, or to what its sentence encoder takes.
         about: what a program that uses the file needs to know of them, as plain JSON.
         offsets: are subtracted from the first input in float64, before `as_read` gets it.
+        limits: on the free sizes, as `jax.export` writes them.
     """
 
     shapes: dict[str, tuple[int | str, ...]]
     probes: list[np.ndarray]
-    as_read: Callable[..., Array]
+    as_read: Callable[..., Any]
     about: dict[str, Any]
     offsets: np.ndarray | None = None
+    limits: tuple[str, ...] = ()
+
+    def specs(self) -> dict[str, jax.ShapeDtypeStruct]:
+        """With symbolic sizes."""
+        scope = jax.export.SymbolicScope(self.limits)
+        return {
+            name: jax.ShapeDtypeStruct(
+                jax.export.symbolic_shape(",".join(map(str, shape)), scope=scope), probe.dtype
+            )
+            for (name, shape), probe in zip(self.shapes.items(), self.probes, strict=True)
+        }
+
+    def centred(self, first: Any, *others: Any) -> list[Any]:
+        first = first if self.offsets is None else (first - self.offsets).astype("float32")
+        return [first, *others]
+
+    def with_tasks(self, tasks: list[list[int]]) -> Self:
+        """Each row's task is the last input."""
+        return self._replace(
+            shapes=self.shapes | {"task": ("rows",)},
+            probes=[*self.probes, np.arange(_PROBES, dtype=np.int32) % len(tasks)],
+            about=self.about | {"tasks": tasks},
+        )
 
 
-def inputs_for(form: InputForm) -> Inputs:
+def inputs_for(form: InputForm, backbone: Any) -> Inputs:
+    if form.is_text:
+        return _text(backbone)
     if form.schema:
         return _table(form.schema)
     shape, rng = (_PROBES, *form.shape), np.random.default_rng(0)
@@ -44,6 +73,19 @@ def inputs_for(form: InputForm) -> Inputs:
     if form.dtype == "uint8" and len(form.shape) in (2, 3):
         name, about = "pixels", {"photo": _photo(form)}
     return Inputs({name: ("rows", *form.shape)}, [probe.astype(form.dtype)], lambda x: x, about)
+
+
+def _text(encoder: SentenceEncoder) -> Inputs:
+    """The tokenizer pads too, so that what it gives for several sentences can be passed on."""
+    tokenizer, length = json.loads(encoder.tokenizer), min(encoder.max_tokens, 6)
+    padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
+    padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}  # the mask hides any id
+    about = {"tokenizer": tokenizer | {"padding": padding}, "max_tokens": encoder.max_tokens}
+    rng = np.random.default_rng(0)
+    ids = rng.integers(encoder.module.words, size=(_PROBES, length), dtype=np.int32)
+    mask = (np.arange(length) <= rng.integers(length, size=(_PROBES, 1))).astype(np.int32)
+    shapes, limit = dict.fromkeys(["ids", "mask"], ("rows", "tokens")), encoder.max_tokens
+    return Inputs(shapes, [ids, mask], lambda *both: both, about, limits=(f"tokens <= {limit}",))
 
 
 def _photo(form: InputForm) -> dict[str, Any]:
