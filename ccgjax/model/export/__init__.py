@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -110,7 +111,8 @@ def _encoder(encoding: Encoding, network: Any, example: Any) -> tuple[Callable[.
 def _float64(wanted: bool) -> contextlib.AbstractContextManager[Any]:
     if not wanted:
         return contextlib.nullcontext()
-    return (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)()  # pyright: ignore
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # before JAX 0.8
+    return home.enable_x64(True)
 
 
 def _agree(found: Sequence[Any], expected: Sequence[Any]) -> bool:

@@ -142,7 +142,9 @@ def _table(schema: Schema) -> Inputs:
     # float32 cannot tell apart the values of a column that has an offset, such as times.
     probe = probe + offsets if offsets.any() else probe.astype(np.float32)
     shapes = {"columns": ("rows", len(names))}
-    return Inputs(shapes, [probe], as_read, {"columns": columns}, offsets if offsets.any() else None)
+    return Inputs(
+        shapes, [probe], as_read, {"columns": columns}, offsets if offsets.any() else None
+    )
 
 
 def _column(schema: Schema, name: str) -> dict[str, Any]:
