@@ -19,6 +19,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 __all__ = [
+    "a_auc",
     "average_accuracy",
     "backward_transfer",
     "balanced_accuracy",
@@ -59,6 +60,20 @@ def backward_transfer(matrix: Matrix) -> float | None:
     return mean_of_known(
         final - fresh for fresh, final in pairs if fresh is not None and final is not None
     )
+
+
+def a_auc(curve: Curve, steps: Sequence[int]) -> float | None:
+    """Si-Blurry's A_AUC: the plain mean of the `accuracy` at these steps, its `test_steps()`.
+
+    Other points, such as the ends of tasks, do not count. It is None if the curve lacks a step.
+
+    Examples:
+        >>> points = [(16, 1.0), (20, 0.1), (32, 0.5)]
+        >>> a_auc([{"step": step, "accuracy": accuracy} for step, accuracy in points], [16, 32])
+        0.75
+    """
+    scored = {point["step"]: point["accuracy"] for point in curve}
+    return mean_of_known(scored[step] for step in steps) if scored.keys() >= set(steps) else None
 
 
 def stability_gap(curve: Curve) -> float | None:

@@ -1,5 +1,6 @@
 """Data sets, and the streams made from them."""
 
+from ccgjax.data.blurry import si_blurry
 from ccgjax.data.dataset import Dataset, from_arrays
 from ccgjax.data.domains import by_task, from_tasks, permuted, rotated
 from ccgjax.data.features import embedded
@@ -33,6 +34,7 @@ __all__ = [
     "permuted",
     "rotated",
     "shuffled",
+    "si_blurry",
     "window",
     "with_boundaries",
     "with_epochs",

@@ -28,11 +28,14 @@ class Stream(Sequence[Batch]):
         first_task: the label of its first task, which is 0 unless it comes `after` others.
         own_tests: whether each task has its own test set, and not all test examples of its classes.
         epochs: how many passes it makes over each task.
+        test_period: if it is set, a run is scored each time that it passes this many more
+            examples. Its accuracy is then over the test examples of all classes seen, not by task.
     """
 
     first_task = 0
     mixes_tasks = own_tests = marks_boundaries = False
     epochs = 1
+    test_period: int | None = None
     _shuffle_seed: int | None = None
     _repeats: np.ndarray | None = None
 
@@ -97,6 +100,19 @@ class Stream(Sequence[Batch]):
         new = (self.allowed[tasks:] & ~self.allowed[:tasks].any(0)).any(1)
         return tasks + int(np.append(new, True).argmax()) if self.own_tests else tasks
 
+    def test_steps(self) -> list[int]:
+        """The steps that pass each multiple of the `test_period`."""
+        if self.test_period is None:
+            return []
+        totals = np.cumsum([len(self._plan(step)[0]) for step in range(len(self))])
+        marks = np.arange(self.test_period, totals[-1], self.test_period)
+        return (np.searchsorted(totals, marks, side="right") + 1).tolist()
+
+    def seen_by(self, step: int) -> Self:
+        """For scoring: each task has only the classes that came in the first `step` batches."""
+        seen = np.bincount(self.data.train.y[self._rows_by(step)], minlength=self.allowed.shape[1])
+        return self.replaced(allowed=self.allowed & (seen > 0))
+
     def __repr__(self) -> str:
         return f"<Stream: {len(self.tasks)} tasks, {len(self)} batches of {self.batch_size}>"
 
@@ -141,6 +157,10 @@ class Stream(Sequence[Batch]):
         later.allowed, later.first_task = np.zeros((len(self.tasks), len(index)), bool), tasks
         later.allowed[:, moved] = self.allowed
         return later
+
+    def _rows_by(self, step: int) -> np.ndarray:
+        counts = np.maximum(step - np.array([0, *self.boundaries[:-1]]), 0) * self.batch_size
+        return np.concatenate([rows[:n] for rows, n in zip(self._examples, counts, strict=True)])
 
     def _plan(self, step: int) -> tuple[np.ndarray, Any, np.ndarray | None, bool | None]:
         """A batch's training rows, their task, their progress, and whether they are revisits."""

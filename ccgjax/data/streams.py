@@ -25,6 +25,9 @@ class _Mixed(Stream):
         order = np.concatenate([rng.permutation(len(rows)) for _ in range(passes)])
         self._rows, self._tasks = rows[order], tasks[order]
 
+    def _rows_by(self, step: int) -> np.ndarray:
+        return self._rows[: step * self.batch_size]
+
     def _plan(self, step: int) -> tuple[np.ndarray, Any, None, None]:
         span = slice(step * self.batch_size, (step + 1) * self.batch_size)
         return self._rows[span], self._tasks[span], None, None

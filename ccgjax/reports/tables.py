@@ -21,6 +21,7 @@ _MORE = {
     "worst_case_accuracy": ("Worst-case accuracy (%)", True),
     "stability_gap": ("Stability gap (points)", False),
     "forward_transfer": ("Forward transfer (points)", True),
+    "a_auc": ("A_AUC (%)", True),
 }
 
 
@@ -118,8 +119,10 @@ def tables(layout: Layout, baseline: str) -> list[Table]:
         "Paired by seed, at equal options. " if baseline not in layout.rows else "Paired by seed. "
     )
     costs = "Mean training time with compilation; the process's peak memory; the state's size."
+    blurry = any(layout.label(*cell).settings["setting"] == "si-blurry" for cell in layout.cells)
+    last = "In si-blurry, the last accuracy over all test examples. " * blurry
     every = [
-        measure("accuracy", "Average accuracy (%)", True, "seeds"),
+        measure("accuracy", "Average accuracy (%)", True, "seeds", last),
         measure("difference", f"Difference from {baseline} (points)", True, "paired_seeds", paired),
         *(measure(name, *about, f"{name}_seeds") for name, about in _MORE.items()),
         table("cost", "Time and memory", costs, _cost_text),

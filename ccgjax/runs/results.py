@@ -52,11 +52,19 @@ class Record(NamedTuple):
         )
 
     def after_evaluation(
-        self, scores: Scores, tasks: float, begun: int, is_row: bool, seconds: float
+        self,
+        scores: Scores,
+        tasks: float,
+        begun: int,
+        is_row: bool,
+        seconds: float,
+        *,
+        by_example: bool,
     ) -> Self:
         row = scores.accuracies[:begun]
         point = {"step": self.steps, "examples": self.examples, "tasks": tasks}
-        point |= {"accuracy": metrics.mean_of_known(row), "accuracies": scores.accuracies}
+        counted = np.equal(scores.labels, scores.predictions).tolist() if by_example else row
+        point |= {"accuracy": metrics.mean_of_known(counted), "accuracies": scores.accuracies}
         return self._replace(
             accuracy_matrix=[*self.accuracy_matrix, *[row] * is_row],
             accuracy_curve=[*self.accuracy_curve, point],
@@ -95,6 +103,7 @@ def summarise(
         {
             "seed": seed,
             "accuracy": metrics.average_accuracy(record.accuracy_matrix),
+            **_by_example(record.accuracy_curve, streams[seed]),
             "forgetting": metrics.forgetting(record.accuracy_matrix),
             "backward_transfer": metrics.backward_transfer(record.accuracy_matrix),
             "anytime_accuracy": record.anytime_accuracy(),
@@ -129,6 +138,12 @@ def summarise(
     if accuracies and not drops and not prequential:
         why = "has one task" if len(stream.tasks) == 1 else "was scored only at its end"
         notes.append(f"Forgetting is not measured, as the stream {why}.")
+    areas = [run["a_auc"] for run in runs if run.get("a_auc") is not None]
+    if stream.test_period and accuracies and not areas:
+        notes.append(
+            f"A_AUC is not measured, as it needs over {stream.test_period:,} examples, and an "
+            "--eval-every above 0."
+        )
     if (
         accuracies
         and len(stream.tasks) == 1
@@ -140,6 +155,7 @@ def summarise(
         "accuracy": metrics.mean_of_known(accuracies),
         "standard_error": metrics.standard_error(accuracies),
         "forgetting": metrics.mean_of_known(drops),
+        **({"a_auc": metrics.mean_of_known(areas)} if stream.test_period else {}),
         "scored_on": stream.data.test_kind,
         "allowed_classes": {"training": in_training, "testing": allowed},
         "notes": notes,
@@ -149,9 +165,16 @@ def summarise(
     }
 
 
+def _by_example(curve: metrics.Curve, stream: Stream) -> dict[str, float | None]:
+    """Si-Blurry's two figures. Its tasks differ so in size that a mean over them would mislead."""
+    if not stream.test_period:
+        return {}
+    return {"accuracy": curve[-1]["accuracy"], "a_auc": metrics.a_auc(curve, stream.test_steps())}
+
+
 def _along(curve: metrics.Curve, stream: Stream) -> dict[str, float | None]:
     """What needs each task's accuracy at each evaluation."""
-    if stream.mixes_tasks or not all(point["accuracies"] for point in curve):
+    if stream.mixes_tasks or stream.test_period or not all(point["accuracies"] for point in curve):
         return dict.fromkeys(["stability_gap", "worst_case_accuracy", "forward_transfer"])
     # Without task labels, the rivals are all classes of the tasks before.
     rivals = stream.allowed if stream.task_labels else np.roll(stream.allowed.cumsum(0) > 0, 1, 0)
@@ -197,21 +220,31 @@ def as_text(results: Mapping[str, Any]) -> str:
         f"{run['examples']:>10,}{run['seconds']:>8.1f} s{run['evaluation_seconds']:>10.1f} s"
         for run in results["runs"]
     ]
-    error = results["standard_error"]
-    spread = "" if error is None else f" ± {100 * error:.2f} (standard error)"
     over = "over tasks " * (len(results["runs"][0]["tasks"]) > 1)
+    headlines = {"accuracy": f"Average accuracy {over}"}
+    if "a_auc" in results:
+        headlines = {"accuracy": "Last accuracy ", "a_auc": "A_AUC "}
     return "\n".join(
         [
             *lines,
             "",
             *_lines_by_example(results),
-            f"Average accuracy {over}on the {results['scored_on']} set: "
-            f"{_percent(results['accuracy'])}{spread}",
+            *(
+                f"{words}on the {results['scored_on']} set: {_over_seeds(results, name)}"
+                for name, words in headlines.items()
+                if results[name] is not None
+            ),
             *_earlier_lines(results["runs"]),
             f"Classes allowed: {results['allowed_classes']['testing']}.",
             *results["notes"],
         ]
     )
+
+
+def _over_seeds(results: Mapping[str, Any], name: str) -> str:
+    error = metrics.standard_error([run[name] for run in results["runs"] if run[name] is not None])
+    spread = "" if error is None else f" ± {100 * error:.2f} (standard error)"
+    return _percent(results[name]) + spread
 
 
 def _prequential_text(results: Mapping[str, Any]) -> str:

@@ -66,11 +66,15 @@ class Seed:
             if self.predictions:
                 scores, summary = self.predictions.scored()
                 record = record._replace(prequential=summary)
+            elif stream.test_period:
+                scores = evaluate(self.model.learner, progress.state, stream.seen_by(progress.step))
             else:
                 tasks = stream.scorable(begun)
                 scores = evaluate(self.model.learner, progress.state, stream, tasks=tasks)
             seconds, is_row = time.perf_counter() - began, progress.step in self.schedule.rows
-            record = record.after_evaluation(scores, learnt, begun, is_row, seconds)
+            record = record.after_evaluation(
+                scores, learnt, begun, is_row, seconds, by_example=bool(stream.test_period)
+            )
             each = {f"accuracy/task-{t}": a for t, a in enumerate(scores.accuracies, 1)}
             log.tell(progress.step, {"accuracy": record.accuracy_curve[-1]["accuracy"], **each})
             if progress.step == len(stream):

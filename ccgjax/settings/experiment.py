@@ -15,6 +15,7 @@ Setting = Literal[
     "disjoint",
     "window",
     "class-incremental",
+    "si-blurry",
     "shuffled",
     "as-given",
     "prequential",
@@ -30,6 +31,7 @@ _SETTINGS: dict[str | None, tuple[Any, set[str]]] = {
         streams.class_incremental,
         {"tasks", "task_sizes", "class_order", "blur"},
     ),
+    "si-blurry": (streams.si_blurry, {"tasks", "disjoint_share", "blurred_share"}),
     "window": (streams.window, {"window", "wrap", "class_order"}),
     "shuffled": (streams.shuffled, set()),
     "as-given": (streams.as_given, set()),
@@ -74,7 +76,8 @@ class Experiment(OptionClass):
             shuffled for a forest, and by-task for data that names its tasks).
         stream: your own, as module:function, in place of --setting.
         seeds: one run for each.
-        tasks: how many (default: 2 classes each, or 5 from 50 classes up; or 5 domains).
+        tasks: how many (default: 2 classes each, or 5 from 50 classes up; 5 domains; or 5 in
+            si-blurry).
         task_sizes: how many classes each task has, as in: 6 2 2.
         task_labels: tell the learner the task, on a permuted, rotated or by-task stream.
         epochs: passes over each task (default: 1).
@@ -82,6 +85,8 @@ class Experiment(OptionClass):
             prequential plot.
         wrap: let the window wrap round, so that every example is used.
         blur: move each example in time by noise of this many tasks.
+        disjoint_share: of the classes in si-blurry, those that keep to one task (default: 0.5).
+        blurred_share: of the other classes' examples, those that it pools (default: 0.1).
         class_order: all labels, in order (default: by seed).
         per_class: train on at most this many examples a class.
         imbalance: thin the classes to a long tail, of this ratio.
@@ -90,8 +95,8 @@ class Experiment(OptionClass):
         outlier_data: where they come from (default: scrambled inputs).
         validation: hold out this share of the training set, and score on it and not the test set.
         image_size: resize images to this many pixels a side.
-        batch_size: new examples a step (default: 10, or 256 without gradients; in the
-            prequential setting 1 for class-means and lda).
+        batch_size: new examples a step (default: 10, or 256 without gradients; 64 in si-blurry; in
+            the prequential setting 1 for class-means and lda).
         eval_every: evaluate after this many tasks, and at the end; 0: only then.
         eval_steps: also evaluate every this many steps.
         continue_from: go on learning from this finished run.
@@ -122,6 +127,8 @@ class Experiment(OptionClass):
     window: int | None = None
     wrap: bool = False
     blur: float | None = None
+    disjoint_share: float | None = None
+    blurred_share: float | None = None
     class_order: tuple[str, ...] | None = None
     per_class: int | None = None
     imbalance: float | None = None
@@ -218,4 +225,5 @@ class Experiment(OptionClass):
         every, end = self.eval_every, len(stream)
         rows = {*(stream.boundaries[every - 1 :: every] if every else ()), end}
         stride = self.eval_steps or end
-        return Schedule(rows, rows.union(range(stride, end, stride)))
+        periodic = stream.test_steps() if every else ()
+        return Schedule(rows, rows.union(range(stride, end, stride), periodic))

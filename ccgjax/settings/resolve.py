@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ccgjax.checks import InputError, require_one_of
+from ccgjax.data import blurry
 from ccgjax.data.sources import is_path
 from ccgjax.nets.backbones import USUAL_SIZE
 from ccgjax.settings import groups
@@ -116,7 +117,7 @@ class Settings:
     def describe(self) -> str:
         """For a person."""
         hidden = {"data", "method", "setting", "eval_every", "eval_steps", "stream"}
-        if self["batch_size"] == self.method.defaults.get("batch_size", _BATCH_SIZE):
+        if self["batch_size"] == _usual_batch_size(self):
             hidden.add("batch_size")
         flags, preset = self.as_flags(), unqualified(self.method.preset(self.values))
         hidden |= {name for name, value in preset.items() if flags[name] == value}
@@ -217,10 +218,16 @@ def _implied(settings: Settings) -> Values:
     prequential = experiment.setting == "prequential" and settings.method.prequential_batch_size
     values = {
         "setting": experiment.usual_setting() or usual,
-        "batch_size": prequential or defaults.get("batch_size", _BATCH_SIZE),
+        "batch_size": prequential or _usual_batch_size(settings),
         "backbone_size": settings["backbone"] and USUAL_SIZE,
     }
     return {key: value for key, value in values.items() if settings[key] is None}
+
+
+def _usual_batch_size(settings: Settings) -> int:
+    if settings["setting"] == "si-blurry":  # where it decides when every method is scored
+        return blurry.BATCH_SIZE
+    return settings.method.defaults.get("batch_size", _BATCH_SIZE)
 
 
 def _inherited(method: Method, earlier: Mapping[str, Any], given: Values) -> Values:
