@@ -36,7 +36,8 @@ def store(out, stored=STORED):
     stored.mkdir(parents=True, exist_ok=True)
     with _turn(out):
         for file in FILES.glob("*.toml"):
-            write_text(stored / f"{file.stem}.jsonl", _outcomes(read_sweep(file).rows, out))
+            if outcomes := _outcomes(read_sweep(file).rows, out):
+                write_text(stored / f"{file.stem}.jsonl", outcomes)
 
 
 def _outcomes(rows, out):
