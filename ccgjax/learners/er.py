@@ -16,6 +16,7 @@ def er(
     memory_size: int,
     replay_size: int = 10,
     num_tasks: int | None = None,
+    separate_passes: bool = False,
 ) -> Learner[parts.ReplayState]:
     r"""Experience replay: steps on the batch D and on examples R from a reservoir, then stores.
 
@@ -34,6 +35,7 @@ def er(
         memory_size: how many examples to store.
         replay_size: stored examples replayed at each step.
         num_tasks: gives each of this many tasks its own output layer. By default they share one.
+        separate_passes: new and replayed examples go through BatchNorm apart.
 
     Examples:
         >>> learner = ccgjax.er(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2, memory_size=5)
@@ -43,5 +45,7 @@ def er(
         >>> state.memory.mask.sum().item()
         2
     """
-    model = parts.Classifier(net, optimiser, num_classes, num_tasks)
+    model = parts.Classifier(
+        net, optimiser, num_classes, num_tasks, separate_passes=separate_passes
+    )
     return parts.replay(model, memory_size, replay_size)

@@ -20,19 +20,22 @@ def er_ace(
     replay_size: int = 10,
     num_tasks: int | None = None,
     logits: Literal["cosine", "linear"] = "cosine",
-    unseen_classes: Literal["compete", "masked"] = "compete",
+    unseen_classes: Literal["compete", "masked"] = "masked",
+    separate_passes: bool = True,
+    output_rate: float | None = None,
 ) -> Learner[parts.ReplayState]:
     r"""ER-ACE: replay in which new examples do not compete with the old classes.
 
-    $$\ell(D;\ \text{classes in } D \text{ or yet to come}) + \ell(R;\ \text{all classes})$$
+    $$\ell(D;\ \text{classes in } D) + \ell(R;\ \text{all classes so far})$$
 
     New examples then cannot push away the classes that are absent.
 
     Paper: Caccia et al., "New Insights on Reducing Abrupt Representation Change in Online Continual
     Learning" (2022).
 
-    Departures: none by default. The authors' code takes the classes above the highest label so far
-    to be those yet to come, and this keeps a record of them.
+    Departures: in the authors' code the classes yet to come compete in both terms, and the newest
+    task is then hardly learnt. `unseen_classes="compete"` does that. They use plain SGD, so with
+    Adam or Muon give an `output_rate`, as a run does.
 
     Args:
         net: the embedding, a Linen module or an Embedding.
@@ -43,6 +46,9 @@ def er_ace(
         num_tasks: gives each of this many tasks its own output layer. By default they share one.
         logits: cosine is 10 times the cosine between the embedding and a class's weights.
         unseen_classes: whether those yet to come, spare room included, take part in the loss.
+        separate_passes: new and replayed examples go through BatchNorm apart.
+        output_rate: the output layer takes plain SGD at this rate; 0: the optimiser's steps
+            (default: 0.1 in a run with adam or muon, and otherwise 0).
 
     Examples:
         >>> learner = ccgjax.er_ace(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2, memory_size=5)
@@ -54,7 +60,8 @@ def er_ace(
     """
     require_one_of("logits", logits, ["cosine", "linear"])
     require_one_of("unseen_classes", unseen_classes, ["compete", "masked"])
-    model = parts.Classifier(net, optimiser, num_classes, num_tasks, head=logits)
+    steps: Any = {"separate_passes": separate_passes, "output_rate": output_rate or 0}
+    model = parts.Classifier(net, optimiser, num_classes, num_tasks, head=logits, **steps)
 
     def loss(replayed: parts.Outputs, new: parts.Outputs) -> Array:
         return asymmetric_loss(replayed, new, ~new.classes & (unseen_classes == "compete"))

@@ -41,6 +41,14 @@ _CHANGES = (
     Change("depth", (5, 8), _of("bof"), "cutoff"),
     Change("prior", 0.001, _of("bof"), "cutoff"),
 )
+# Methods' own options that came after format 2 did, with the value that runs had until then.
+_ADDED = {"er-ace": {"separate_passes": False, "output_rate": 0.0}}
+
+
+def with_added_options(settings: Stored, prefix: str = "") -> dict[str, Any]:
+    """Stored settings of any format. In run.json, a method's own options have a `prefix`."""
+    added = _ADDED.get(settings["method"], {})
+    return {prefix + name: old for name, old in added.items()} | dict(settings)
 
 
 def changed_since_format_1(settings: Stored) -> dict[str, Any]:
@@ -50,6 +58,7 @@ def changed_since_format_1(settings: Stored) -> dict[str, Any]:
         ("calibrate", False): _of("bof")(settings),
         ("shrinkage", 0.01): _of("lda", "random-lda")(settings),
         ("shrinkage", 0.03): _of("ranpac")(settings),
+        ("unseen_classes", "compete"): _of("er-ace")(settings),
         ("batch_size", 256): heads and settings.get("setting") == "prequential",
     }
     return dict(change for change, holds in applies.items() if holds)

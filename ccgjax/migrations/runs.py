@@ -1,4 +1,4 @@
-"""The run folders and sweep folders of format 1."""
+"""The run folders and sweep folders of earlier releases."""
 
 import contextlib
 import hashlib
@@ -14,6 +14,7 @@ from ccgjax.migrations.defaults import (
     is_own_data,
     lacked,
     old_values,
+    with_added_options,
 )
 
 Json = dict[str, Any]
@@ -23,8 +24,11 @@ _SERVED_BOTH, _WITH_A_NETWORK = {"backbone", "backbone_size", "standardise"}, {"
 
 def converted_manifest(stored: Json, own_options: Callable[[str], Collection[str]]) -> Json:
     """run.json. `own_options` names a method's own."""
-    if stored["format"] > 1:
-        return stored
+    stored = stored if stored["format"] > 1 else _from_format_1(stored, own_options)
+    return stored | {"settings": with_added_options(stored["settings"], "method.")}
+
+
+def _from_format_1(stored: Json, own_options: Callable[[str], Collection[str]]) -> Json:
     flat, older = completed(stored["settings"]), lacked(stored["settings"])
     older |= {name for name, old in changed_since_format_1(flat).items() if flat.get(name) == old}
     if flat["method"] != "bof" and flat.get("memory") == 10 * len(
@@ -45,9 +49,8 @@ def converted_manifest(stored: Json, own_options: Callable[[str], Collection[str
 
 def converted_results(stored: Json) -> Json:
     """results.json, or a row of a sweep's plan."""
-    if stored["format"] > 1:
-        return stored
-    return stored | {"settings": completed(stored["settings"])}
+    settings = stored["settings"] if stored["format"] > 1 else completed(stored["settings"])
+    return stored | {"settings": with_added_options(settings)}
 
 
 def converted_record(record: Json) -> Json:
@@ -85,9 +88,9 @@ def earlier_folder(
         changed = {name: value for name, value in changed.items() if name != "backbone_size"}
     for name, old in changed_since_format_1(flags).items():
         value = flags[name] if name in given else old
-        changed = {key: v for key, v in changed.items() if key != name}
+        flags, changed = flags | {name: value}, {k: v for k, v in changed.items() if k != name}
         # The batch size was filled in before the naming, and the shrinkage after it.
-        counted = {"calibrate": value != old, "shrinkage": name in given, "batch_size": True}[name]
+        counted = {"shrinkage": name in given, "batch_size": True}.get(name, value != old)
         changed |= {name: value} if counted else {}
     old = {name: value for name, value in old_values(flags).items() if name not in users_own}
 

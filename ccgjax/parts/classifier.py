@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -13,9 +13,10 @@ from jax.tree_util import Partial
 
 from ccgjax import memory
 from ccgjax.base import Batch, Key, PyTree
-from ccgjax.checks import InputError, require_at_least, require_one_of
+from ccgjax.checks import InputError, require_at_least, require_not_negative, require_one_of
 from ccgjax.common.arrays import label_losses, log_softmax_among, unit_length
 from ccgjax.common.kinds import require_batch, require_optimiser
+from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import as_embedding
 from ccgjax.parts.optimisers import descend
 from ccgjax.parts.predictors import StagedPredictor, network_features
@@ -100,6 +101,10 @@ class Classifier:
             masked to the allowed classes, which is the same unless tasks share classes.
         head: "linear" gives the logits w·z + b, and "cosine" gives `scale` × cos(w, z).
         scale: of the cosine head.
+        separate_passes: runs the network on each batch of a step alone, the last one first, so
+            that BatchNorm gives each its own statistics. By default they go through together.
+        output_rate: above 0, the output layer takes plain SGD at this rate, and only the network
+            the optimiser's steps.
 
     Examples:
         >>> model = ccgjax.parts.Classifier(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2)
@@ -118,13 +123,21 @@ class Classifier:
         *,
         head: Literal["linear", "cosine"] = "linear",
         scale: float = 10.0,
+        separate_passes: bool = False,
+        output_rate: float = 0.0,
     ) -> None:
         self.embedding, self.optimiser = as_embedding(net), optimiser
         self._shape = num_classes, layers = num_classes, 1 if num_tasks is None else num_tasks
         self._cosine, self._scale = head == "cosine", scale
+        self._separate_passes = separate_passes
         require_at_least(1, num_classes=num_classes, num_tasks=layers)
         require_optimiser(optimiser=optimiser)
         require_one_of("head", head, ["linear", "cosine"])
+        require_not_negative(output_rate=output_rate)
+        if output_rate:
+            owners: Any = {"net": "net", "weights": "output", "bias": "output"}
+            both: Any = {"net": optimiser, "output": optax.sgd(output_rate)}
+            self.optimiser = optax.multi_transform(both, owners)
 
     def init(self, key: Key, batch: Batch) -> Weights:
         """The first weights. The batch only gives shapes."""
@@ -150,16 +163,17 @@ class Classifier:
         *batches: Batch,
         loss: Callable[..., Array] = cross_entropy,
     ) -> Gradient:
-        """Runs the batches in one pass, and differentiates `loss`, which gets each one's Outputs.
+        """Runs the batches, and differentiates `loss`, which gets each one's Outputs.
 
         Without a key, the network runs in inference mode.
         """
         rows = memory.join(*batches)
         seen = weights.seen.at[rows.y].max(rows.mask)
-        mode = (jax.random.key(0), False) if key is None else (key, True)
+        # A network without statistics gives the same either way, and one pass is faster.
+        passes = batches if self._separate_passes and jax.tree.leaves(weights.stats) else (rows,)
 
         def forward(params: PyTree) -> tuple[Array, PyTree]:
-            z, stats = self.embedding.apply(params["net"], weights.stats, rows.x, rows.mask, *mode)
+            z, stats = self._embed(key, params["net"], weights.stats, passes)
             outputs = Outputs(rows, z, self._logits(params, z, rows.task), seen)
             each = outputs.split(*(len(batch.y) for batch in batches))
             return loss(*each), (stats, each)
@@ -210,6 +224,21 @@ class Classifier:
         features = network_features(self.embedding, weights.params["net"], weights.stats)
         layer = {name: weights.params[name] for name in ("weights", "bias")}
         return StagedPredictor(features, Partial(self._logits, layer), weights.seen)
+
+    def _embed(
+        self, key: Key | None, net: PyTree, stats: PyTree, passes: Sequence[Batch]
+    ) -> tuple[Array, PyTree]:
+        train, key = key is not None, jax.random.key(0) if key is None else key
+        if len(passes) == 1:
+            return self.embedding.apply(net, stats, passes[0].x, passes[0].mask, key, train)
+        embedded = []
+        for own_key, rows in zip(jax.random.split(key, len(passes)), passes[::-1], strict=True):
+            # An empty batch, as from an empty memory, runs as zeros and changes no statistic.
+            real, x = rows.mask.any(), blank_padding(rows.x, rows.mask)
+            z, new = self.embedding.apply(net, stats, x, rows.mask | ~real, own_key, train)
+            stats = jax.tree.map(functools.partial(jnp.where, real), new, stats)
+            embedded.append(jnp.where(real, z, 0))
+        return jnp.concatenate(embedded[::-1]), stats
 
     def _logits(self, params: PyTree, z: Array, task: Array | None, allowed: Any = None) -> Array:
         weights, bias = params["weights"], params["bias"]

@@ -170,6 +170,11 @@ def mkd_recipe(optimiser: str | None, fine_tune: bool) -> Values:
     return {"optimiser": "adam", "learning_rate": rate}
 
 
+def ace_recipe(optimiser: str | None) -> Values:
+    """The authors' steps for the output layer, where it would otherwise take Adam's."""
+    return {"method.output_rate": 0.1 if optimiser in ("adam", "muon") else None}
+
+
 def one_memory(problem: Problem, *, memory: int | None = None) -> Values:
     """A memory that all classes share.
 

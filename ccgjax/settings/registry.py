@@ -88,7 +88,7 @@ METHODS = {
     "deepccg-reservoir": Method(deepccg, GAUSSIAN, MLP_RATE | {"selection": "reservoir"}),
     "deepccg-standard-head": Method(deepccg_standard_head, (*REPLAY, groups.divided_by_class)),
     "er": Method(er, REPLAY),
-    "er-ace": Method(er_ace, REPLAY),
+    "er-ace": Method(er_ace, (*REPLAY, groups.ace_recipe)),
     "derpp": Method(derpp, REPLAY),
     "mir": Method(mir, REPLAY),
     "gdumb": Method(gdumb, REPLAY),

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import IDENTITY, KEY, blobs, fit, learner
+from helpers import IDENTITY, KEY, blobs, built, fit, learner
 from scipy.special import expit, log_softmax, logsumexp, softmax
 
 import ccgjax
@@ -43,11 +43,40 @@ def after_old(method, **options):
 
 
 def test_er_ace_masks_only_the_old_classes_and_only_for_new_examples():
-    _, state, loss = after_old("er_ace")
+    _, state, loss = after_old("er_ace", unseen_classes="compete")
     w = unit(np.float64(state.model.params["weights"][0]))
     old, new = (10 * unit(np.float64(batch.x)) @ w.T for batch in (OLD, NEW))
     want = cross_entropy(old, OLD.y) + cross_entropy(new, NEW.y, [2, 3, 4, 5])
     assert loss == pytest.approx(want, rel=1e-4)
+
+
+def centred(params, stats, x, mask, key, train):
+    """BatchNorm's essence. Like Flax's, it gives NaN for a batch with no real row."""
+    mean = x.mean(0, where=mask[:, None]) if train else stats
+    return (x - mean) * params, 0.5 * (stats + mean)
+
+
+def test_er_ace_normalises_new_and_replayed_examples_apart():
+    model = learner("er_ace", ccgjax.Embedding(lambda *_: (np.ones(4), np.zeros(4)), centred))
+    state, (a, b) = fit(model, [OLD]), (np.float64(batch.x).mean(0) for batch in (OLD, NEW))
+    np.testing.assert_allclose(state.model.stats, a / 2, atol=1e-6)  # the memory was empty
+    w, scale = unit(np.float64(state.model.params["weights"][0])), state.model.params["net"]
+    old, new = (10 * unit(np.float64(x * scale)) @ w.T for x in (OLD.x - a, NEW.x - b))
+    state, info = jax.jit(model.update)(KEY, state, NEW)
+    want = cross_entropy(old, OLD.y, range(4)) + cross_entropy(new, NEW.y, [2, 3])
+    assert info.loss == pytest.approx(want, rel=1e-4)
+    np.testing.assert_allclose(state.model.stats, a / 8 + b / 4 + a / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
+def test_er_aces_output_layer_takes_the_authors_steps_in_any_run(optimiser):
+    stream = ccgjax.data.class_incremental(blobs())
+    ours, theirs = (
+        fit(built("er-ace", stream, width=4, optimiser=name), stream[:1]).model.params
+        for name in (optimiser, "sgd")
+    )
+    np.testing.assert_allclose(ours["weights"], theirs["weights"], atol=1e-6)
+    assert not np.allclose(*(jax.tree.leaves(p["net"])[1] for p in (ours, theirs)))
 
 
 def test_derpp_uses_all_logits():
