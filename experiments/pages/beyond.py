@@ -6,8 +6,10 @@ import numpy as np
 
 from ccgjax.metrics import standard_error
 from ccgjax.reports.formats import markdown_table
-from ccgjax.reports.tables import accuracy_text
-from experiments.pages.cells import cell, difference, measured, stored
+from ccgjax.reports.tables import estimate_text
+from experiments.pages.cells import cell, difference, extras, measured, oldest_and_newest, stored
+
+ENDS = ["oldest task", "newest task"]
 
 
 def number(key, form):
@@ -17,7 +19,6 @@ def number(key, form):
 def methods(name, setting, baseline=None):
     layout, column = stored(name), f"cifar100, {setting}"
     columns = {
-        "accuracy": accuracy_text,
         **({"difference from ER": difference} if baseline else {}),
         "log loss": number("log_loss", "{:.2f}"),
         "calibration error": number("calibration_error", "{:.1%}"),
@@ -25,11 +26,59 @@ def methods(name, setting, baseline=None):
         "tuned": lambda record: record["tuned"],
     }
     rows = [
-        [row, *(cell(layout, row, column, text, baseline) for text in columns.values())]
+        [
+            row,
+            cell(layout, row, column),
+            *(oldest_and_newest(layout, row, column) if baseline else ()),
+            *(cell(layout, row, column, text, baseline) for text in columns.values()),
+        ]
         for row in layout.rows
         if (row, column) in layout.cells
     ]
-    return markdown_table(["method", *columns], rows)
+    return markdown_table(["method", "accuracy", *(ENDS if baseline else ()), *columns], rows)
+
+
+def er_ace():
+    layout, authors = stored("er-ace"), {"er": "13.9", "er-ace --unseen-classes compete": "18.6"}
+    rows = [
+        [
+            row,
+            cell(layout, row, column),
+            *oldest_and_newest(layout, row, column),
+            cell(layout, row, column, difference),
+            cell(layout, row, column, lambda record: record["tuned"]),
+            authors.get(row, ""),
+        ]
+        for row, column in layout.cells
+    ]
+    header = ["method", "accuracy", *ENDS, "difference from ER", "tuned", "the authors'"]
+    return markdown_table(header, rows)
+
+
+def si_blurry():
+    def a_auc(record):
+        return estimate_text(record, "a_auc", "a_auc_seeds") or "not run"
+
+    layout = stored("si-blurry")
+    rows = [[at[0], cell(layout, *at, a_auc), cell(layout, *at)] for at in layout.cells]
+    published = {"SinglePrompt": (85.58, 87.53), "MISA": (80.55, 80.98), "MVP": (68.10, 62.59)}
+    rows += [[f"{m} as published", *(f"{a:.2f}" for a in both)] for m, both in published.items()]
+    return markdown_table(["method", "A_AUC", "last accuracy"], rows)
+
+
+def tiny_imagenet():
+    layout = stored("tiny-imagenet")
+    rows = [
+        [
+            f"deepccg-plus --preset large, {layout.label(*at).settings['tasks']} tasks",
+            cell(layout, *at),
+            *oldest_and_newest(layout, *at),
+        ]
+        for at in layout.cells
+    ]
+    return markdown_table(
+        ["method", "accuracy", *ENDS], [*rows, ["OTC as published", "31.6", "", ""]]
+    )
 
 
 def harder_streams():
@@ -68,7 +117,6 @@ def gigaflops(row):
 def with_costs(name, *more_rows):
     layout = stored(name)
     columns = {
-        "accuracy": accuracy_text,
         "calibration error": number("calibration_error", "{:.1%}"),
         "training": number("seconds", "{:.0f} s"),
         "tuned": lambda record: record["tuned"],
@@ -76,17 +124,21 @@ def with_costs(name, *more_rows):
     rows = [
         [
             row.partition(" (")[0],
+            extras(layout, row, column),
             gigaflops(f"{name}: {row}"),
+            cell(layout, row, column),
+            *oldest_and_newest(layout, row, column),
             *(cell(layout, row, column, text, None) for text in columns.values()),
         ]
         for row, column in layout.cells
     ]
-    return markdown_table(["method", "GFLOP a step", *columns], [*rows, *more_rows])
+    header = ["method", "with", "GFLOP a step", "accuracy", *ENDS, *columns]
+    return markdown_table(header, [*rows, *more_rows])
 
 
 def large():
     published = "mkd as published"
-    return with_costs("large", [published, gigaflops(published), "45.2", "", "", ""])
+    return with_costs("large", [published, "", gigaflops(published), "45.2", *[""] * 5])
 
 
 def posterior():
@@ -129,6 +181,9 @@ TABLES = {
     "ablation": ablation,
     "large": large,
     "replay": partial(with_costs, "replay"),
+    "er_ace": er_ace,
+    "si_blurry": si_blurry,
+    "tiny_imagenet": tiny_imagenet,
     "posterior": posterior,
     "fine_tuning": fine_tuning,
 }

@@ -59,6 +59,24 @@ def names_of(layout, method, memory):
 
 
 def beside_paper(name):
+    return markdown_table(*columns_beside_paper(name))
+
+
+def table1():
+    """With both readings of the window's 500 images a class."""
+    (header, rows), layout = columns_beside_paper("table1"), stored("table1-per-task")
+    (column,) = layout.columns
+    for entries in layout.cells.values():
+        if any(e.run and e.run["examples"] != 9 * 2 * 500 for e in entries.values()):
+            raise ValueError("table1-per-task ran on a copy of CIFAR-10 with too few images")
+    header[1:2] = "window, 500 a class in all", "window, 500 a class in each task"
+    header[4] = "disjoint"
+    for row in rows:
+        row.insert(2, ours_and_paper(layout, (row[0], None), column)[0])
+    return markdown_table(header, rows)
+
+
+def columns_beside_paper(name):
     layout = stored(name)
     columns = sorted(layout.columns, key=PROBLEMS.index)
     header = ["method", *(title for column in columns for title in (column, "paper"))]
@@ -66,7 +84,7 @@ def beside_paper(name):
         [m, *(text for column in columns for text in ours_and_paper(layout, (m, None), column))]
         for m in dict.fromkeys(row.split()[0] for row in layout.rows)
     ]
-    return markdown_table(header, rows)
+    return header, rows
 
 
 def output_layers():
@@ -118,6 +136,6 @@ def calibration():
     return markdown_table(header, rows)
 
 
-TABLES = {name: partial(beside_paper, name) for name in ("table1", "table2", "table4")}
-TABLES |= {"table3": table3, "table5": table5, "calibration": calibration}
+TABLES = {name: partial(beside_paper, name) for name in ("table2", "table4")}
+TABLES |= {"table1": table1, "table3": table3, "table5": table5, "calibration": calibration}
 TABLES |= {"output_layers": output_layers}
