@@ -1,8 +1,10 @@
 """Pretrained networks, with weights from Hugging Face or a folder."""
 
+import json
 import os
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +16,41 @@ from ccgjax.checks import InputError, explained, require_at_least, require_one_o
 from ccgjax.common.hub import hub_file
 from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import Embedding, as_floats
-from ccgjax.nets import imagenet, transformer
+from ccgjax.nets import imagenet, layouts
+from ccgjax.nets.configs import Config, config_of, is_timms, require_known
 from ccgjax.nets.resize import central_square
+from ccgjax.nets.transformer import VisionTransformer
 
 #: Each at one revision, so that a result does not change when its repository does.
 REPOSITORIES = {
     "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
     "dinov2-small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     "vit-base": ("google/vit-base-patch16-224", "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"),
+    "vit-base-21k": (
+        "timm/vit_base_patch16_224.augreg_in21k",
+        "bb70896cd6bffdd579c3d4f7284f39d0c4ab46c3",
+    ),
 }
+# RanPAC's and L2P's code gives a ViT pixels from 0 to 1, though it was trained on −1 to 1.
+_CONFIGS = {"vit-base-21k": Config(pixels=(0.0, 1.0))}
 USUAL_SIZE = 224
 _FILE = "model.safetensors"
 # Each channel's mean and deviation, for pixels from 0 to 1. The ViT alone was trained without them.
 _IMAGENET_STATISTICS = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+
+
+class Network(NamedTuple):
+    """A backbone as it was read, and how its images are prepared."""
+
+    module: Any
+    variables: dict[str, Any]
+    size: int
+    mean: Any
+    deviation: Any
+
+    def inputs(self, x: Array, mask: Array) -> Array:
+        pixels = central_square(_images(blank_padding(as_floats(x), mask)), self.size) / 2 + 0.5
+        return ((pixels - self.mean) / self.deviation).astype(pixels.dtype)
 
 
 def pretrained(backbone: str | os.PathLike[str], *, size: int = USUAL_SIZE) -> Embedding:
@@ -35,62 +59,106 @@ def pretrained(backbone: str | os.PathLike[str], *, size: int = USUAL_SIZE) -> E
     It takes grey or RGB images of any size, as uint8 or as floats from −1 to 1.
 
     Args:
-        backbone: "resnet18", "dinov2-small" or "vit-base", which are downloaded once; or a folder
-            that holds the `model.safetensors` of one of them.
-        size: the middle of each image is resized to this many pixels a side. For DINOv2 it must
-            be a multiple of 14, and for the ViT of 16.
+        backbone: "resnet18", "dinov2-small", "vit-base" or "vit-base-21k"; any ViT or DINOv2 on
+            Hugging Face, as "owner/name" or "owner/name@revision"; or a folder with the
+            `model.safetensors` of one, and its config files. A download happens once.
+        size: the middle of each image is resized to this many pixels a side. For a transformer it
+            must be a multiple of its patches' side, which is 14 for DINOv2 and 16 for most ViTs.
     """
-    require_at_least(1, size=size)
-    module, variables = _read(weights_file(backbone))
-    mean, deviation = _IMAGENET_STATISTICS
-    if isinstance(module, transformer.VisionTransformer):
-        mean, deviation = (mean, deviation) if module.dinov2 else (0.5, 0.5)
-        if size % module.patch:
-            raise InputError(
-                f"{backbone} needs a size that is a multiple of {module.patch}, not {size}"
-            )
+    network = read_network(backbone, size)
 
     def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
-        stats = jax.tree.map(jnp.asarray, variables)
+        stats = jax.tree.map(jnp.asarray, network.variables)
         return stats.pop("params"), stats
 
     def apply(
         params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
     ) -> tuple[Array, PyTree]:
-        pixels = central_square(_images(blank_padding(as_floats(x), mask)), size) / 2 + 0.5
-        scaled = ((pixels - mean) / deviation).astype(pixels.dtype)
-        z: Any = module.apply({"params": params, **stats}, scaled)
-        return z, stats
+        return network.module.apply({"params": params, **stats}, network.inputs(x, mask)), stats
 
     return Embedding(init, jax.jit(apply, static_argnums=5))
 
 
+def read_network(backbone: str | os.PathLike[str], size: int) -> Network:
+    require_at_least(1, size=size)
+    path, config = weights_file(backbone), _config(backbone)
+    module, variables = _read(path, config)
+    is_transformer = isinstance(module, VisionTransformer)
+    if is_transformer and size % module.patch:
+        raise InputError(
+            f"{backbone} needs a size that is a multiple of {module.patch}, not {size}"
+        )
+    usual = (0.5, 0.5) if is_transformer and not module.gains else _IMAGENET_STATISTICS
+    return Network(module, variables, size, *(config.pixels or usual))
+
+
+def repository_of(backbone: str | os.PathLike[str]) -> tuple[str, str] | None:
+    """Its name and revision on Hugging Face. None for a path, which wins where it could be both."""
+    if not isinstance(backbone, str):
+        return None
+    if backbone in REPOSITORIES:
+        return REPOSITORIES[backbone]
+    found = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", backbone)
+    if not found or Path(backbone).exists() or backbone.endswith(".safetensors"):
+        return None
+    return found[1], found[2] or "main"
+
+
 def weights_file(backbone: str | os.PathLike[str]) -> Path:
-    if backbone not in REPOSITORIES:
-        path = Path(backbone).expanduser()
-        if not path.exists() and path.name == backbone:
-            require_one_of("backbone", backbone, REPOSITORIES)
-        if not (path := path if path.is_file() else path / _FILE).is_file():
-            raise InputError(f"there are no weights at {path}")
-        return path
+    if repository_of(backbone):
+        _config(backbone)  # so that an architecture is refused before its weights are downloaded
+        return _downloaded(backbone, _FILE)
+    path = Path(backbone).expanduser()
+    if not path.exists() and path.name == backbone:
+        require_one_of("backbone", backbone, REPOSITORIES)
+    if not (path := path if path.is_file() else path / _FILE).is_file():
+        raise InputError(f"there are no weights at {path}")
+    return path
+
+
+def _downloaded(backbone: Any, name: str) -> Path:
+    source = repository_of(backbone)
+    assert source
     otherwise = f"a folder with its {_FILE} works too"
-    return hub_file("model", *REPOSITORIES[str(backbone)], _FILE, otherwise=otherwise)
+    if backbone not in REPOSITORIES:
+        otherwise = f"for its {name}; there is no folder of that name either"
+    return hub_file("model", *source, name, otherwise=otherwise)
 
 
-def _read(path: Path) -> tuple[Any, dict[str, Any]]:
+def _config(backbone: str | os.PathLike[str]) -> Config:
+    if backbone in REPOSITORIES:
+        return _CONFIGS.get(str(backbone), Config())
+
+    def contents(name: str) -> dict[str, Any]:
+        if repository_of(backbone):
+            return json.loads(_downloaded(backbone, name).read_bytes())
+        path = weights_file(backbone).with_name(name)
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+
+    with explained(
+        f"the config files of {backbone} cannot be used", AttributeError, TypeError, ValueError
+    ):
+        require_known(str(backbone), model := contents("config.json"))
+        return config_of(model, {} if is_timms(model) else contents("preprocessor_config.json"))
+
+
+def _read(path: Path, config: Config) -> tuple[Any, dict[str, Any]]:
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
     with explained(
         f"{path} holds neither a ResNet-18 nor a vision transformer that can be used",
+        ArithmeticError,
         LookupError,
         SafetensorError,
         TypeError,
         ValueError,
     ):
-        weights = {name: array.astype(np.float32) for name, array in load_file(path).items()}
-        family = imagenet if "conv1.weight" in weights else transformer
-        module, variables = family.convert(weights)
+        weights = {name: a.astype(np.float32, copy=False) for name, a in load_file(path).items()}
+        if "conv1.weight" in weights:
+            module, variables = imagenet.convert(weights)
+        else:
+            module, variables = layouts.convert(weights, config.heads, config.epsilon)
         side = getattr(module, "patch", 16)
         wanted = jax.eval_shape(module.init, jax.random.key(0), jnp.zeros((1, side, side, 3)))
         if jax.tree.map(np.shape, variables) != jax.tree.map(np.shape, wanted):

@@ -30,4 +30,4 @@ def central_square(x: Array, side: int) -> Array:
     short = min(x.shape[1:3])
     top, left = ((length - short) // 2 for length in x.shape[1:3])
     x = x[:, top : top + short, left : left + short]
-    return jax.image.resize(x, (len(x), side, side, x.shape[3]), "cubic")
+    return jax.image.resize(x, (x.shape[0], side, side, x.shape[3]), "cubic")
