@@ -18,7 +18,7 @@ from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import mapped
 from ccgjax.data.split import Split
 from ccgjax.model.rescaling import Moves, later_scaler
-from ccgjax.nets.backbones import REPOSITORIES, weights_file
+from ccgjax.nets.backbones import repository_of, weights_file
 from ccgjax.nets.precision import frozen_in_bfloat16
 from ccgjax.settings.resolve import Settings
 
@@ -63,9 +63,8 @@ class Encoding(NamedTuple):
             if asked:
                 raise InputError("--standardise does not apply to the images of a backbone")
             about = name, settings["backbone_size"], settings["precision"]
-            return cls(
-                form, backbone=None if settings["fine_tune"] else Backbone(*about, _checksum(name))
-            )
+            trained = settings["fine_tune"] or settings["adapter"]
+            return cls(form, backbone=None if trained else Backbone(*about, _checksum(name)))
         if settings["backbone_size"] is not None:
             raise InputError("--backbone-size needs a --backbone")
         benchmark = settings["data"] == "digits" and not (settings["stream"] or settings["scaling"])
@@ -140,7 +139,7 @@ class Encoding(NamedTuple):
 
 def with_absolute_backbone(settings: Settings) -> Settings:
     """A backbone's folder as an absolute path, so that the model can be used from anywhere."""
-    if (name := settings["backbone"]) is None or name in REPOSITORIES:
+    if (name := settings["backbone"]) is None or repository_of(name):
         return settings
     weights_file(name)
     return settings.with_values({"backbone": str(Path(name).expanduser().resolve())})

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from ccgjax import checkpoint
-from ccgjax._fast import backend
+from ccgjax._fast import backend, frozen
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.batch import make_batch
 from ccgjax.bayes import scaling
@@ -157,7 +157,7 @@ class Model:
 
     @functools.cached_property
     def predictor(self) -> Predictor:
-        return jax.jit(self.learner.predictor)(self.state)
+        return frozen.jit(self.learner.predictor)(self.state)
 
     @functools.cached_property
     def encode(self) -> Callable[[np.ndarray], np.ndarray]:
