@@ -8,6 +8,7 @@ from ccgjax.base import Batch, Info, Learner, Predictor
 from ccgjax.batch import as_batch, make_batch
 from ccgjax.checks import InputError
 from ccgjax.embedding import Embedding, as_embedding
+from ccgjax.learners.adaptive_lda import adaptive_lda
 from ccgjax.learners.agem import agem
 from ccgjax.learners.bof import bof, bof_uncertainty
 from ccgjax.learners.class_means import class_means
@@ -23,14 +24,17 @@ from ccgjax.learners.forest import Uncertainty, forest
 from ccgjax.learners.gdumb import gdumb
 from ccgjax.learners.gss import gss
 from ccgjax.learners.icarl import icarl
+from ccgjax.learners.l2p import l2p
 from ccgjax.learners.lda import lda
 from ccgjax.learners.lwf import lwf
 from ccgjax.learners.mir import mir
 from ccgjax.learners.mkd import mkd
 from ccgjax.learners.packnet import packnet
 from ccgjax.learners.ranpac import ranpac
+from ccgjax.learners.ranpac_adapter import ranpac_adapter
 from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
+from ccgjax.learners.single_prompt import single_prompt
 from ccgjax.learners.table_committee import table_committee
 from ccgjax.parts.calibration import calibrated
 from ccgjax.parts.committee import committee
@@ -76,6 +80,7 @@ __all__ = [
     "Progress",
     "Scores",
     "Uncertainty",
+    "adaptive_lda",
     "agem",
     "as_batch",
     "as_embedding",
@@ -105,6 +110,7 @@ __all__ = [
     "grow",
     "gss",
     "icarl",
+    "l2p",
     "lda",
     "load_run",
     "lwf",
@@ -122,6 +128,7 @@ __all__ = [
     "predict_scores",
     "raced",
     "ranpac",
+    "ranpac_adapter",
     "rehearsed",
     "repeated",
     "report",
@@ -129,6 +136,7 @@ __all__ = [
     "scaled",
     "scr",
     "sgd",
+    "single_prompt",
     "streaming",
     "table_committee",
     "train",

@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
-from ccgjax._fast import backend
+from ccgjax._fast import backend, frozen
 
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
@@ -14,7 +12,7 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
 
     @functools.cache
     def compiled(tuning: backend.Tuning) -> Callable[..., Any]:
-        return jax.jit(function, compiler_options=options(tuning), **arguments)
+        return frozen.jit(function, compiler_options=options(tuning), **arguments)
 
     return lambda *values: compiled(backend.tuning())(*values)
 

@@ -1,6 +1,7 @@
 """Networks. This is the only package that imports Flax."""
 
 from ccgjax._fast.cores import split_over_cores
+from ccgjax.nets.adapters import adapted
 from ccgjax.nets.augment import augmented, mirrored
 from ccgjax.nets.backbones import pretrained
 from ccgjax.nets.convnet import ConvNet
@@ -14,6 +15,7 @@ __all__ = [
     "MLP",
     "ConvNet",
     "ResNet18",
+    "adapted",
     "augmented",
     "from_nnx",
     "mirrored",

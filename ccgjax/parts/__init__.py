@@ -5,7 +5,14 @@ from ccgjax.common.arrays import log_softmax_among
 from ccgjax.common.rows import task_of
 from ccgjax.memory.sampling import reservoir_slots
 from ccgjax.parts.augmentation import views
-from ccgjax.parts.classifier import Classifier, Gradient, Outputs, Weights, cross_entropy
+from ccgjax.parts.classifier import (
+    Classifier,
+    Gradient,
+    Outputs,
+    Weights,
+    among_own_classes,
+    cross_entropy,
+)
 from ccgjax.parts.distillation import Teacher, softened_kl
 from ccgjax.parts.memory_means import nearest_mean
 from ccgjax.parts.optimisers import descend
@@ -23,6 +30,7 @@ __all__ = [
     "StreamingState",
     "Teacher",
     "Weights",
+    "among_own_classes",
     "cross_entropy",
     "descend",
     "embed_memory",

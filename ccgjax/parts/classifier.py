@@ -89,6 +89,12 @@ def cross_entropy(*outputs: Outputs) -> Array:
     return sum((each.mean(each.losses()) for each in outputs), jnp.zeros(()))
 
 
+def among_own_classes(outputs: Outputs) -> Array:
+    """A batch's mean cross-entropy, in which only the classes that it has compete."""
+    present = jnp.zeros_like(outputs.classes).at[outputs.rows.y].max(outputs.rows.mask)
+    return cross_entropy(outputs._replace(classes=present))
+
+
 class Classifier:
     """A network and an output layer, as pure functions over `Weights`. It holds no state.
 

@@ -41,7 +41,11 @@ def build(
     """
     make = functools.partial(_build, settings, problem, split_cores, scaler_inside)
     code = code_in(settings.values | {"stream": None})
-    if settings["fine_tune"] or not all(name.startswith("object:") for name in code):
+    if (
+        settings["fine_tune"]
+        or settings["adapter"]
+        or not all(name.startswith("object:") for name in code)
+    ):
         return make()  # a file or a function may have changed since
     try:
         hash(modules := tuple(map(find_object, code)))
@@ -67,6 +71,7 @@ def _build(
     method, arguments = settings.method, {}
     known = {**settings.values, **method.fixed, "problem": problem}
     known |= {"split_cores": split_cores, "scaler_inside": scaler_inside}
+    known["made_for_adapters"] = "adapter" in method.defaults
     known["replay"] = settings[method.key("replay")]
     for group in method.all_groups:
         arguments |= call_with(_MAKERS[group], known) if group in _MAKERS else {}
@@ -95,14 +100,19 @@ def _network(
     backbone: Any,
     backbone_size: Any,
     backbone_pace: str | None,
+    adapter: Any,
+    adapter_size: int | None,
+    made_for_adapters: bool,
     precision: str | None,
     mirror: bool | None,
     augment: Any,
     split_cores: bool,
     scaler_inside: bool,
 ) -> Values:
-    if net is None:
-        built: Any = nets.pretrained(backbone, size=backbone_size)
+    if adapter:
+        built: Any = nets.adapted(backbone, adapter, size=backbone_size, adapter_size=adapter_size)
+    elif net is None:
+        built = nets.pretrained(backbone, size=backbone_size)
     elif ":" in net:
         built = own_network(net, find_object(net), problem.form.shape, width)
     elif net == "mlp":
@@ -112,6 +122,8 @@ def _network(
     for wanted, wrap in [
         (precision == "bfloat16", nets.mixed_precision),
         (backbone_pace == "slow", nets.slowed),
+        # Other methods need the length of features that their rates suit.
+        (adapter and not made_for_adapters, functools.partial(nets.slowed, factor=1)),
         (split_cores and norm, nets.split_over_cores),
         (mirror, nets.mirrored),
         (augment not in (None, "none"), functools.partial(nets.augmented, change=augment)),

@@ -17,6 +17,7 @@ from ccgjax.checks import (
     require_share,
 )
 from ccgjax.data.sources import BUILT_IN
+from ccgjax.nets.adapters import SIZES, Adapter
 from ccgjax.nets.layers import are_images
 from ccgjax.settings.options import Values, flag, options_of
 from ccgjax.settings.problem import Problem
@@ -43,8 +44,8 @@ def inputs(
     """For every method. An `Encoding` applies these.
 
     Args:
-        backbone: learn from frozen features: resnet18, dinov2-small, vit-base, or a folder of
-            their weights.
+        backbone: learn from frozen features: resnet18, dinov2-small, vit-base, vit-base-21k, a
+            ViT or DINOv2 on Hugging Face as owner/name, or a folder.
         backbone_size: its input's pixels a side (default: 224).
         standardise: scale inputs by the training set (default: if they are your own floats).
         scaling: robust scales a column by rank if it has wild values (default: robust).
@@ -63,6 +64,8 @@ def network(
     norm: Literal["instance", "batch", "layer"] | None = None,
     fine_tune: bool = False,
     backbone_pace: Literal["slow", "same"] | None = None,
+    adapter: Adapter | None = None,
+    adapter_size: int | None = None,
     mirror: bool | None = None,
 ) -> Values:
     """The embedding of a gradient method.
@@ -75,20 +78,30 @@ def network(
         fine_tune: train the backbone as the embedding.
         backbone_pace: in fine-tuning, beside the output layer's (default: slow, but same if a
             --learning-rate is given).
+        adapter: train only this inside the backbone (default: none, but in a method made for one).
+        adapter_size: its rank or tokens (default: 16 for lora, 20 for prefix, 64 for bottleneck,
+            10 for prompt).
         mirror: predict from the mean embedding of each image and its mirror image.
     """
-    if fine_tune and not backbone:
-        raise InputError("--fine-tune needs a --backbone")
+    trained = "--fine-tune" if fine_tune else adapter and "--adapter"
+    if trained and not backbone:
+        raise InputError(f"{trained} needs a --backbone")
+    if fine_tune and adapter:
+        raise InputError("--fine-tune trains the whole backbone, but --adapter freezes it")
+    if adapter_size is not None and not adapter:
+        raise InputError("--adapter-size needs an --adapter")
     if backbone_pace and not fine_tune:
         raise InputError("--backbone-pace needs --fine-tune")
-    kind = None if fine_tune else net or ("resnet18" if are_images(problem.form.shape) else "mlp")
+    kind = None if trained else net or ("resnet18" if are_images(problem.form.shape) else "mlp")
     if ":" not in (kind or ":"):
         require_one_of("--net", kind, filter(None, _NETS))
     usual = _NETS.get(kind, {"net": net, "width": None})
     given = {k: v for k, v in {"net": net, "width": width, "norm": norm}.items() if v is not None}
     for name in sorted(given.keys() - usual.keys()):
-        raise InputError(f"{flag(name)} does not apply to {kind or 'a --fine-tune backbone'}")
+        raise InputError(f"{flag(name)} does not apply to {kind or f'a backbone with {trained}'}")
     require_at_least(1, width=given.get("width", 1))
+    if adapter:
+        return {"adapter_size": SIZES[adapter]}
     pace = {"backbone_pace": "slow" if learning_rate is None else "same"}
     return pace if fine_tune else usual
 
@@ -98,6 +111,7 @@ def training(
     stream: str | None,
     net: str | None,
     backbone_pace: str | None,
+    adapter: str | None,
     sgd_rate: float = 0.1,
     mlp_sgd_rate: float | None = None,
     *,
@@ -116,10 +130,10 @@ def training(
 
     Args:
         optimiser: what takes the steps (default: sgd; muon in deepccg-plus; adam in mkd, and
-            with --fine-tune).
+            with --fine-tune or an --adapter).
         learning_rate: its step size (default: 0.1 for sgd, but 0.2 in multitask and 0.01 for
             deepccg's mlp; 0.002 for adam, but 0.0005 in mkd; 0.01 for muon; a hundredth of these
-            with --backbone-pace same).
+            with --backbone-pace same; a method made for an adapter has its own).
         momentum: of sgd or muon, or adam's β₁ (default: 0 for sgd, and otherwise 0.9).
         schedule: of the rate over the whole stream (default: constant).
         warmup: the share of the steps over which the rate rises (default: 0, or 0.05 with cosine).
@@ -131,7 +145,7 @@ def training(
         steps_per_batch: optimiser steps on each batch.
     """
     sgd_rate = mlp_sgd_rate if mlp_sgd_rate and net == "mlp" else sgd_rate
-    optimiser = optimiser or ("adam" if backbone_pace == "slow" else None)
+    optimiser = optimiser or ("adam" if backbone_pace == "slow" or adapter else None)
     usual = {"adam": 0.002, "muon": 0.01}.get(optimiser or "sgd", sgd_rate)
     rate = (
         usual / (100 if backbone_pace == "same" else 1) if learning_rate is None else learning_rate
@@ -150,17 +164,22 @@ def training(
 
 
 def plus_recipe(
-    problem: Problem, fine_tune: bool, *, preset: Literal["small", "large"] = "small"
+    problem: Problem,
+    fine_tune: bool,
+    adapter: str | None,
+    *,
+    preset: Literal["small", "large"] = "small",
 ) -> Values:
     """What deepccg-plus trains with, unless it is told otherwise.
 
     Args:
         preset: large sets other defaults, for the best class-incremental accuracy on images.
     """
-    if preset == "large" and (fine_tune or not are_images(problem.form.shape)):
+    pretrained = fine_tune or adapter
+    if preset == "large" and (pretrained or not are_images(problem.form.shape)):
         raise InputError("--preset large is for learning from images, with no --backbone")
-    usual = {"optimiser": "adam" if fine_tune else "muon"}
-    images = {"augment": "crop-flip", "net": None if fine_tune else "convnet"}
+    usual = {"optimiser": "adam" if pretrained else "muon"}
+    images = {"augment": "crop-flip", "net": None if pretrained else "convnet"}
     return usual | images if are_images(problem.form.shape) else usual
 
 
@@ -168,6 +187,37 @@ def mkd_recipe(optimiser: str | None, fine_tune: bool) -> Values:
     """The authors' optimiser and rate."""
     rate = 0.0005 if optimiser in (None, "adam") and not fine_tune else None
     return {"optimiser": "adam", "learning_rate": rate}
+
+
+def prompt_recipe(
+    method: str, backbone: str | None, optimiser: str | None, fine_tune: bool
+) -> Values:
+    """The optimiser and rate of the Si-Blurry protocol."""
+    if not backbone:
+        raise InputError(f"{method} needs a transformer as its --backbone, such as vit-base-21k")
+    rate = 0.005 if optimiser in (None, "adam") and not fine_tune else None
+    return {"optimiser": "adam", "learning_rate": rate, "augment": "crop-flip"}
+
+
+def l2p_recipe(backbone: str | None, adapter: str | None) -> Values:
+    """The authors' clipping."""
+    if backbone and adapter != "prompt":
+        raise InputError(
+            "l2p trains a pool of prompts, so it takes no other --adapter or --fine-tune"
+        )
+    return {"max_gradient_norm": 1.0}
+
+
+def ranpac_recipe(adapter: str | None, optimiser: str | None) -> Values:
+    """The authors' optimiser, and the nearest of our augmentations to theirs."""
+    sgd = {"optimiser": "sgd", "learning_rate": 0.01, "momentum": 0.9, "weight_decay": 0.0005}
+    return (sgd if optimiser in (None, "sgd") else {}) | {"augment": "zoom-flip"} if adapter else {}
+
+
+def adaptive_recipe(adapter: str | None, optimiser: str | None) -> Values:
+    """What adaptive-lda trains with, unless it is told otherwise."""
+    rate = 0.001 if adapter and optimiser in (None, "adam") else None
+    return {"optimiser": "adam", "learning_rate": rate, "augment": adapter and "crop-flip"}
 
 
 def one_memory(problem: Problem, *, memory: int | None = None) -> Values:

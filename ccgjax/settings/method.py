@@ -24,7 +24,7 @@ class Method:
 
     Attributes:
         fixed: arguments for the builder or the groups that are no options.
-        defaults: in place of those of the builder, and of `setting` and `batch_size`.
+        defaults: in place of those of the builder, and of `setting`, `batch_size` and `adapter`.
         presets: for each value of its option `preset`, further defaults.
         arrange: changes the stream that it sees.
         boundaries: it must be told where tasks begin, even without task labels.

@@ -7,6 +7,7 @@ from typing import Any
 
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.data import multitask
+from ccgjax.learners.adaptive_lda import adaptive_lda
 from ccgjax.learners.agem import agem
 from ccgjax.learners.bof import RECOMMENDED, bof
 from ccgjax.learners.class_means import class_means
@@ -21,14 +22,17 @@ from ccgjax.learners.ewc import ewc
 from ccgjax.learners.gdumb import gdumb
 from ccgjax.learners.gss import gss
 from ccgjax.learners.icarl import icarl
+from ccgjax.learners.l2p import l2p
 from ccgjax.learners.lda import lda
 from ccgjax.learners.lwf import lwf
 from ccgjax.learners.mir import mir
 from ccgjax.learners.mkd import mkd
 from ccgjax.learners.packnet import packnet
 from ccgjax.learners.ranpac import ranpac
+from ccgjax.learners.ranpac_adapter import ranpac_adapter
 from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
+from ccgjax.learners.single_prompt import single_prompt
 from ccgjax.learners.table_committee import table_committee
 from ccgjax.settings import groups
 from ccgjax.settings.importing import find_function
@@ -45,6 +49,8 @@ GAUSSIAN = (
     groups.covariance,
     groups.gaussians,
 )
+PROMPTED = (groups.prompt_recipe, *GRADIENT)
+ADAPTING = {"batch_size": 32}
 LARGE_BATCHES = {"batch_size": 256}
 HEAD = LARGE_BATCHES | {"calibrate": True}
 # Eq. 3 is a sum, and the MLP has no normalisation to damp it.
@@ -107,6 +113,20 @@ METHODS = {
     "lda": _head(lda, (groups.covariance,), {"random_features": None}),
     "random-lda": _wide_head(lda, defaults=HEAD | {"random_features": 4000}),
     "ranpac": _wide_head(ranpac),
+    "ranpac-adapter": Method(
+        ranpac_adapter,
+        (groups.ranpac_recipe, *GRADIENT, groups.covariance),
+        defaults={"adapter": "bottleneck", "batch_size": 64},
+        boundaries=True,
+        trains_among_all=True,
+    ),
+    "single-prompt": Method(single_prompt, PROMPTED, defaults=ADAPTING | {"adapter": "prefix"}),
+    "l2p": Method(l2p, (groups.l2p_recipe, *PROMPTED), defaults=ADAPTING | {"adapter": "prompt"}),
+    "adaptive-lda": Method(
+        adaptive_lda,
+        (groups.adaptive_recipe, *GRADIENT, groups.one_memory, groups.covariance),
+        defaults=ADAPTING | {"adapter": "lora"},
+    ),
     "bof": _with_a_forest(bof, defaults=FOREST | RECOMMENDED),
     "committee": _with_a_forest(table_committee, defaults=FOREST),
 }

@@ -118,6 +118,8 @@ class Settings:
         hidden = {"data", "method", "setting", "eval_every", "eval_steps", "stream"}
         if self["batch_size"] == self.method.defaults.get("batch_size", _BATCH_SIZE):
             hidden.add("batch_size")
+        if self["adapter"] == self.method.defaults.get("adapter"):
+            hidden.add("adapter")
         flags, preset = self.as_flags(), unqualified(self.method.preset(self.values))
         hidden |= {name for name, value in preset.items() if flags[name] == value}
         shown = self.changed() | {name: flags[name] for name in preset}
@@ -220,6 +222,8 @@ def _implied(settings: Settings) -> Values:
         "batch_size": prequential or defaults.get("batch_size", _BATCH_SIZE),
         "backbone_size": settings["backbone"] and USUAL_SIZE,
     }
+    if "adapter" in defaults and settings["backbone"] and not settings["fine_tune"]:
+        values["adapter"] = defaults["adapter"]
     return {key: value for key, value in values.items() if settings[key] is None}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from ccgjax import metrics
-from ccgjax._fast import backend, compiler
+from ccgjax._fast import backend, compiler, frozen
 from ccgjax.base import Learner, Predictor, State
 from ccgjax.batch import make_batch
 from ccgjax.checks import InputError, require_at_least
@@ -56,7 +56,7 @@ def predict_log_proba(
     the type used in training.
     """
     require_learner(learner=learner)
-    return predict_with(jax.jit(learner.predictor)(state), x, task, allowed)
+    return predict_with(frozen.jit(learner.predictor)(state), x, task, allowed)
 
 
 def predict_with(predictor: Predictor, x: Any, task: Any, allowed: Any) -> np.ndarray:
@@ -168,7 +168,7 @@ def _batch_size(x: Any) -> int:
     return backend.tuning().images_to_score if x.ndim > 2 else 1000
 
 
-@jax.jit
+@frozen.jit
 def call_predictor(
     predictor: Predictor, x: Array, task: Array | None, allowed: Array | None
 ) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
+from ccgjax._fast import frozen
 from ccgjax.base import Learner, Predictor, State
 from ccgjax.checks import InputError, explained
 from ccgjax.common.kinds import require_learner
@@ -32,7 +33,7 @@ def predict_features(
         (2, 3)
     """
     require_learner(learner=learner)
-    return features_with(jax.jit(learner.predictor)(state), x, task)
+    return features_with(frozen.jit(learner.predictor)(state), x, task)
 
 
 def predict_scores(
@@ -52,7 +53,7 @@ def predict_scores(
         [[-2.25, -4.0, -inf]]
     """
     require_learner(learner=learner)
-    return predict_with(Partial(_scores, jax.jit(learner.predictor)(state)), x, task, allowed)
+    return predict_with(Partial(_scores, frozen.jit(learner.predictor)(state)), x, task, allowed)
 
 
 def features_with(predictor: Predictor, x: Any, task: Any) -> np.ndarray:

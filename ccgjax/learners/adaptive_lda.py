@@ -1,0 +1,170 @@
+"""Streaming LDA on an embedding that goes on learning."""
+
+import functools
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from ccgjax import bayes, memory, parts
+from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
+from ccgjax.checks import InputError, is_number, require_at_least, require_one_of
+from ccgjax.common.arrays import label_losses, matmul
+from ccgjax.common.kinds import require_batch, require_optimiser
+from ccgjax.embedding import as_embedding
+from ccgjax.parts.calibration import calibrated
+
+_RIDGE = 0.3  # of the map, in units of the stored embeddings' mean scatter
+_CHUNK = 100
+
+
+class AdaptiveLDAState(NamedTuple):
+    params: PyTree
+    stats: PyTree
+    opt_state: PyTree
+    settled: tuple[PyTree, PyTree]  # the params and stats that predict
+    moments: bayes.Moments  # of all examples so far, under the settled network
+    memory: Batch
+    embeddings: Array  # the memory's, likewise
+    examples: Array  # how many so far
+    unsettled: Array  # how many rows `params` has learnt since the network last settled
+
+
+def adaptive_lda(
+    net: Any,
+    optimiser: optax.GradientTransformation,
+    *,
+    num_classes: int,
+    memory_size: int,
+    replay_size: int = 32,
+    drift: Literal["carry", "freeze"] = "carry",
+    shrinkage: float | Literal["auto"] = "auto",
+    temperature: float = 4.0,
+) -> Learner[Any]:
+    r"""LDA over every example so far, on an embedding that learns under that same head.
+
+    A settled copy of the network embeds each example for the moments, and predicts. The other
+    copy steps on the head's cross-entropy, for the batch and for replayed examples. After every
+    half a memory's worth of rows, the settled copy moves halfway to it. The stored examples are
+    then embedded again. The moments of all others follow by the ridge regression
+    $z' \approx zA + b$ of the stored examples' new embeddings on their old ones:
+
+    $$\mu_c \leftarrow \mu_c A + b, \qquad S \leftarrow A^\top S A$$
+
+    Paper: none. It departs from `lda` in that its features move, and from `deepccg` in that its
+    head also counts the examples that were not stored. Its probabilities are `calibrated`, so its
+    own state is `state.latest`.
+
+    Args:
+        net: `nets.adapted(backbone)`, or any other embedding.
+        optimiser: any Optax transformation.
+        num_classes: how many classes there is room for.
+        memory_size: how many examples to store.
+        replay_size: stored examples replayed at each step.
+        drift: carry the moments along for ever; or freeze the network once the memory is full,
+            which keeps them exact.
+        shrinkage: as in `lda`.
+        temperature: divides the head's scores in the loss, as they are far too sure.
+
+    Examples:
+        >>> net, key = ccgjax.nets.MLP((8,)), jax.random.key(0)
+        >>> learner = ccgjax.adaptive_lda(net, optax.adam(0.001), num_classes=2, memory_size=2)
+        >>> batch = ccgjax.make_batch([[0.0], [2.0], [8.0]], [0, 0, 1])
+        >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
+        >>> state.latest.moments.counts.tolist(), state.latest.memory.mask.sum().item()
+        ([2, 1], 2)
+    """
+    require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
+    require_one_of("drift", drift, ["carry", "freeze"])
+    require_optimiser(optimiser=optimiser)
+    if not (is_number(temperature) and 0 < temperature < jnp.inf):
+        raise InputError(f"temperature must be a positive number, not {temperature!r}")
+    embedding, head = as_embedding(net), bayes.shared_covariance_head(shrinkage, target=None)
+
+    def moments(z: Array, rows: Batch) -> bayes.Moments:
+        return bayes.moments(z, rows.y, rows.mask, num_classes)
+
+    def init(key: Key, batch: Batch) -> AdaptiveLDAState:
+        require_batch(batch=batch)
+        weights, stored = embedding.init(key, batch.x), memory.empty(batch, memory_size)
+        z = jnp.zeros((memory_size, jax.eval_shape(embedding.infer, *weights, batch.x).shape[1]))
+        opt_state, zero = optimiser.init(weights[0]), jnp.int32(0)
+        return AdaptiveLDAState(
+            *weights, opt_state, weights, moments(z, stored), stored, z, zero, zero
+        )
+
+    def step(
+        key: Key, state: AdaptiveLDAState, rows: Batch, posterior: Any
+    ) -> tuple[AdaptiveLDAState, Array]:
+        known = head.known(posterior)
+        counted = rows.mask & known[rows.y]  # a class's first batch has no mean to go by
+
+        def loss(params: PyTree) -> tuple[Array, PyTree]:
+            z, stats = embedding.apply(params, state.stats, rows.x, rows.mask, key, True)
+            scores = head.scores(posterior, z, rows.allowed) / temperature
+            log_probs = parts.log_softmax_among(scores, known, rows.allowed)
+            return label_losses(log_probs, rows.y, counted).sum() / counted.sum().clip(1), stats
+
+        (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
+        return parts.descend(optimiser, state._replace(stats=stats), grads, value), value
+
+    def settle(state: AdaptiveLDAState) -> AdaptiveLDAState:
+        settled = optax.incremental_update(state.params, state.settled[0], 0.5), state.stats
+        stored, old = state.memory, state.embeddings
+        embed = functools.partial(embedding.infer, *settled)
+        new = parts.embed_memory(embed, stored.x, stored.mask, _CHUNK)
+        others = carried(bayes.subtract(state.moments, moments(old, stored)), old, new, stored.mask)
+        merged = bayes.merge(others, moments(new, stored))
+        return state._replace(
+            settled=settled, moments=merged, embeddings=new, unsettled=jnp.int32(0)
+        )
+
+    def update(key: Key, state: AdaptiveLDAState, batch: Batch) -> tuple[AdaptiveLDAState, Info]:
+        replay_key, net_key, store_key = jax.random.split(key, 3)
+        rows = memory.join(batch, memory.draw(replay_key, state.memory, replay_size))
+        posterior, new = head.fit(state.moments), memory.first_visits(batch)
+        z = embedding.infer(*state.settled, rows.x[: len(batch.y)])
+        state = state._replace(moments=bayes.merge(state.moments, moments(z, new)))
+        state = memory.remember(store_key, state, batch, embeddings=z)
+        state = state._replace(unsettled=state.unsettled + batch.mask.sum())
+
+        due = 2 * state.unsettled >= memory_size
+        if drift == "carry":
+            state, loss = step(net_key, state, rows, posterior)
+        else:
+            learning = state.examples <= memory_size
+            due = learning & (due | (state.examples + new.mask.sum() > memory_size))
+            idle = state, jnp.zeros(())
+            state, loss = jax.lax.cond(
+                learning & batch.mask.any(), step, lambda *_: idle, net_key, state, rows, posterior
+            )
+        state = jax.lax.cond(due, settle, lambda state: state, state)
+        return state, Info(loss, predictions=head.log_predictive(posterior, z, batch.allowed))
+
+    def predictor(state: AdaptiveLDAState) -> Predictor:
+        features = parts.network_features(embedding, *state.settled)
+        return parts.head_predictor(features, head, head.fit(state.moments))
+
+    return calibrated(Learner(init, update, predictor))
+
+
+def carried(moments: bayes.Moments, old: Array, new: Array, mask: Array) -> bayes.Moments:
+    """The moments under the affine map that best takes the marked old rows to the new ones.
+
+    The ridge pulls it towards the identity, so directions that the rows do not span stay put.
+    """
+
+    def centred(z: Array) -> tuple[Array, Array]:
+        mean = jnp.where(mask[:, None], z, 0).sum(0) / mask.sum().clip(1)
+        return jnp.where(mask[:, None], z - mean, 0), mean
+
+    (x, centre), (moves, shift), identity = centred(old), centred(new - old), jnp.eye(old.shape[1])
+    gram = matmul(x.T, x)
+    ridge = _RIDGE * jnp.trace(gram) / len(gram) + 1e-12
+    change = jax.scipy.linalg.solve(gram + ridge * identity, matmul(x.T, moves), assume_a="pos")
+    means = moments.means + shift + matmul(moments.means - centre, change)
+    linear, scatter = identity + change, jnp.asarray(moments.scatter)
+    means = jnp.where(moments.counts[:, None] > 0, means, 0)
+    return bayes.Moments(moments.counts, means, matmul(linear.T, matmul(scatter, linear)))
