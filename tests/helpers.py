@@ -18,6 +18,7 @@ from ccgjax.bayes import forest
 from ccgjax.bayes.trees import Example
 from ccgjax.settings.build import build
 from ccgjax.settings.problem import Problem
+from ccgjax.settings.registry import METHODS
 from ccgjax.settings.resolve import complete, resolve
 
 KEY = jax.random.key(0)
@@ -25,6 +26,8 @@ NET = ccgjax.nets.MLP((16, 8))
 IDENTITY = ccgjax.Embedding(lambda key, x: ((), ()), lambda params, stats, x, *_: (x, stats))
 WITH_ONE_MEMORY = ("er", "er_ace", "derpp", "deepccg_plus", "agem", "entropy_ss", "gss")
 WITH_ONE_MEMORY += ("mir", "gdumb", "scr", "icarl", "mkd")
+#: The others need a transformer, so tests/learners/test_adapters.py has their share of each test.
+FOR_ANY_DATA = [name for name in METHODS if name not in ("single-prompt", "l2p")]
 
 
 class NormalisedNet(nn.Module):
@@ -117,6 +120,25 @@ def save_backbone(folder, seed=0, width=4):
         old = new
     Path(folder).mkdir(exist_ok=True)
     save_file({k: np.float32(v) for k, v in weights.items()}, Path(folder, "model.safetensors"))
+
+
+def save_transformer(folder, seed=0, **config):
+    """A ViT of width 16 with two blocks and patches of 4, under timm's names."""
+    layers = {"patch_embed.proj": (16, 3, 4, 4), "norm": (16,)}
+    for at in ("blocks.0.", "blocks.1."):
+        layers |= {f"{at}norm1": (16,), f"{at}attn.qkv": (48, 16), f"{at}attn.proj": (16, 16)}
+        layers |= {f"{at}norm2": (16,), f"{at}mlp.fc1": (24, 16), f"{at}mlp.fc2": (16, 24)}
+    shapes = {f"{name}.weight": shape for name, shape in layers.items()}
+    shapes |= {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+    shapes |= {"cls_token": (1, 1, 16), "pos_embed": (1, 5, 16)}
+    rng = np.random.default_rng(seed)
+    weights = {k: rng.normal(size=s) / np.prod(s[1:]) ** 0.5 for k, s in shapes.items()}
+    weights = {k: np.float32(v / (10 if "bias" in k else 1)) for k, v in weights.items()}
+    Path(folder).mkdir(exist_ok=True)
+    save_file(weights, Path(folder, "model.safetensors"))
+    config = {"architecture": "vit_tiny_patch4_8", "model_args": {"num_heads": 2}} | config
+    Path(folder, "config.json").write_text(json.dumps(config))
+    return weights
 
 
 def prepare_tfds(name, images, classes, file_format="array_record", png=False):

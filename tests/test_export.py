@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, built, save_backbone
+from helpers import FOR_ANY_DATA, KEY, built, save_backbone
 
 import ccgjax
 from ccgjax._fast import backend
@@ -24,7 +24,7 @@ def exported(name, platform, **options):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", FOR_ANY_DATA)
 def test_it_lowers_with_nothing_of_the_cpus(name, platform):
     has_net = "net" in METHODS[name].options
     # The ConvNet has every kind of layer of the ResNet's, and traces sooner.

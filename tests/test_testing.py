@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import NET, NormalisedNet, blobs, built, learner
+from helpers import FOR_ANY_DATA, NET, NormalisedNet, blobs, built, learner
 from jax.tree_util import Partial
 
 import ccgjax
@@ -18,12 +18,14 @@ SMALL = {
     "net": "helpers:NormalisedNet",
     "memory": 24,
     "random_features": 12,
+    "first_examples": 30,
+    "first_epochs": 2,
     "trees": 2,
     "depth": [3],
 }
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", FOR_ANY_DATA)
 def test_every_registered_method_keeps_the_contract(name):
     method, stream = METHODS[name], ccgjax.data.window(blobs((13,) * 6))
     stream = method.arrange(stream) if method.arrange else stream

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 from filelock import FileLock
-from helpers import assert_equal, outcome, save_blobs
+from helpers import FOR_ANY_DATA, assert_equal, outcome, save_blobs
 
 import ccgjax
 from ccgjax import checkpoint, cli
@@ -103,11 +103,12 @@ def test_every_method_stopped_at_step_7_and_resumed_in_a_new_process(run, tmp_pa
     small = {
         "random-lda": "--random-features 99",
         "ranpac": "--random-features 99",
+        "ranpac-adapter": "--random-features 99 --first-examples 99 --first-epochs 2",
         "bof": "--depth 2 3",
     }
     flags = {
         name: f"--method {name} --setting disjoint --batch-size 10 {small.get(name, '')}"
-        for name in METHODS
+        for name in FOR_ANY_DATA
     }
     train = runner.train
 
@@ -117,18 +118,18 @@ def test_every_method_stopped_at_step_7_and_resumed_in_a_new_process(run, tmp_pa
             if progress.step == 7:
                 raise KeyboardInterrupt
 
-    for name in METHODS:
+    for name in FOR_ANY_DATA:
         assert run(f"{flags[name]} --out {name}-whole")["runs"][0]["accuracy_matrix"][-1][-1] > 0.6
         with monkeypatch.context() as patch:
             patch.setattr(runner, "train", interrupted)
             assert "resumes" in run(f"{flags[name]} --out {name}", status=130)
         assert checkpoint.read_notes(tmp_path / name / "checkpoint-0.npz")["record"]["steps"] == 7
 
-    lines = [f"run --data blobs.npz {flags[name]} --out {name}".split() for name in METHODS]
+    lines = [f"run --data blobs.npz {flags[name]} --out {name}".split() for name in FOR_ANY_DATA]
     code = f"from ccgjax.cli import main; assert not any(map(main, {lines}))"
     resumed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert resumed.returncode == 0 and resumed.stderr.count(" 7/16") >= len(METHODS)
-    for name in METHODS:
+    assert resumed.returncode == 0 and resumed.stderr.count(" 7/16") >= len(FOR_ANY_DATA)
+    for name in FOR_ANY_DATA:
         assert_equal(outcome(tmp_path / name), outcome(tmp_path / f"{name}-whole"))
 
 

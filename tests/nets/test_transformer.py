@@ -1,16 +1,20 @@
 """A small ViT with random weights, under the names of transformers, against a float64 oracle."""
 
+import json
+import shutil
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, save_photos
+from helpers import KEY, save_photos, save_transformer
 from safetensors.numpy import save_file
 from scipy.special import erf, softmax
 
 import ccgjax
 from ccgjax import InputError
+from ccgjax._fast import backend
+from ccgjax.nets import backbones
 
 pytestmark = pytest.mark.usefixtures("workplace")
 X = np.random.default_rng(0).integers(0, 256, (37, 8, 8, 3), np.uint8)
@@ -35,7 +39,7 @@ def save_vit(width=192, **more):
     return weights
 
 
-def class_token(weights, image):
+def class_token(weights, image, count=3, mean=0.5, deviation=0.5):
     def dense(name, x):
         kernel = weights[f"{name}.weight"]
         return x @ kernel.reshape(len(kernel), -1).T + weights[f"{name}.bias"]
@@ -44,14 +48,15 @@ def class_token(weights, image):
         x = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
         return x * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    pixels = image.transpose(2, 0, 1) / 127.5 - 1
+    pixels = (image.transpose(2, 0, 1) / 255 - mean) / deviation
     patches = [pixels[:, i : i + 4, j : j + 4].ravel() for i in (0, 4) for j in (0, 4)]
     x = dense("embeddings.patch_embeddings.projection", np.array(patches))
     x = np.r_[weights["embeddings.cls_token"][0], x] + weights["embeddings.position_embeddings"][0]
     for at in ("encoder.layer.0.", "encoder.layer.1."):
         h, names = norm(f"{at}layernorm_before", x), ("query", "key", "value")
-        heads = [np.split(dense(f"{at}attention.attention.{name}", h), 3, 1) for name in names]
-        h = np.hstack([softmax(q @ k.T / 8, 1) @ v for q, k, v in zip(*heads, strict=True)])
+        heads = [np.split(dense(f"{at}attention.attention.{name}", h), count, 1) for name in names]
+        scale = (x.shape[1] / count) ** -0.5
+        h = np.hstack([softmax(scale * q @ k.T, 1) @ v for q, k, v in zip(*heads, strict=True)])
         x = x + dense(f"{at}attention.output.dense", h)
         h = dense(f"{at}intermediate.dense", norm(f"{at}layernorm_after", x))
         x = x + dense(f"{at}output.dense", h * (1 + erf(h / 2**0.5)) / 2)
@@ -87,7 +92,10 @@ def test_bfloat16_features_are_close_and_serve_a_run():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"embeddings.register_tokens": (1, 4, 192)}, "register tokens"),
+        (
+            {"embeddings.distillation_token": (1, 1, 192)},
+            r"it has vit\.embeddings\.distillation_token",
+        ),
         ({"width": 64}, "number of heads"),
         ({}, "multiple of 4, not 10"),
     ],
@@ -96,3 +104,90 @@ def test_weights_that_would_give_wrong_features_are_refused(options, message):
     save_vit(**options)
     with pytest.raises(InputError, match=message):
         ccgjax.nets.pretrained("vit", size=10)
+
+
+def features(backbone, x=X[:2]):
+    net = ccgjax.nets.pretrained(backbone, size=8)
+    return net.infer(*net.init(KEY, x), x)
+
+
+def test_config_files_give_the_heads_and_the_pixels_on_any_device():
+    weights = save_vit(width=24)
+    Path("vit/config.json").write_text('{"model_type": "vit", "num_attention_heads": 4}')
+    Path("vit/preprocessor_config.json").write_text('{"image_mean": 0.2, "image_std": [2, 2, 2]}')
+    want = [class_token(weights, image, 4, 0.2, 2) for image in X[:2]]
+    for tuning in (backend.CPU, backend.GPU):
+        with backend.tuned(tuning):
+            np.testing.assert_allclose(features("vit"), want, atol=1e-3)
+
+
+def test_timms_layout_gives_the_oracles_features_for_any_number_of_rows():
+    timm = save_transformer("timm", pretrained_cfg={"mean": [0, 0, 0], "std": [1, 1, 1]})
+    names = {
+        "patch_embed.proj": "embeddings.patch_embeddings.projection",
+        "cls_token": "embeddings.cls_token",
+        "pos_embed": "embeddings.position_embeddings",
+        "blocks": "encoder.layer",
+        "norm": "layernorm",
+        "layernorm1": "layernorm_before",
+        "layernorm2": "layernorm_after",
+        "attn.proj": "attention.output.dense",
+        "mlp.fc1": "intermediate.dense",
+        "mlp.fc2": "output.dense",
+    }
+    weights = {}
+    for name, array in timm.items():
+        for old, new in names.items():
+            name = name.replace(old, new)
+        weights[name] = array
+        for i, part in enumerate(["query", "key", "value"] * ("qkv" in name)):
+            weights[name.replace("attn.qkv", f"attention.attention.{part}")] = np.split(array, 3)[i]
+
+    net = ccgjax.nets.pretrained("timm", size=8)
+    variables = net.init(KEY, X)
+    embed = jax.jit(lambda x: net.apply(*variables, x, (x >= 0).all((1, 2, 3)), KEY, False)[0])
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8, 8, 3"), np.uint8)
+    got = jax.export.export(embed)(rows).call(X[:3])
+    np.testing.assert_allclose(got, [class_token(weights, x, 2, 0, 1) for x in X[:3]], atol=1e-3)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """The folder `served` stands in for every repository. Lists what was asked of it."""
+    asked = []
+
+    def hub_file(kind, repository, revision, name, *, otherwise):
+        asked.append((repository, revision, name))
+        return Path("served", name)
+
+    monkeypatch.setattr(backbones, "hub_file", hub_file)
+    return asked
+
+
+def test_a_repository_by_name_and_a_folder_of_the_same_name(hub):
+    save_transformer("served")
+    save_photos("photos", ["red", "blue"])
+    ccgjax.run("photos", "out", method="class-means", backbone="owner/vit@v2", backbone_size=8)
+    assert json.loads(Path("out/run.json").read_text())["settings"]["backbone"] == "owner/vit@v2"
+    assert {asked[:2] for asked in hub} == {("owner/vit", "v2")}
+    hub.clear()
+    shutil.copytree("served", "owner/vit")
+    assert backbones.weights_file("owner/vit") == Path("owner/vit/model.safetensors") and not hub
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "swin"}, "is a swin, but"),
+        ({"model_type": "vit", "hidden_act": "relu"}, "is a vit with hidden_act relu"),
+        ({"architecture": "vit_base_patch16_clip_224"}, "is a vit_base_patch16_clip_224, but"),
+        ({"architecture": "vit_base_patch16_224", "global_pool": "avg"}, "with global_pool avg"),
+        ([], "config files of owner/net cannot be used"),
+    ],
+)
+def test_another_architecture_is_refused_before_its_weights_are_fetched(hub, config, message):
+    Path("served").mkdir()
+    Path("served/config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match=message):
+        ccgjax.nets.pretrained("owner/net")
+    assert hub == [("owner/net", "main", "config.json")]

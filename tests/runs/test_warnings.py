@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, NET, blobs, built, fit, learner, save_photos
+from helpers import FOR_ANY_DATA, KEY, NET, blobs, built, fit, learner, save_photos
 from jax.tree_util import Partial
 
 import ccgjax
 from ccgjax import InputError, cli
 from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
 from ccgjax.runs import sizes
-from ccgjax.settings.registry import METHODS
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -74,7 +73,7 @@ def test_other_units_where_the_scaling_runs_with_the_stream(model):
         )
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", FOR_ANY_DATA)
 def test_every_methods_init_takes_a_loaders_batch_and_explains_anything_else(name):
     batch = (stream := ccgjax.data.disjoint(blobs(), tasks=2))[0]
     init = built(name, stream).init

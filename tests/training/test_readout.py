@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, NET, blobs, built, fit, learner
+from helpers import FOR_ANY_DATA, KEY, NET, blobs, built, fit, learner
 from jax.tree_util import Partial
 from scipy.special import log_softmax
 
@@ -40,7 +40,7 @@ def test_a_predictor_is_a_function_that_jit_takes(trained):
     np.testing.assert_allclose(got, log_softmax(ccgjax.predict_scores(model, state, X), 1), 1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if not METHODS[name].row_by_row])
+@pytest.mark.parametrize("name", [n for n in FOR_ANY_DATA if not METHODS[n].row_by_row])
 def test_every_method_offers_its_stages_and_compiles_them_once(name):
     model, batch = built(name, STREAM), STREAM[0]
     state = jax.eval_shape(model.init, KEY, batch)

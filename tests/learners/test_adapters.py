@@ -1,0 +1,197 @@
+"""Adapters in a tiny transformer, and the methods that are made for them."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import (
+    IDENTITY,
+    KEY,
+    assert_equal,
+    blobs,
+    built,
+    fit,
+    save_backbone,
+    save_photos,
+    save_transformer,
+)
+from safetensors.numpy import save_file
+
+import ccgjax
+from ccgjax import InputError, bayes
+from ccgjax._fast import backend, frozen
+from ccgjax.common.rows import bytes_of
+from ccgjax.settings.registry import METHODS
+from ccgjax.testing import check_learner
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (48, 8, 8, 3), np.uint8)
+STREAM = ccgjax.data.disjoint(ccgjax.data.from_arrays(IMAGES, np.arange(48) % 4))
+X, VIT = IMAGES[:3], {"backbone": "vit", "backbone_size": 8}
+# Its gradients can learn nothing but a linear map, which the moments should follow.
+LINEAR = ccgjax.Embedding(lambda key, x: (jnp.eye(8), ()), lambda w, stats, x, *_: (x @ w, stats))
+
+
+@pytest.fixture(autouse=True)
+def weights(workplace):
+    return save_transformer("vit")
+
+
+def features(net, params=None):
+    fresh, stats = net.init(KEY, X)
+    return net.infer(fresh if params is None else params, stats, X)
+
+
+def test_lora_is_the_network_with_its_factors_multiplied_into_the_weights(weights):
+    net, rng = ccgjax.nets.adapted("vit", "lora", size=8, adapter_size=2), np.random.default_rng(0)
+    before = features(ccgjax.nets.pretrained("vit", size=8))
+    np.testing.assert_allclose(features(net), before, atol=1e-5)
+    params = jax.tree.map(lambda a: np.float32(rng.normal(0, 0.3, a.shape)), net.init(KEY, X)[0])
+    for block, (name, first) in [
+        (b, part) for b in (0, 1) for part in [("query", 0), ("value", 32)]
+    ]:
+        own = params[f"block{block}"][name]
+        weights[f"blocks.{block}.attn.qkv.weight"][first : first + 16] += (
+            own["down"] @ own["up"]
+        ).T
+    save_file(weights, "vit/model.safetensors")
+    want = features(ccgjax.nets.pretrained("vit", size=8))
+    np.testing.assert_allclose(features(net, params), want, atol=1e-4)
+    assert np.abs(want - before).max() > 0.1
+
+
+def test_a_prefix_adds_keys_and_values_that_each_token_may_attend_to(weights):
+    for block in (0, 1):  # so that every query is all ones
+        weights[f"blocks.{block}.attn.qkv.weight"][:16] = 0
+        weights[f"blocks.{block}.attn.qkv.bias"][:16] = 1
+    save_file(weights, "vit/model.safetensors")
+    net = ccgjax.nets.adapted("vit", "prefix", size=8, adapter_size=1)
+
+    def with_key(key):
+        prefix = {"key": jnp.full((1, 16), key), "value": jnp.ones((1, 16))}
+        return features(net, {f"block{i}": {"prefix": prefix} for i in (0, 1)})
+
+    np.testing.assert_allclose(with_key(-50.0), features(net, {}), atol=1e-5)
+    assert np.ptp(with_key(50.0), axis=0).max() < 1e-5 < np.ptp(with_key(-50.0), axis=0).max()
+
+
+def test_frozen_weights_are_arguments_of_a_program_and_no_part_of_a_state():
+    net, constants = ccgjax.nets.adapted("vit", size=8, adapter_size=1), []
+    params, stats = net.init(KEY, X)
+    assert bytes_of((params, stats)) == 2 * 2 * 2 * 16 * 4
+
+    def embed(params, stats):
+        constants.extend(
+            a for a in jax.tree.leaves(stats.arrays) if not isinstance(a, jax.core.Tracer)
+        )
+        return net.infer(params, stats, X), stats
+
+    z, after = frozen.jit(embed)(params, stats)
+    assert not constants and after.arrays is stats.arrays
+    np.testing.assert_allclose(z, jax.jit(embed)(params, stats)[0], atol=1e-5)
+    assert constants
+
+
+@pytest.mark.parametrize("name", ["single-prompt", "l2p"])
+def test_the_prompted_methods_keep_the_contract(name):
+    check_learner(built(name, STREAM, **VIT, adapter_size=2, augment="none"), STREAM, steps=4)
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if "adapter" in METHODS[name].options])
+def test_every_gradient_method_takes_an_adapter_as_on_a_gpu(name):
+    flags = {} if "adapter" in METHODS[name].defaults else {"adapter": "lora"}
+    with backend.tuned(backend.GPU):
+        learner = built(name, STREAM, **VIT, **flags, precision="bfloat16")
+        state = jax.eval_shape(learner.init, KEY, STREAM[0])
+        after, _ = jax.eval_shape(learner.update, KEY, state, STREAM[0])
+    assert after == state and (16, 24) not in [a.shape for a in jax.tree.leaves(state)]
+
+
+def test_a_run_shares_the_weights_between_seeds_and_notices_other_ones():
+    save_photos("photos", ["red", "blue"])
+    options = {"method": "deepccg", "adapter": "prefix", "adapter_size": 2, "average": 0.9}
+    results = ccgjax.run("photos", "out", **VIT, **options, seeds=[0, 1], seeds_at_once=2)
+    assert results["accuracy"] == 1
+    assert ccgjax.load_run("out").predict("photos/red/0.png").tolist() == ["red"]
+    with np.load("out/checkpoint-0.npz") as stored:
+        assert not [name for name in stored if "kernel" in name]
+    save_transformer("vit", seed=1)
+    with pytest.raises(InputError, match="not those that the adapter was trained on"):
+        ccgjax.load_run("out")
+
+
+@pytest.mark.parametrize(
+    ("method", "flags", "message"),
+    [
+        ("er", {"adapter": "lora"}, "--adapter needs a --backbone"),
+        ("er", VIT | {"adapter_size": 2}, "needs an --adapter"),
+        ("er", VIT | {"adapter": "lora", "fine_tune": True}, "freezes it"),
+        ("er", VIT | {"adapter": "lora", "net": "mlp"}, "--net does not apply"),
+        ("er", VIT | {"adapter": "lora", "adapter_size": 0}, "at least 1"),
+        ("er", {"backbone": "resnet", "adapter": "lora"}, "is a ResNet"),
+        ("single-prompt", {}, "needs a transformer"),
+        ("l2p", VIT | {"adapter": "lora"}, "pool of prompts"),
+        ("l2p", VIT | {"top_k": 11}, "pool_size"),
+        ("adaptive-lda", {"temperature": 0}, "temperature"),
+    ],
+)
+def test_mistakes(method, flags, message):
+    save_backbone(Path("resnet"))
+    with pytest.raises(InputError, match=message):
+        built(method, STREAM, **flags)
+
+
+def test_single_prompt_leaves_the_classes_that_a_batch_lacks():
+    learner = ccgjax.single_prompt(IDENTITY, optax.sgd(0.1), num_classes=6)
+    stream = ccgjax.data.class_incremental(blobs(), class_order=range(6))
+    first = fit(learner, stream[: stream.boundaries[0]])
+    old, new = (s.params["weights"][0] for s in (first, fit(learner, [stream[-1]], first)))
+    assert (old != new).any(1).tolist() == [False] * 4 + [True] * 2
+
+
+def test_l2p_trains_just_the_nearest_prompts_and_draws_their_keys_closer():
+    net = ccgjax.nets.adapted("vit", "prompt", size=8, adapter_size=2)
+    learner = ccgjax.l2p(net, optax.sgd(1e-4), num_classes=2, pool_size=5, top_k=2)
+    batch = ccgjax.make_batch(X[[0, 0]], [0, 1])
+    query = np.asarray(features(ccgjax.nets.pretrained("vit", size=8))[0])
+    state = learner.init(KEY, batch)
+    old, new = (s.params["net"] for s in (state, fit(learner, [batch], state)))
+    before, after = (p["keys"] @ query / np.linalg.norm(p["keys"], axis=1) for p in (old, new))
+    nearest = (before >= np.sort(before)[-2]).tolist()
+    assert (after > before).tolist() == nearest
+    assert (old["prompts"] != new["prompts"]).any((1, 2)).tolist() == nearest
+
+
+def exact_moments(batches, matrix):
+    x, y, mask = (np.concatenate(a) for a in zip(*(batch[:3] for batch in batches), strict=True))
+    return bayes.moments(np.float32(x @ matrix), y, mask, 6)
+
+
+@pytest.mark.parametrize(("room", "adapts_at"), [(100, 6), (45, 4)])
+def test_ranpac_adapts_once_and_then_has_the_moments_of_the_adapted_features(room, adapts_at):
+    stream = ccgjax.data.with_boundaries(ccgjax.data.class_incremental(blobs()))
+    options = {"first_examples": room, "first_epochs": 2, "random_features": 12}
+    learner = ccgjax.ranpac_adapter(LINEAR, optax.sgd(0.1), num_classes=6, **options)
+    steps = ccgjax.train(learner, KEY, learner.init(KEY, stream[0]), stream, chunk_size=1)
+    *_, last = states = [progress.state for progress in steps]
+    matrices = np.array([np.eye(8), *(state.model.params["net"] for state in states)])
+    assert np.flatnonzero(np.diff(matrices, axis=0).any((1, 2))).tolist() == [adapts_at]
+    head = ccgjax.ranpac(num_classes=6, random_features=12, calibrate=False)
+    want = fit(head, [batch._replace(x=batch.x @ matrices[-1]) for batch in stream])
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-3, 1e-3), last.head, want)
+    assert not last.memory.mask.any()
+
+
+@pytest.mark.parametrize(("drift", "tolerance"), [("carry", 0.15), ("freeze", 1e-3)])
+def test_adaptive_ldas_moments_follow_its_embedding(drift, tolerance):
+    stream = ccgjax.data.shuffled(ccgjax.data.with_label_noise(blobs(), 0.3))
+    sizes = {"num_classes": 6, "memory_size": 45}
+    learner = ccgjax.adaptive_lda(LINEAR, optax.adam(0.03), **sizes, drift=drift)
+    early, last = (fit(learner, batches).latest for batches in (stream[:5], stream))
+    want, stale = (exact_moments(stream, matrix) for matrix in (last.settled[0], np.eye(8)))
+    assert_equal(last.moments.counts, want.counts)
+    for got, exact, old in zip(last.moments[1:], want[1:], stale[1:], strict=True):
+        assert np.abs(got - exact).max() < tolerance * np.abs(old - exact).max()
+    assert np.array_equal(early.settled[0], last.settled[0]) == (drift == "freeze")
