@@ -16,7 +16,7 @@ from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.parts.calibration import calibrated
 
-_RIDGE = 0.3  # of the map, in units of the stored embeddings' mean scatter
+_RIDGE = 0.03  # of the map, in units of the stored embeddings' mean scatter
 _CHUNK = 100
 
 
@@ -110,16 +110,14 @@ def adaptive_lda(
         (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
         return parts.descend(optimiser, state._replace(stats=stats), grads, value), value
 
-    def settle(state: AdaptiveLDAState) -> AdaptiveLDAState:
+    def settle(state: AdaptiveLDAState) -> dict[str, Any]:
         settled = optax.incremental_update(state.params, state.settled[0], 0.5), state.stats
         stored, old = state.memory, state.embeddings
         embed = functools.partial(embedding.infer, *settled)
         new = parts.embed_memory(embed, stored.x, stored.mask, _CHUNK)
         others = carried(bayes.subtract(state.moments, moments(old, stored)), old, new, stored.mask)
         merged = bayes.merge(others, moments(new, stored))
-        return state._replace(
-            settled=settled, moments=merged, embeddings=new, unsettled=jnp.int32(0)
-        )
+        return {"settled": settled, "moments": merged, "embeddings": new}
 
     def update(key: Key, state: AdaptiveLDAState, batch: Batch) -> tuple[AdaptiveLDAState, Info]:
         replay_key, net_key, store_key = jax.random.split(key, 3)
@@ -140,7 +138,10 @@ def adaptive_lda(
             state, loss = jax.lax.cond(
                 learning & batch.mask.any(), step, lambda *_: idle, net_key, state, rows, posterior
             )
-        state = jax.lax.cond(due, settle, lambda state: state, state)
+        # Only what changes goes through the condition, so that `repeated` can drop all of it.
+        kept = {name: getattr(state, name) for name in ("settled", "moments", "embeddings")}
+        changed = jax.lax.cond(due, settle, lambda _: kept, state)
+        state = state._replace(**changed, unsettled=jnp.where(due, 0, state.unsettled))
         return state, Info(loss, predictions=head.log_predictive(posterior, z, batch.allowed))
 
     def predictor(state: AdaptiveLDAState) -> Predictor:

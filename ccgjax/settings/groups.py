@@ -208,16 +208,28 @@ def l2p_recipe(backbone: str | None, adapter: str | None) -> Values:
     return {"max_gradient_norm": 1.0}
 
 
-def ranpac_recipe(adapter: str | None, optimiser: str | None) -> Values:
+def ranpac_recipe(
+    adapter: str | None, optimiser: str | None, fine_tune: bool, steps_per_batch: int
+) -> Values:
     """The authors' optimiser, and the nearest of our augmentations to theirs."""
+    if steps_per_batch != 1:
+        raise InputError("--steps-per-batch does not apply to ranpac-adapter; see --first-epochs")
     sgd = {"optimiser": "sgd", "learning_rate": 0.01, "momentum": 0.9, "weight_decay": 0.0005}
-    return (sgd if optimiser in (None, "sgd") else {}) | {"augment": "zoom-flip"} if adapter else {}
+    usual = sgd if optimiser in (None, "sgd") and not fine_tune else {}
+    return usual | {"augment": adapter and "zoom-flip"}
 
 
 def adaptive_recipe(adapter: str | None, optimiser: str | None) -> Values:
     """What adaptive-lda trains with, unless it is told otherwise."""
-    rate = 0.001 if adapter and optimiser in (None, "adam") else None
+    rate = 0.0005 if adapter and optimiser in (None, "adam") else None
     return {"optimiser": "adam", "learning_rate": rate, "augment": adapter and "crop-flip"}
+
+
+def stored_moments(method: str, average: float | None) -> Values:
+    """For a head whose moments hold only for the weights that made them."""
+    if average:
+        raise InputError(f"--average does not apply to {method}, whose moments fit its own weights")
+    return {}
 
 
 def one_memory(problem: Problem, *, memory: int | None = None) -> Values:

@@ -50,6 +50,7 @@ GAUSSIAN = (
     groups.gaussians,
 )
 PROMPTED = (groups.prompt_recipe, *GRADIENT)
+UNDER_MOMENTS = (*GRADIENT, groups.covariance, groups.stored_moments)
 ADAPTING = {"batch_size": 32}
 LARGE_BATCHES = {"batch_size": 256}
 HEAD = LARGE_BATCHES | {"calibrate": True}
@@ -115,7 +116,7 @@ METHODS = {
     "ranpac": _wide_head(ranpac),
     "ranpac-adapter": Method(
         ranpac_adapter,
-        (groups.ranpac_recipe, *GRADIENT, groups.covariance),
+        (groups.ranpac_recipe, *UNDER_MOMENTS),
         defaults={"adapter": "bottleneck", "batch_size": 64},
         boundaries=True,
         trains_among_all=True,
@@ -124,7 +125,7 @@ METHODS = {
     "l2p": Method(l2p, (groups.l2p_recipe, *PROMPTED), defaults=ADAPTING | {"adapter": "prompt"}),
     "adaptive-lda": Method(
         adaptive_lda,
-        (groups.adaptive_recipe, *GRADIENT, groups.one_memory, groups.covariance),
+        (groups.adaptive_recipe, *UNDER_MOMENTS, groups.one_memory),
         defaults=ADAPTING | {"adapter": "lora"},
     ),
     "bof": _with_a_forest(bof, defaults=FOREST | RECOMMENDED),

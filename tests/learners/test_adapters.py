@@ -134,6 +134,8 @@ def test_a_run_shares_the_weights_between_seeds_and_notices_other_ones():
         ("single-prompt", {}, "needs a transformer"),
         ("l2p", VIT | {"adapter": "lora"}, "pool of prompts"),
         ("l2p", VIT | {"top_k": 11}, "pool_size"),
+        ("ranpac-adapter", {"steps_per_batch": 2}, "see --first-epochs"),
+        ("adaptive-lda", {"average": 0.9}, "--average does not apply"),
         ("adaptive-lda", {"temperature": 0}, "temperature"),
     ],
 )
