@@ -51,11 +51,13 @@ nav:
       - methods/deepccg-plus.md
       - methods/baselines.md
       - methods/frozen-features.md
+      - methods/adapters.md
       - methods/forest.md
       - methods/committee.md
   - Results:
       - results/paper.md
       - results/beyond.md
+      - results/adapters.md
       - results/forest.md
       - results/committee.md
       - results/speed.md

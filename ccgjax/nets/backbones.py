@@ -31,7 +31,7 @@ REPOSITORIES = {
         "bb70896cd6bffdd579c3d4f7284f39d0c4ab46c3",
     ),
 }
-# RanPAC's and L2P's code gives a ViT pixels from 0 to 1, though it was trained on −1 to 1.
+# RanPAC's code gives it pixels from 0 to 1, though it was trained on −1 to 1.
 _CONFIGS = {"vit-base-21k": Config(pixels=(0.0, 1.0))}
 USUAL_SIZE = 224
 _FILE = "model.safetensors"
@@ -50,7 +50,8 @@ class Network(NamedTuple):
 
     def inputs(self, x: Array, mask: Array) -> Array:
         pixels = central_square(_images(blank_padding(as_floats(x), mask)), self.size) / 2 + 0.5
-        return ((pixels - self.mean) / self.deviation).astype(pixels.dtype)
+        scaled = ((pixels - self.mean) / self.deviation).astype(pixels.dtype)
+        return jnp.broadcast_to(scaled, (*scaled.shape[:3], 3))
 
 
 def pretrained(backbone: str | os.PathLike[str], *, size: int = USUAL_SIZE) -> Embedding:

@@ -151,6 +151,12 @@ def test_timms_layout_gives_the_oracles_features_for_any_number_of_rows():
     np.testing.assert_allclose(got, [class_token(weights, x, 2, 0, 1) for x in X[:3]], atol=1e-3)
 
 
+def test_a_grey_image_counts_as_three_equal_channels():
+    save_transformer("vit")
+    grey = X[:2, ..., :1]
+    np.testing.assert_allclose(features("vit", grey), features("vit", grey.repeat(3, 3)), atol=1e-5)
+
+
 @pytest.fixture
 def hub(monkeypatch):
     """The folder `served` stands in for every repository. Lists what was asked of it."""
