@@ -18,9 +18,9 @@ from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import mapped
 from ccgjax.data.split import Split
 from ccgjax.model.rescaling import Moves, later_scaler
-from ccgjax.nets.backbones import REPOSITORIES, weights_file
+from ccgjax.nets.backbones import ENCODERS, REPOSITORIES, repository_of, weights_file
 from ccgjax.nets.precision import frozen_in_bfloat16
-from ccgjax.nets.sentences import ENCODERS, USUAL_ENCODER, repository_of, sentence_encoder
+from ccgjax.nets.sentences import USUAL_ENCODER, sentence_encoder
 from ccgjax.settings.options import flag
 from ccgjax.settings.resolve import Settings
 
@@ -76,9 +76,8 @@ class Encoding(NamedTuple):
             if asked:
                 raise InputError("--standardise does not apply to the images of a backbone")
             about = name, settings["backbone_size"], settings["precision"]
-            return cls(
-                form, backbone=None if settings["fine_tune"] else Backbone(*about, _checksum(name))
-            )
+            trained = settings["fine_tune"] or settings["adapter"]
+            return cls(form, backbone=None if trained else Backbone(*about, _checksum(name)))
         if settings["backbone_size"] is not None:
             raise InputError("--backbone-size needs a --backbone")
         benchmark = settings["data"] == "digits" and not (settings["stream"] or settings["scaling"])
@@ -155,7 +154,7 @@ class Encoding(NamedTuple):
 
 def with_absolute_backbone(settings: Settings) -> Settings:
     """A backbone's folder as an absolute path, so that the model can be used from anywhere."""
-    if (name := settings["backbone"]) is None or name in REPOSITORIES or repository_of(name):
+    if (name := settings["backbone"]) is None or repository_of(name):
         return settings
     if not (path := Path(name).expanduser()).exists():
         if path.name == name:
@@ -202,7 +201,7 @@ def _text_backbone(settings: Settings) -> Backbone:
     if (name := settings["backbone"] or USUAL_ENCODER) in REPOSITORIES:
         raise InputError(f"{name} is for images, but the data is text; leave out --backbone")
     sized = "backbone_size" in settings.given
-    for option in ["standardise", "fine_tune", *["backbone_size"] * sized]:
+    for option in ["standardise", "fine_tune", "adapter", *["backbone_size"] * sized]:
         if settings[option]:
             raise InputError(
                 f"{flag(option)} does not apply to text, whose encoder is used as it is"

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import json
 import os
-import re
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,14 +21,10 @@ from ccgjax.checks import InputError, explained, require_one_of
 from ccgjax.common.hub import hub_file_if_any
 from ccgjax.common.rows import in_pieces
 from ccgjax.nets import bert
+from ccgjax.nets.backbones import ENCODERS, repository_of
 
 USUAL_ENCODER = "all-MiniLM-L6-v2"
-#: sentence-transformers' own, each at one revision, so that no result changes when they do.
-ENCODERS = {
-    USUAL_ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-    "paraphrase-multilingual-MiniLM-L12-v2": "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
-}
-_OWNER, _WEIGHTS = "sentence-transformers/", "model.safetensors"
+_WEIGHTS = "model.safetensors"
 # Sentences are padded to the next of these lengths, each of which compiles anew.
 _LENGTHS = (16, 24, 32, 64, 128, 256, 512)
 _TOKENS_AN_IMAGE = 32
@@ -151,16 +146,6 @@ def sentence_encoder(backbone: str | os.PathLike[str] = USUAL_ENCODER) -> Senten
         tokenizer, most = _tokenizer(files, root, module.positions)
         weights = [files.path(root, _WEIGHTS), *weights]
     return SentenceEncoder(module, tokenizer, most, files.checksum, weights)
-
-
-def repository_of(backbone: str | os.PathLike[str]) -> tuple[str, str] | None:
-    """Its name and revision on Hugging Face, or None if the backbone can only be a folder."""
-    if not isinstance(backbone, str):
-        return None
-    if (name := backbone.removeprefix(_OWNER)) in ENCODERS:
-        return _OWNER + name, ENCODERS[name]
-    named = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", backbone)
-    return (named[1], named[2] or "main") if named and not Path(backbone).exists() else None
 
 
 class _Files:
