@@ -76,8 +76,7 @@ class Experiment(OptionClass):
             shuffled for a forest, and by-task for data that names its tasks).
         stream: your own, as module:function, in place of --setting.
         seeds: one run for each.
-        tasks: how many (default: 2 classes each, or 5 from 50 classes up; 5 domains; or 5 in
-            si-blurry).
+        tasks: how many (default: 2 classes each, or 5 from 50 classes up; else 5 tasks).
         task_sizes: how many classes each task has, as in: 6 2 2.
         task_labels: tell the learner the task, on a permuted, rotated or by-task stream.
         epochs: passes over each task (default: 1).
