@@ -1,4 +1,4 @@
-"""The pruned prediction of `bayes.trees` from each level's likeliest nodes, in arrays of fixed size.
+"""The pruned prediction of `bayes.trees` from a fixed number of each level's likeliest nodes.
 
 A row reaches fewer than 1 / cutoff nodes of a level, so a beam of that width misses none. Unlike
 `sparse`, it has no loop over rows, and so it can be exported.

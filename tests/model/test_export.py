@@ -162,7 +162,11 @@ def test_the_manuals_photo_programs_on_a_backbone_with_familiarity(capsys):
     run = learnt("photos", "ranpac", backbone="weights", backbone_size=16, random_features=10)
     Image.open("photos/red/0.png").resize((40, 25)).save("new.jpg")
     cumsum = jnp.cumsum
-    assert export(run._model, "birds.onnx", lambda z: jnp.tanh(z.mean(1))) == []
+
+    def familiarity(z):
+        return jnp.searchsorted(jnp.linspace(0, 9, 900), z.mean(1)) / 900
+
+    assert export(run._model, "birds.onnx", familiarity) == []
     assert jnp.cumsum is cumsum
 
     capsys.readouterr()
@@ -170,7 +174,8 @@ def test_the_manuals_photo_programs_on_a_backbone_with_familiarity(capsys):
     assert capsys.readouterr().out == "red\n"
     assert_predicts("birds.onnx", run.predict_proba("new.jpg"), pixels)
     found = outputs_of("birds.onnx", pixels)["familiarity"]
-    np.testing.assert_allclose(found, np.tanh(run.embed("new.jpg").mean(1)), atol=1e-4)
+    np.testing.assert_allclose(found, familiarity(run.embed("new.jpg")), atol=1e-4)
+    assert 0 < found < 1
 
 
 def test_the_manuals_jax_program_and_a_class_of_one_example():

@@ -102,7 +102,7 @@ def _encoder(encoding: Encoding, network: Any, example: Any) -> tuple[Callable[.
     if network:
         embedding = as_embedding(network)
         variables = embedding.init(jax.random.key(0), example)
-        return lambda variables, x: embedding.infer(*variables, x), variables
+        return lambda own, x: embedding.infer(own[0], own[1], x), variables
     if encoding.scaler and not encoding.scaler_inside:
         return standardise, jax.tree.map(jnp.asarray, encoding.scaler)
     return lambda _, x: x, None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 
@@ -101,6 +102,9 @@ _FOR_ONNX = {
     "scan": scan_as_while,
     "reduce_window_max": functools.partial(pool_by_gathering, jnp.max, -np.inf),
     "reduce_window_sum": functools.partial(pool_by_gathering, jnp.sum, 0),
+    # It lacks the comparisons of `searchsorted`, which differ from these only in ordering NaN.
+    "lt_to": lambda evaluate, equation, a, b: [jax.lax.lt(a, b)],
+    "le_to": lambda evaluate, equation, a, b: [jax.lax.le(a, b)],
 }
 FORMATS = {
     ".onnx": Format(_write_onnx, _run_onnx, _FOR_ONNX),

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -18,7 +19,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from ccgjax.base import PyTree
 
-#: For the name of a primitive, `(evaluate, params, *operands) -> results` in its place.
+#: For the name of a primitive, `(evaluate, equation, *operands) -> results` in its place.
 Rewrites = Mapping[str, Callable[..., Sequence[Any]]]
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
@@ -51,7 +52,8 @@ def flattened(
 
 def _traced(f: Callable[..., Any], kept: Any, *arguments: Any) -> tuple[ClosedJaxpr, list[bool]]:
     """Without what no result needs, but for the `kept` arguments. Marks those that remain."""
-    closed = jax.make_jaxpr(f)(*arguments)
+    traced = jax.jit(f).trace(*arguments)
+    closed: Any = getattr(traced, "lojax", traced).jaxpr  # a newer JAX has compound operations too
     jaxpr, remaining = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), kept)
     return ClosedJaxpr(jaxpr, closed.consts), remaining
 
@@ -61,7 +63,8 @@ def _evaluate(rewrites: Rewrites, closed: ClosedJaxpr, *arguments: Any) -> list[
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
     def read(atom: Any) -> Any:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+        aval = atom.aval
+        return np.asarray(atom.val, aval.dtype) if isinstance(atom, Literal) else values[atom]
 
     for equation in jaxpr.eqns:
         results = _apply(rewrites, equation, [read(atom) for atom in equation.invars])
@@ -83,7 +86,7 @@ def _apply(rewrites: Rewrites, equation: JaxprEqn, operands: list[Any]) -> Seque
         with jax.ensure_compile_time_eval():
             return _bind(equation, operands)
     if name in rewrites:
-        return rewrites[name](evaluate, params, *operands)
+        return rewrites[name](evaluate, equation, *operands)
     return _bind(equation, operands)
 
 
@@ -116,13 +119,20 @@ def _is_foldable(equation: JaxprEqn) -> bool:
     return made <= max(given, _SMALL)
 
 
-def scan_as_while(evaluate: Callable[..., Any], params: Any, *operands: Any) -> Sequence[Any]:
-    first, second = params["num_consts"], params["num_consts"] + params["num_carry"]
-    body, length = params["jaxpr"], params["length"]
+def scan_as_while(evaluate: Callable[..., Any], equation: Any, *operands: Any) -> Sequence[Any]:
+    """The operands are constants, the carry and stacks; the results are the carry and stacks."""
+    body, length, reverse = (equation.params[name] for name in ("jaxpr", "length", "reverse"))
+
+    # Versions of JAX store these counts in different ways.
+    def unstacked(outer: Any, inner: Any) -> int:
+        return sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
+
+    second = unstacked(equation.invars, body.in_avals)
+    first = second - unstacked(equation.outvars, body.out_avals)
 
     def step(state: Any) -> Any:
         done, carry, stacks = state
-        at = length - 1 - done if params["reverse"] else done
+        at = length - 1 - done if reverse else done
         pieces = [jnp.take(a, at[None], 0, mode="clip")[0] for a in operands[second:]]
         results = evaluate(body, *operands[:first], *carry, *pieces)
         stacks = [
@@ -138,11 +148,11 @@ def scan_as_while(evaluate: Callable[..., Any], params: Any, *operands: Any) -> 
 
 
 def pool_by_gathering(
-    reduce: Callable[[Any, int], Any], blank: float, evaluate: Any, params: Any, x: Any
+    reduce: Callable[[Any, int], Any], blank: float, evaluate: Any, equation: Any, x: Any
 ) -> Sequence[Any]:
     """One axis at a time. Places that are only padding read a last entry of `blank`."""
     names = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
-    each_axis = zip(*(params[name] for name in names), strict=True)
+    each_axis = zip(*(equation.params[name] for name in names), strict=True)
     for axis, (window, stride, (before, after), spread, gap) in enumerate(each_axis):
         if (window, stride, before, after, spread) == (1, 1, 0, 0, 1):
             continue

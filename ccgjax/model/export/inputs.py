@@ -1,11 +1,12 @@
 """What an exported file takes, and how that becomes the rows that the model's reader would give."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -32,7 +33,7 @@ class Inputs(NamedTuple):
         limits: on the free sizes, as `jax.export` writes them.
     """
 
-    shapes: dict[str, tuple[int | str, ...]]
+    shapes: Mapping[str, tuple[int | str, ...]]
     probes: list[np.ndarray]
     as_read: Callable[..., Any]
     about: dict[str, Any]
@@ -56,7 +57,7 @@ class Inputs(NamedTuple):
     def with_tasks(self, tasks: list[list[int]]) -> Self:
         """Each row's task is the last input."""
         return self._replace(
-            shapes=self.shapes | {"task": ("rows",)},
+            shapes={**self.shapes, "task": ("rows",)},
             probes=[*self.probes, np.arange(_PROBES, dtype=np.int32) % len(tasks)],
             about=self.about | {"tasks": tasks},
         )
