@@ -178,6 +178,14 @@ def test_the_manuals_photo_programs_on_a_backbone_with_familiarity(capsys):
     assert 0 < found < 1
 
 
+def test_a_convolutional_network():
+    save_photos("photos", ["red", "blue"], count=5, size=(10, 9))
+    run = learnt("photos", "sgd", net="convnet", width=2, learning_rate=1e-3)
+    export(run._model, "net.onnx")
+    pixels = np.random.default_rng(0).integers(256, size=(3, 9, 10, 3), dtype=np.uint8)
+    assert_predicts("net.onnx", run.predict_proba(pixels), pixels)
+
+
 def test_the_manuals_jax_program_and_a_class_of_one_example():
     save_photos("photos", ["red", "blue"], count=5, size=(4, 3))
     save_photos("photos", ["green"], count=1, size=(4, 3))
@@ -252,12 +260,13 @@ def test_the_operations_that_are_rewritten_for_onnx_compute_the_same():
         most = jax.lax.reduce_window(x, -np.inf, jax.lax.max, *window)
         total = jax.lax.reduce_window(x, 0.0, jax.lax.add, *window)
         last, steps = jax.lax.scan(lambda c, w: (c * w + 1, c), x, weights, reverse=True)
-        return [most, total, last, steps.swapaxes(0, 1)]
+        padded = jax.lax.pad(x, 3.0, [(0, 0, 0), (-1, 2, 1), (1, 0, 0)])
+        return [most, total, padded, last, steps.swapaxes(0, 1)]
 
     x, weights = np.float32(np.random.default_rng(0).normal(size=(2, 5, 4))), jnp.arange(3.0)
     spec = jax.ShapeDtypeStruct(x.shape, x.dtype)
     flat, _ = flattened(f, weights, [spec], formats.FORMATS[".onnx"].rewrites)
-    assert not re.search("scan|reduce_window", str(jax.make_jaxpr(flat)(x)))
+    assert not re.search("scan|reduce_window|pad", str(jax.make_jaxpr(flat)(x)))
     for found, want in zip(jax.jit(flat)(x), jax.jit(f)(weights, x), strict=True):
         np.testing.assert_allclose(found, want, atol=1e-5)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ccgjax.checks import explained
-from ccgjax.model.export.graph import Rewrites, pool_by_gathering, scan_as_while
+from ccgjax.model.export.graph import Rewrites, pad_by_gathering, pool_by_gathering, scan_as_while
 
 _OPSET = 21
 _FRAMES = "jax_traceback_in_locations_limit"
@@ -97,9 +97,10 @@ def _run_onnx(file: bytes, program: Program, inputs: Sequence[np.ndarray]) -> Se
     return session.run(program.outputs, given)
 
 
-# In a scan jax2onnx may take the batch's size for a constant, and onnxruntime refuses its pools.
+# jax2onnx may take the batch's size for a constant in a scan or a pad, and its pools do not run.
 _FOR_ONNX = {
     "scan": scan_as_while,
+    "pad": pad_by_gathering,
     "reduce_window_max": functools.partial(pool_by_gathering, jnp.max, -np.inf),
     "reduce_window_sum": functools.partial(pool_by_gathering, jnp.sum, 0),
     # It lacks the comparisons of `searchsorted`, which differ from these only in ordering NaN.

@@ -147,20 +147,31 @@ def scan_as_while(evaluate: Callable[..., Any], equation: Any, *operands: Any) -
     return [*carry, *stacks]
 
 
+def pad_by_gathering(evaluate: Any, equation: Any, x: Any, blank: Any) -> Sequence[Any]:
+    for axis, padding in enumerate(equation.params["padding_config"]):
+        x = _padded(x, axis, blank, *padding)
+    return [x]
+
+
 def pool_by_gathering(
     reduce: Callable[[Any, int], Any], blank: float, evaluate: Any, equation: Any, x: Any
 ) -> Sequence[Any]:
-    """One axis at a time. Places that are only padding read a last entry of `blank`."""
     names = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
     each_axis = zip(*(equation.params[name] for name in names), strict=True)
     for axis, (window, stride, (before, after), spread, gap) in enumerate(each_axis):
-        if (window, stride, before, after, spread) == (1, 1, 0, 0, 1):
-            continue
-        end = (x.shape[axis] - 1) * spread + 1
-        starts = np.arange(-before, end + after - (window - 1) * gap, stride)
-        places = starts[:, None] + gap * np.arange(window)
-        real = (places >= 0) & (places < end) & (places % spread == 0)
-        places = np.where(real, places // spread, x.shape[axis])
-        x = jnp.concatenate([x, jnp.full_like(lax.slice_in_dim(x, 0, 1, axis=axis), blank)], axis)
-        x = reduce(jnp.take(x, places, axis, mode="clip"), axis + 1)
+        x = _padded(x, axis, blank, before, after, spread - 1)
+        if window * stride > 1:
+            starts = np.arange(0, x.shape[axis] - (window - 1) * gap, stride)
+            places = starts[:, None] + gap * np.arange(window)
+            x = reduce(jnp.take(x, places, axis, mode="clip"), axis + 1)
     return [x]
+
+
+def _padded(x: Any, axis: int, blank: Any, before: int, after: int, between: int) -> Any:
+    if not (before or after or between):
+        return x
+    size, step = x.shape[axis], between + 1
+    places = np.arange(-before, (end := size * step - between) + after)
+    real = (places >= 0) & (places < end) & (places % step == 0)
+    x = jnp.concatenate([x, jnp.full_like(lax.slice_in_dim(x, 0, 1, axis=axis), blank)], axis)
+    return jnp.take(x, np.where(real, places // step, size), axis, mode="clip")
