@@ -44,8 +44,7 @@ def inputs(
     """For every method. An `Encoding` applies these.
 
     Args:
-        backbone: learn from frozen features: resnet18, dinov2-small, vit-base, vit-base-21k, a
-            ViT or DINOv2 on Hugging Face as owner/name, or a folder.
+        backbone: learn from its features: a name such as dinov2-small, owner/name, a folder.
         backbone_size: its input's pixels a side (default: 224).
         standardise: scale inputs by the training set (default: if they are your own floats).
         scaling: robust scales a column by rank if it has wild values (default: robust).
