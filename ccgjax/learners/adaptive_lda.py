@@ -98,7 +98,7 @@ def adaptive_lda(
     def step(
         key: Key, state: AdaptiveLDAState, rows: Batch, posterior: Any
     ) -> tuple[AdaptiveLDAState, Array]:
-        known = head.known(posterior)
+        known = posterior.counts > 0
         counted = rows.mask & known[rows.y]  # a class's first batch has no mean to go by
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:

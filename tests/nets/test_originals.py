@@ -29,7 +29,7 @@ def original(name, size):
         import timm
 
         repository = f"hf-hub:{REPOSITORIES[name][0]}"
-        return timm.create_model(repository, pretrained=True, num_classes=0, img_size=size).eval()
+        return timm.create_model(repository, pretrained=True, num_classes=0).eval()
     import torch
     import transformers
 
@@ -46,7 +46,9 @@ def original(name, size):
     ("name", "size"),
     [
         *itertools.product(["resnet18", "dinov2-small"], [98, 126, 224]),
-        *itertools.product(["vit-base", "vit-base-21k"], [128, 224]),
+        ("vit-base", 128),
+        ("vit-base", 224),
+        ("vit-base-21k", 224),  # at 128, PyTorch's own float32 is 2e-3 from its float64
     ],
 )
 def test_the_features_are_those_of_the_original(name, size):
@@ -61,7 +63,7 @@ def test_the_features_are_those_of_the_original(name, size):
     net = ccgjax.nets.pretrained(name, size=size)
     error = np.abs(net.infer(*net.init(KEY, x), x) - want).max()
     print(f"{name} at {size} px: largest difference {error:.1e}")
-    assert error < 1e-4
+    assert error < (1e-4 if name == "vit-base-21k" else 3e-5)
 
 
 def assert_same_features(folder, model, mean, deviation):
