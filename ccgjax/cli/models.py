@@ -1,5 +1,6 @@
 """The commands that make and change a model's file."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ccgjax.settings.experiment import Experiment
 
 def learn(given: dict[str, Any]) -> None:
     path, inputs, label, reading = given.pop("model"), *_examples(given)
+    reading["known_rows"] = given.pop("known_rows")
 
     def taught() -> Model:
         if not path.exists():
@@ -21,16 +23,20 @@ def learn(given: dict[str, Any]) -> None:
         model = Model.load(path, backbone=given.pop("backbone", None))
         return model._requiring(given).learn(inputs, label, **reading)
 
-    _change(path, taught)
+    _change(path, taught, may_be_new=True)
 
 
 def forget(given: dict[str, Any]) -> None:
     classes, (inputs, _, reading) = given.pop("classes"), _examples(given)
     if inputs and classes:
         raise InputError("give the examples to forget or their --class, but not both")
-    _change(
-        given["model"], lambda: opened(given).forget(inputs or None, classes=classes, **reading)
-    )
+
+    def forgotten() -> Model:
+        are_files = any(map(os.path.exists, inputs))  # or else sentences or names
+        chosen = [Path(item) if are_files else item for item in inputs]
+        return opened(given).forget(chosen or None, classes=classes, **reading)
+
+    _change(given["model"], forgotten)
 
 
 def rename(given: dict[str, Any]) -> None:
@@ -46,7 +52,7 @@ def merge(given: dict[str, Any]) -> None:
         first, *others = map(Model.load, paths)
         return first.merge(*others)
 
-    _change(out, merged)
+    _change(out, merged, may_be_new=True)
 
 
 def export(given: dict[str, Any]) -> None:
@@ -58,7 +64,7 @@ def opened(given: dict[str, Any]) -> Model:
     return Model.load(given["model"], backbone=given.get("backbone"))
 
 
-def _examples(given: dict[str, Any]) -> tuple[list[Path], Any, dict[str, Any]]:
+def _examples(given: dict[str, Any]) -> tuple[list[Any], Any, dict[str, Any]]:
     """Takes the inputs, their one label if it is given, and how to read them."""
     flags = {name: given.pop(name) for name in READING_OPTIONS if name in given}
     parsed, label = Experiment.parse(flags), given.pop("class", None)
@@ -66,8 +72,10 @@ def _examples(given: dict[str, Any]) -> tuple[list[Path], Any, dict[str, Any]]:
     return given.pop("inputs"), None if label is None else from_text([label])[0], reading
 
 
-def _change(path: Path, changed: Callable[[], Model]) -> None:
+def _change(path: Path, changed: Callable[[], Model], may_be_new: bool = False) -> None:
     """Holds the lock from reading to writing, so that no other command's change is lost."""
+    if path.exists() or not may_be_new:
+        storage.require_ours(path)
     with storage.locked(path):
         summary = str(model := changed())
         model.save(path)

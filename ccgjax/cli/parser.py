@@ -115,6 +115,8 @@ def _add_learn(command: argparse.ArgumentParser) -> None:
         help="folders with a folder for each class, images or tables",
     )
     add("--class", metavar="NAME", help="the class of all these images or sentences")
+    known = "a table's rows that equal known ones are the same examples, or new (default: by file)"
+    add("--known-rows", choices=["same", "new"], help=known)
     method = "for a new model (default: blend, or for a table committee). Its options work too"
     add("--method", metavar="NAME", default=absent, help=method)
     backbone = "for a new model (default: dinov2-small, or for text all-MiniLM-L6-v2)"
@@ -127,7 +129,11 @@ def _add_learn(command: argparse.ArgumentParser) -> None:
 def _add_forget(command: argparse.ArgumentParser) -> None:
     add, classes = command.add_argument, "whole classes, in place of inputs"
     add("model", type=Path, help="the model's file")
-    add("inputs", type=Path, nargs="*", help="files or folders, as learn takes them")
+    add(
+        "inputs",
+        nargs="*",
+        help="files or folders as learn takes them, sentences, or names from inspect",
+    )
     add("--class", dest="classes", nargs="+", action="extend", default=[], help=classes)
     _add_reading(command, READING_OPTIONS)
 

@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.settings.options import flag
 
 #: Each input's name, and in blocks its probabilities and, from a model, its familiarity.
-Job = tuple[Iterable[str], Iterator[Sequence[np.ndarray]]]
+Job = tuple[Iterable[str], Iterable[Sequence[np.ndarray]]]
 
 
 def predict(given: dict[str, Any]) -> None:
@@ -32,7 +32,7 @@ def predict(given: dict[str, Any]) -> None:
     if is_run:
         run = FinishedRun(path, given["seed"], given["trust"])
         found = [probabilities(run, source, given["task"], text) for source in given["inputs"]]
-        classes, jobs = run.classes, [(names, zip(blocks)) for names, blocks in found]
+        classes, jobs = run.classes, [(names, ([p] for p in blocks)) for names, blocks in found]
     else:
         classes = (model := opened(given)).classes
         jobs = [model._predicting(source, text, given["reject"]) for source in given["inputs"]]

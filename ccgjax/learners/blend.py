@@ -59,7 +59,8 @@ class Gaussians(NamedTuple):
         assert moments.scatter is not None
         size, freedom = moments.means.shape[1], moments.degrees_of_freedom()
         if moments.scatter.ndim:
-            factor = shared.shrunk_factor(moments, shrinkage := shared.shrinkage_for(moments), None)
+            shrinkage = shared.shrinkage_for(moments)
+            factor = shared.shrunk_factor(moments, "auto", None)
             whitening = solve_triangular(factor, jnp.eye(size), lower=True).T
         else:
             variance, shrinkage = moments.scatter / freedom / size, jnp.ones(())
@@ -139,9 +140,9 @@ def blend(
         second = state.random and random.update(key, state.random, lifted)[0]
         return memory.remember(key, state._replace(plain=first, random=second), batch), info
 
-    def opinions(first: Gaussians, second: Any, projection: Any, z: Array, y: Any) -> Array:
+    def opinions(fit: Any, z: Array, y: Any) -> Array:
         """(rows, classes, heads). With labels, each row is left out."""
-        found = []
+        (first, second, projection), found = fit, []
         if heads in ("both", "class-means", "lda"):
             products = first.products(z, y)
             found += [products.cosines() if by_cosine else -0.5 * products.squared_distances()]
@@ -162,10 +163,10 @@ def blend(
         return jnp.where(first.counts > 0, each, -jnp.inf).max(1)
 
     def scores(fit: Any, weights: Array, z: Array, task: Any, allowed: Any) -> Array:
-        return (opinions(*fit, z, None) * weights).sum(-1)
+        return (opinions(fit, z, None) * weights).sum(-1)
 
     def without(fit: Any, weights: Array, x: Array, y: Array) -> Array:
-        logits = (opinions(*fit, prepared(x), y) * weights).sum(-1)
+        logits = (opinions(fit, prepared(x), y) * weights).sum(-1)
         return log_softmax_among(logits, fit[0].counts > 0, None)
 
     def familiarity(first: Gaussians, of_sample: Array, x: Array) -> Array:
@@ -181,7 +182,7 @@ def blend(
 
         z, y = prepared(state.memory.x), state.memory.y
         usable = state.memory.mask & (first.counts[y] > 1)
-        found = opinions(*fit, z, y)
+        found = opinions(fit, z, y)
         weights = left_out.best_weights(found, y, usable, known, jnp.array(usual))
         right = usable & (jnp.where(known, (found * weights).sum(-1), -jnp.inf).argmax(1) == y)
         of_sample = jnp.where(usable, likeness(first, z, y), jnp.inf)

@@ -19,7 +19,7 @@ def checked_label(label: Any) -> Any:
     label = label.item() if isinstance(label, np.generic) else label
     if not isinstance(label, str | int | float) or not str(label).strip() or label != label:
         raise InputError(f"a class's name must be text or a number, not {label!r}")
-    return label
+    return label.strip() if isinstance(label, str) else label
 
 
 def from_text(labels: Sequence[Any]) -> list[Any]:
@@ -39,11 +39,11 @@ def required_index(classes: Sequence[Any], label: Any) -> int:
 
 def with_labels(classes: Sequence[Any], labels: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
     """The classes, then those of the labels that are new; and each label's index among them."""
-    classes, indices, found = list(classes), _indices(classes), []
+    every, indices, found = list(classes), _indices(classes), []
     for label in labels:
-        found.append(indices.setdefault(spelling(label), len(classes)))
-        classes += [label] * (found[-1] == len(classes))
-    return classes, np.array(found, np.int32)
+        found.append(indices.setdefault(spelling(label), len(every)))
+        every += [label] * (found[-1] == len(every))
+    return every, np.array(found, np.int32)
 
 
 def in_order(classes: Sequence[Any]) -> list[int]:

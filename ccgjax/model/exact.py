@@ -4,6 +4,7 @@ A lesson adds to the moments. Any other edit sums them afresh from the stored fe
 subtracting would leave its rounding behind as a trace.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -73,6 +74,20 @@ class Exact(Taught):
             )
         return old
 
+    def named(self, name: Any) -> np.ndarray:
+        """The indices of those from a file, a row or a folder, which may since be gone."""
+        examples, (file, _, row) = self.examples, (name := str(name)).rpartition(":")
+        if not name.strip("./"):
+            return np.zeros(0, int)
+
+        def from_(path: str) -> np.ndarray:
+            inside = f"{path}{os.sep}", f"{path}:"
+            sources = [s == path or s.startswith(inside) for s in examples.sources]
+            return np.array(sources)[examples.source]
+
+        of_row = from_(file) & (examples.row == int(row)) if row.isdecimal() else False
+        return np.flatnonzero(from_(os.path.normpath(name)) | of_row)
+
     def with_classes(self, classes: Sequence[Any]) -> Self:
         if self.is_table:  # whose rows are kept in an order that the classes' names have a say in
             return self.afresh(self.examples, classes, self.form)
@@ -106,7 +121,7 @@ class Exact(Taught):
             known, offered = (
                 each._replace(blocks=()).select(at) for each, at in [(ours, free), (theirs, lesson)]
             )
-            match = self._match(known, offered, from_file=True)
+            match = self._match(known, offered, None)
             y[free[match.old]] = offered.y[match.again]
             free = np.delete(free, match.old)
             added.append(lesson[match.new])

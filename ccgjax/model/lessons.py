@@ -1,7 +1,7 @@
 """From whatever a user gives a model to learn or to forget, to examples in its form."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,20 +15,18 @@ from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Pixels, Reading
 from ccgjax.data.inputs import conform, is_a_path, pictures_in, privately, read_inputs
 from ccgjax.data.lazy import Source, mapped
 from ccgjax.data.readers import images
-from ccgjax.data.readers.files import files_under, is_image, without_sidecars
 from ccgjax.data.sentences import are_sentences
 from ccgjax.data.sources import existing, read_parts
 from ccgjax.data.split import Split
 from ccgjax.model.classes import checked_label, from_text, index_of
 from ccgjax.model.examples import Examples
+from ccgjax.model.sources import folders_names, require_unlabelled
 
 READING_OPTIONS = (
     *("label", "ignore", "keep", "categorical", "header", "text_column", "sheet", "class_level"),
     *TEXT_OPTIONS,
 )
 _TEXT = InputForm((), "text")
-_FILES = """.csv .tsv .txt .tab .dat .data .json .jsonl .ndjson .parquet .pq .xlsx .xlsm .xls .arff
-.gz .bz2 .xz .zip .npz .npy"""
 
 
 class Lesson(NamedTuple):
@@ -51,29 +49,6 @@ class Lesson(NamedTuple):
         return Split.whole(self.x, self.examples.y)
 
 
-def as_inputs(inputs: Any, form: InputForm | None) -> Any:
-    """To a model of text, a string is a sentence unless it ends as a data file's name does."""
-    if isinstance(inputs, str) and form and form.is_text:
-        return inputs if inputs.lower().endswith(tuple(_FILES.split())) else [inputs]
-    return inputs
-
-
-def sources_in(inputs: Any, form: InputForm | None, labelled_apart: bool) -> Iterator[Any]:
-    """Each is one lesson. Loose images stay together, as their folders' names are their classes."""
-    inputs = as_inputs(inputs, form)
-    is_list = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", None) == 1
-    items = list(inputs) if is_list else [inputs]
-    if not (items and all(map(is_a_path, items))):
-        yield inputs
-    elif is_list and isinstance(items[0], str) and _are_text(items, form, labelled_apart):
-        yield items
-    else:
-        are_loose = [_is_loose(path, labelled_apart) for path in map(existing, items)]
-        yield from (Path(item) for item, loose in zip(items, are_loose, strict=True) if not loose)
-        if any(are_loose):
-            yield [Path(item) for item, loose in zip(items, are_loose, strict=True) if loose]
-
-
 def read_lesson(source: Any, labels: Any, reading: Reading, known: Sequence[Any] | None) -> Lesson:
     """One of `sources_in`.
 
@@ -85,6 +60,8 @@ def read_lesson(source: Any, labels: Any, reading: Reading, known: Sequence[Any]
     """
     like, is_frame = reading.like, hasattr(source, "columns")
     name = str(source) if is_a_path(source) else "the DataFrame" if is_frame else "the inputs"
+    if known is not None:
+        require_unlabelled(source, labels, known)
     only_contents = known is None and like is not None and like.is_text
     with privately(source) as (inside, named):
         if only_contents or not (is_frame or is_a_path(source)):
@@ -99,21 +76,6 @@ def read_lesson(source: Any, labels: Any, reading: Reading, known: Sequence[Any]
     hashes = _photo_hashes(x) if form.is_image else row_hashes(Split.whole(x, part.y))
     examples = Examples.named(hashes, part.y, [*map(named, part.names)] or name)
     return Lesson(form, x, part.classes, examples, is_a_path(source), part.notes)
-
-
-def _are_text(strings: Sequence[str], form: InputForm | None, labelled_apart: bool) -> bool:
-    """Or else paths."""
-    if form and len(form.shape) != 1:
-        return form.is_text
-    return labelled_apart and not all(is_image(Path(string)) for string in strings)
-
-
-def _is_loose(path: Path, labelled_apart: bool) -> bool:
-    """Whether it is images that nothing but their own folder could label."""
-    if not path.is_dir():
-        return is_image(path)
-    files = without_sidecars(files_under(path))
-    return labelled_apart or (bool(files) and all(is_image(f) and f.parent == path for f in files))
 
 
 def _read_labelled(path: Path, name: str, reading: Reading) -> Part:
@@ -159,7 +121,7 @@ def _labelled_apart(source: Any, labels: Any, reading: Reading, known: Any) -> P
         x, pixels, notes = images.read_pictures(pictures, reading)
         names = [picture.where for picture in pictures]
         if labels is None and known is not None:
-            labels = _folders_names([picture.file for picture in pictures], known)
+            labels = folders_names([picture.file for picture in pictures], known)
     elif like or is_a_path(source) or are_sentences(source):
         form = like or _TEXT
         names, x, notes = read_inputs(source, reading._replace(like=form, labelled=False))
@@ -183,19 +145,6 @@ def _labels(labels: Any, x: np.ndarray) -> Part:
         raise InputError(f"the labels are measurements, not classes: {listed(part.classes[:3])}")
     limits.require_few_classes("the labels", len(part.classes))
     return part
-
-
-def _folders_names(files: Sequence[Any], known: Sequence[Any]) -> Sequence[Any] | None:
-    """A lone folder may well be called "new", so it names a class only if that is known."""
-    if not all(isinstance(file, Path) for file in files):
-        return None
-    names = [file.absolute().parent.name for file in files]
-    if len(set(names)) == 1 and index_of(known, names[0]) is None:
-        raise InputError(
-            f"{names[0]!r} is no class of the model. If these images show one, name it with "
-            f"--class, or in Python as the labels; or else give a folder with a folder for each"
-        )
-    return from_text(names)
 
 
 def _conformed(part: Part, name: str, reading: Reading) -> tuple[InputForm, Source]:

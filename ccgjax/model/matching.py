@@ -1,12 +1,13 @@
 """Which of a lesson's examples a model has met before."""
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ccgjax.model.examples import Examples, occurrences, pairs
 
-_FEWEST_FOR_A_PART = 10  # rows, from which the start of a known file is no coincidence
+_FEW = 10  # fewer rows than this may agree by coincidence, so their file's name must agree too
 
 
 class Match(NamedTuple):
@@ -16,7 +17,7 @@ class Match(NamedTuple):
         old, again: the model's and the lesson's that are the same, though their labels may differ.
         new: the lesson's others, less any that it repeats.
         overruled: the lesson's that it gives again later, under another label.
-        missing: the model's that came from a file which the lesson is, but which now lacks them.
+        missing: the model's that could have been found in the lesson, but were not.
     """
 
     old: np.ndarray
@@ -36,22 +37,33 @@ def by_content(known: Examples, lesson: Examples) -> Match:
     return Match(old, counted[again], np.delete(counted, again), overruled)
 
 
-def by_file(known: Examples, lesson: Examples) -> Match:
-    """For a table's rows, which count as known only as part of a file that comes again.
+def same_files(known: Examples, lesson: Examples) -> np.ndarray:
+    """Marks the known rows of any file that a table is another version of, or a part of.
 
-    That is a file with nearly all of an earlier one's rows in their places, or with most of them
-    anywhere, if that is far more than chance would give.
+    Nearly all of that file's rows are in their old places; or most of them are anywhere, or nearly
+    all of the table's are among them, and chance could not explain that.
     """
-    sizes = np.bincount(known.source, minlength=len(known.sources))
-    in_place = np.isin(*(each.hashes + each.row.astype(np.uint64) for each in (known, lesson)))
-    placed = np.bincount(known.source, in_place, len(sizes))
-    same = (placed >= 0.95 * sizes) | (placed >= max(len(lesson.y), _FEWEST_FOR_A_PART))
-    # A row of another file is among the lesson's about as often as one of its own is repeated.
-    chance = 1 - (np.unique(lesson.hashes, return_counts=True)[1] == 1).sum() / len(lesson.y)
-    shared = np.bincount(known.source, np.isin(known.hashes, lesson.hashes), len(sizes))
-    same |= (2 * shared > (1 + chance) * sizes) & (chance**shared < 0.001)
 
-    earlier, later = np.flatnonzero(same[known.source]), np.arange(len(lesson.y))
+    def by_source(marked: np.ndarray) -> np.ndarray:
+        return np.bincount(known.source, marked, len(known.sources))
+
+    sizes, rows = by_source(np.ones(len(known.y))), len(lesson.y)
+    old, new = (each.hashes + each.row.astype(np.uint64) for each in (known, lesson))
+    placed = by_source(np.isin(old, new))
+    shared = by_source(np.isin(known.hashes, lesson.hashes))
+    same = (placed >= 0.95 * sizes) | (placed >= max(rows, _FEW))
+    same |= _beyond_chance(shared, sizes, lesson.hashes, 0.5)
+    for source in np.flatnonzero(~same & (shared >= max(0.9 * rows, _FEW))):
+        own = known.hashes[known.source == source]
+        same[source] = _beyond_chance(np.isin(lesson.hashes, own).sum(), rows, own, 0.9)
+    for source in np.flatnonzero(same & (sizes < _FEW) & (sizes > 0)):
+        same[source] = Path(known.sources[source]).name == Path(lesson.sources[0]).name
+    return same[known.source]
+
+
+def by_row(known: Examples, lesson: Examples, among: np.ndarray) -> Match:
+    """For a table. Each of its rows finds at most one of the known rows that are marked."""
+    earlier, later = np.flatnonzero(among), np.arange(len(lesson.y))
     found = []
     for keys in (Examples.with_labels, lambda each: each.hashes):  # the second finds corrections
         old, again = pairs(keys(known)[earlier], keys(lesson)[later])
@@ -61,10 +73,20 @@ def by_file(known: Examples, lesson: Examples) -> Match:
     return Match(old, again, later, missing=earlier)
 
 
-def as_new(lesson: Examples) -> Match:
-    """For rows that come from no file, and so may all be real repeats."""
-    none = np.zeros(0, int)
-    return Match(none, none, np.arange(len(lesson.y)))
+def repeat_share(hashes: np.ndarray) -> float:
+    """How many have a copy among them. Another such set's rows are among them about as often."""
+    return 1 - (np.unique(hashes, return_counts=True)[1] == 1).sum() / len(hashes)
+
+
+def _beyond_chance(found: Any, of: Any, within: np.ndarray, least: float) -> Any:
+    """Whether so many of some rows being `within` others shows that they come from there."""
+    chance, of = repeat_share(within), np.maximum(of, 1)
+    noise = np.sqrt(chance * (1 - chance) * (1 / of + 1 / len(within)))
+    return (
+        (chance < 0.5)
+        & (found / of > max(least, (1 + chance) / 2))
+        & (found / of > chance + 5 * noise)
+    )
 
 
 def copies(known: Examples, hashes: np.ndarray) -> np.ndarray:

@@ -12,13 +12,15 @@ import pandas as pd
 from ccgjax.checks import InputError, require_one_of, require_share
 from ccgjax.common.files import damaged
 from ccgjax.data.forms import WARNING, InputForm, Reading
+from ccgjax.data.inputs import is_a_path
 from ccgjax.data.sources import reading_of
 from ccgjax.model import storage
 from ccgjax.model.classes import as_array, checked_label, in_order, index_of, required_index
 from ccgjax.model.exact import Exact
 from ccgjax.model.export import export
 from ccgjax.model.inspection import Inspection, inspected
-from ccgjax.model.lessons import READING_OPTIONS, as_inputs, read_lesson, sources_in
+from ccgjax.model.lessons import READING_OPTIONS, read_lesson
+from ccgjax.model.sources import as_inputs, sources_in
 from ccgjax.model.starting import checked_options, relocated, settings_for, started
 from ccgjax.model.taught import Taught, counted
 from ccgjax.nets.backbones import USUAL_SIZE
@@ -79,7 +81,9 @@ class Model:
         """Sentences on the change that gave this model, such as how many examples were new."""
         return self._notes
 
-    def learn(self, inputs: Any, labels: Any = None, **reading: Any) -> Self:
+    def learn(
+        self, inputs: Any, labels: Any = None, *, known_rows: str | None = None, **reading: Any
+    ) -> Self:
         """A model that has learnt these examples too.
 
         A photo or a sentence that it knows is not learnt again, but takes its new label. A table's
@@ -88,13 +92,15 @@ class Model:
         Args:
             inputs: the examples.
             labels: one for each input, or one for all. A table or a folder may hold its own.
+            known_rows: a table's rows that equal known ones are the "same" examples, or "new".
             **reading: the options of `ccgjax.data.load`, such as `label` for a table's column.
         """
+        require_one_of("known_rows", known_rows or "new", ["same", "new"])
         taught, notes = self._taught, []
         for source in sources_in(inputs, self._form, labels is not None):
             how = self._reading(reading, taught)
             lesson = read_lesson(source, labels, how, taught.classes if taught else ())
-            taught, more = (taught or started(self._options, lesson)).after(lesson)
+            taught, more = (taught or started(self._options, lesson)).after(lesson, known_rows)
             notes += more
         return self._with(taught, notes)
 
@@ -103,15 +109,23 @@ class Model:
     ) -> Self:
         """A model that never learnt these examples, nor any of these classes.
 
-        The arguments are as in `learn`, but only a table's rows need their labels. If any example
-        or class is unknown, none is forgotten.
+        The arguments are as in `learn`, but only a table's rows need their labels. A name that
+        `inspect` gives works too. If any example or class is unknown, none is forgotten.
         """
         taught = self._exact("forget")
-        names = [classes] if isinstance(classes, str | int | float) else list(classes)
+        names = [classes] if np.isscalar(classes) else list(classes)
         if inputs is None and not names:
             raise InputError("name the examples or the classes to forget")
         indices = [required_index(taught.classes, name) for name in names]
         gone = [np.flatnonzero(np.isin(taught.examples.y, indices))]
+        inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+        items = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if items and all(map(is_a_path, items)):
+            absent = [item for item in items if not os.path.exists(item)]  # noqa: PTH110 (never raises)
+            by_name = {item: found for item in absent if len(found := taught.named(item))}
+            gone += by_name.values()
+            if by_name:
+                inputs = [item for item in items if item not in by_name] or None
         if inputs is not None:
             how, known = self._reading(reading, taught), taught.classes if taught.is_table else None
             for source in sources_in(inputs, taught.form, labels is not None):

@@ -1,6 +1,7 @@
 """Stored rows of tables, encoded again as if no others had ever been read."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ccgjax.data.readers.columns import category_points
 from ccgjax.data.schema import Schema
 from ccgjax.data.split import Split
 
-_OF_A_KIND = ("unit", "length", "unseen")
+_OF_A_KIND = ("unit", "length", "unseen", "offset")  # another offset would round otherwise
 
 
 def recoded(tables: Sequence[tuple[InputForm, np.ndarray]]) -> tuple[InputForm, np.ndarray]:
@@ -38,7 +39,7 @@ def recoded(tables: Sequence[tuple[InputForm, np.ndarray]]) -> tuple[InputForm, 
 
     def encoded(name: str) -> np.ndarray:
         if name not in coded:
-            return columns[name] - schema.rules.get(name, {}).get("offset", 0)
+            return columns[name]
         index = {category: i for i, category in enumerate([*found[name], ""])}
         return category_points(schema, name)[[index[cell] for cell in columns[name]]]
 
@@ -46,7 +47,7 @@ def recoded(tables: Sequence[tuple[InputForm, np.ndarray]]) -> tuple[InputForm, 
     return form._replace(shape=x.shape[1:], schema=schema), x
 
 
-def _kinds(form: InputForm) -> set[tuple[object, ...]]:
+def _kinds(form: InputForm) -> set[tuple[Any, ...]]:
     if (schema := form.schema) is None:
         return {("their number", form.shape)}
     rules = {name: schema.rules.get(name, {}) for name in schema.inputs}
@@ -62,7 +63,7 @@ def _columns(x: np.ndarray, schema: Schema) -> dict[str, np.ndarray]:
     found = {}
     for (name, categories), inputs in zip(schema.inputs.items(), own, strict=True):
         if categories is None:
-            found[name] = inputs.astype(float) + schema.rules.get(name, {}).get("offset", 0)
+            found[name] = inputs
             continue
         points = category_points(schema, name)
         rows = np.hstack([inputs, later * points[:, inputs.shape[1] :].any(0)])

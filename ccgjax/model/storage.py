@@ -56,10 +56,16 @@ def write(path: Path, stored: Stored) -> None:
         checkpoint.write_arrays(path.resolve(), stored[0], {"model": stored[1]})
 
 
-def read(path: Path) -> Stored:
-    if path.exists() and not is_ours(path):
+def require_ours(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"there is no model at {path}")
+    if not is_ours(path):
         kind = "a folder" if path.is_dir() else "a file of another kind"
         raise InputError(f"{path} is {kind}, and not a model. The model's name comes first")
+
+
+def read(path: Path) -> Stored:
+    require_ours(path)
     arrays, header = checkpoint.read_arrays(path, "model")
     with damaged(path):
         if "model" not in header["notes"]:

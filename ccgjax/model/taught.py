@@ -11,6 +11,7 @@ from jax import Array
 from tqdm.auto import tqdm
 
 from ccgjax._fast import backend
+from ccgjax.checks import InputError
 from ccgjax.common.rows import in_pieces
 from ccgjax.data.dataset import listed
 from ccgjax.data.forms import WARNING, InputForm, look_alikes
@@ -83,14 +84,20 @@ class Taught:
     ) -> Self:
         raise NotImplementedError
 
-    def after(self, lesson: Lesson) -> tuple[Self, list[str]]:
-        """What it knows after a lesson, and notes on that."""
+    def after(self, lesson: Lesson, known_rows: str | None) -> tuple[Self, list[str]]:
+        """What it knows after a lesson, and notes on that. `known_rows` is as in `Model.learn`."""
+        if known_rows and not self.is_table:
+            raise InputError("--known-rows is for tables; photos and text are known by content")
         self.fitted.encoding.check(lesson.rows, f" of {lesson.examples.sources[0]}")
         classes, indices = with_labels(self.classes, lesson.classes)
         offered = lesson.examples._replace(y=indices[lesson.examples.y])
-        match = self._match(self.examples, offered, lesson.from_file)
+        match = self._match(
+            self.examples, offered, known_rows or (None if lesson.from_file else "new")
+        )
         corrected = offered.y[match.again] != self.examples.y[match.old]
         notes = [*lesson.notes, *self._notes(lesson, offered, match, corrected, classes)]
+        if self.is_table and lesson.from_file and not known_rows:
+            notes[:0] = self._doubts(offered, match, int(corrected.sum()))
 
         examples = self._moved(self.examples, offered, match, corrected & self.is_exact)
         taught = self.replaced(examples=examples)
@@ -101,12 +108,20 @@ class Taught:
             taught = taught._learning(new, rows, classes, lesson.form, edited)
         if fresh := [label for label in taught.classes if label not in self.classes]:
             notes.append(f"New classes: {listed(fresh)}.")
+        if gone := [label for label in self.classes if label not in taught.classes]:
+            notes.append(
+                f"{WARNING}every example of {listed(gone)} came back under another label, so that "
+                "class is gone. If you have renamed it, rename it in your data too."
+            )
         return taught, notes
 
-    def _match(self, known: Examples, offered: Examples, from_file: bool) -> matching.Match:
+    def _match(self, known: Examples, offered: Examples, known_rows: str | None) -> matching.Match:
         if not self.is_table:
             return matching.by_content(known, offered)
-        return matching.by_file(known, offered) if from_file else matching.as_new(offered)
+        if known_rows is None:
+            return matching.by_row(known, offered, matching.same_files(known, offered))
+        match = matching.by_row(known, offered, np.full(len(known.y), known_rows == "same"))
+        return match._replace(missing=match.missing[:0])
 
     def _moved(
         self, known: Examples, offered: Examples, match: matching.Match, corrected: np.ndarray
@@ -166,13 +181,29 @@ class Taught:
             )
         if len(match.missing):
             yield (
-                f"{offered.sources[0]} is a file that came before, less {len(match.missing):,} "
-                "of its rows. Those stay learnt."
+                f"{offered.sources[0]} is from a file that came before, whose other "
+                f"{len(match.missing):,} rows stay learnt."
             )
         fixed = int(corrected.sum()) * self.is_exact
         known = len(offered.y) - len(match.new) - fixed
         others = [f", corrected {fixed:,}"] * bool(fixed) + [f", knew {known:,}"] * bool(known)
         yield f"Learnt {counted(len(match.new))}{''.join(others)}."
+
+    def _doubts(self, offered: Examples, match: matching.Match, corrected: int) -> Iterator[str]:
+        """Where a file's rows might as well be known ones as new ones."""
+        name = offered.sources[0]
+        if 5 * corrected > len(match.old):
+            raise InputError(
+                f"{name} has {len(match.old):,} rows that the model knows, but {corrected:,} with "
+                "other labels. If they are corrections give --known-rows same, and if they are "
+                "further examples, --known-rows new"
+            )
+        equal = np.isin(offered.hashes[match.new], self.examples.hashes)
+        if equal.any() and equal.mean() > 0.2 + 3 * matching.repeat_share(self.examples.hashes):
+            yield (
+                f"{WARNING}{equal.sum():,} rows of {name} equal known ones, and were learnt as "
+                "repeats. --known-rows same takes such rows as the known ones, or as corrections."
+            )
 
     def cannot(self, edit: str) -> str:
         return (

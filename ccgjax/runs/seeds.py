@@ -22,8 +22,8 @@ from ccgjax.runs.machine import Execution, device_name
 from ccgjax.runs.prequential import Predictions
 from ccgjax.runs.results import Record
 from ccgjax.settings.experiment import Schedule
-from ccgjax.training.evaluation import evaluate
-from ccgjax.training.loop import Progress, train
+from ccgjax.training.evaluation import Scores, evaluate
+from ccgjax.training.loop import NonFiniteError, Progress, train
 from ccgjax.training.parallel import train_together
 
 
@@ -55,6 +55,15 @@ class Seed:
     def record(self) -> Record:
         return self.latest[1]
 
+    def _scores(self, progress: Progress[Any], begun: int) -> Scores:
+        learner, stream = self.model.learner, self.stream
+        try:
+            if stream.test_period:
+                return evaluate(learner, progress.state, stream.seen_by(progress.step))
+            return evaluate(learner, progress.state, stream, tasks=stream.scorable(begun))
+        except FloatingPointError:  # weights can be finite, and yet overflow
+            raise NonFiniteError("prediction", progress.step) from None
+
     def advance(self, progress: Progress[Any], seconds: float, log: Log) -> None:
         log.steps(progress)
         record, stream = self.record.after_chunk(progress, seconds), self.stream
@@ -66,11 +75,8 @@ class Seed:
             if self.predictions:
                 scores, summary = self.predictions.scored()
                 record = record._replace(prequential=summary)
-            elif stream.test_period:
-                scores = evaluate(self.model.learner, progress.state, stream.seen_by(progress.step))
             else:
-                tasks = stream.scorable(begun)
-                scores = evaluate(self.model.learner, progress.state, stream, tasks=tasks)
+                scores = self._scores(progress, begun)
             seconds, is_row = time.perf_counter() - began, progress.step in self.schedule.rows
             record = record.after_evaluation(
                 scores, learnt, begun, is_row, seconds, by_example=bool(stream.test_period)

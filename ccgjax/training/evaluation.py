@@ -150,6 +150,8 @@ def _score_batches(
 
 def _scores(outcomes: list[list[np.ndarray]], tasks: int) -> Scores:
     task, y, predicted, truth, top, total = map(np.concatenate, zip(*outcomes, strict=True))
+    if np.isnan(top).any():
+        raise FloatingPointError("this learner predicts NaN, so its training has diverged")
     if (np.abs(total) > 0.05).any():
         warnings.warn(
             "this learner's predictions are not log probabilities over the allowed classes, so "

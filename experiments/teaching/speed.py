@@ -4,6 +4,7 @@ python -m experiments.teaching.speed
 """
 
 import time
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,6 @@ from experiments.common import save_result
 from experiments.teaching.common import features, keep_embeddings, logistic_regression
 
 PHOTOS, TURNS = 10_000, 7
-# The loosest at which the peer is as accurate as it gets; with more, it only takes longer.
-STRENGTH = 10
 
 
 def ten_times_larger(model):
@@ -40,11 +39,13 @@ def main():
         model = model.learn(new[turn], labels[turn])
         return model.accuracy, model.predict(new[turn + 1])
 
-    def peer(turn):
+    def peer(strength, turn):
         every = np.vstack([z, new_z[turn]]), np.append(y, labels[turn])
-        return logistic_regression(*every, STRENGTH).predict(new_z[[turn + 1]])
+        return logistic_regression(*every, strength).predict(new_z[[turn + 1]])
 
-    sides = {"ours": lambda t: ours(model, t), "ten_times": lambda t: ours(large, t), "peer": peer}
+    sides = {"ours": partial(ours, model), "ten_times": partial(ours, large)}
+    sides |= {f"peer_at_{strength}": partial(peer, strength) for strength in (1, 10)}
+    sides["forgetting"] = lambda turn: model.forget(x[turn]).accuracy
     times = {name: [] for name in sides}
     for turn in range(TURNS + 1):
         for name, side in sides.items():

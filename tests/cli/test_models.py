@@ -66,7 +66,10 @@ def test_an_export_gives_the_models_answers_and_none_of_its_examples(ccgjax, suf
     import onnxruntime
     from PIL import Image
 
+    compiled = Path(jax.config.values["jax_compilation_cache_dir"])
+    before = set(compiled.glob("jit_call_exported*"))
     ccgjax(f"export birds birds.{suffix}")
+    assert set(compiled.glob("jit_call_exported*")) == before  # which would hold its arrays
     x = np.stack([Image.open(f) for f in sorted(Path().glob("*day/*/[0-2].png"))])
     file, model = Path(f"birds.{suffix}").read_bytes(), Model.load("birds")
     if suffix == "onnx":
@@ -91,7 +94,8 @@ def test_an_export_gives_the_models_answers_and_none_of_its_examples(ccgjax, suf
         ("learn birds tuesday --backbone other", "other has other weights"),
         ("learn monday birds", "monday is a folder, and not a model"),
         ("learn notes.csv monday", "notes.csv is a file of another kind"),
-        ("merge birds birds --out notes.csv", "notes.csv exists"),
+        ("merge birds birds --out notes.csv", "notes.csv is a file of another kind"),
+        ("learn birds monday --class red", "monday has folders for its classes"),
         ("predict birds monday --task 0", "--task does not apply to a model"),
         ("predict bird monday", "there is no model or run folder bird"),
         ("export birds birds", "is a model"),
@@ -112,6 +116,18 @@ def test_it_moves_to_another_place_with_its_backbone(ccgjax):
     assert ccgjax("predict moved-birds tuesday --backbone moved-weights") == want
     model = pickle.loads(pickle.dumps(Model.load("moved-birds", backbone="moved-weights")))
     assert model.learn("tuesday").counts == {"blue": 12, "green": 10, "red": 12}
+
+
+def test_what_inspect_names_can_be_forgotten_once_it_is_deleted(ccgjax):
+    shutil.rmtree("monday/red")
+    assert "Forgot 2 examples." in ccgjax("forget birds monday/red/1.png monday/blue/0.png")
+    assert "Forgot 11 examples." in ccgjax("forget birds monday/red/")
+
+
+def test_merging_replaces_no_other_model(ccgjax):
+    shutil.copy("birds", "other")
+    assert "other exists" in ccgjax("merge birds birds --out other", 2)
+    assert "both had 24" in ccgjax("merge birds other --out other")
 
 
 def test_nothing_of_the_photos_stays_in_the_cache(ccgjax, monkeypatch, tmp_path):

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import ccgjax
 from ccgjax.data import from_arrays
-from ccgjax.data.copies import row_hashes
+from ccgjax.data.copies import repeat_by_chance, row_hashes
 from ccgjax.data.dataset import hold_out
 from ccgjax.data.held_out import held_out
 from ccgjax.data.split import Split
@@ -133,3 +133,14 @@ def test_a_hash_is_of_the_values_and_outlasts_new_categories():
     first, *others = hashes([[0, np.nan, 2], [-0.0, -np.nan, 2], [2, np.nan, 0], [0, 0, 2]])
     assert [first == other for other in others] == [True, False, False]
     assert hashes([[0, np.nan, 2, 0, 0]]) == [first]
+
+
+@pytest.mark.parametrize(
+    ("columns", "categories", "by_chance"), [(2, 2, True), (2, 9, True), (9, 9, False)]
+)
+def test_a_columns_one_hot_inputs_count_as_one_in_what_repeats_by_chance(
+    columns, categories, by_chance
+):
+    codes = np.random.default_rng(0).integers(categories, size=(200, columns))
+    x = np.eye(categories, dtype=np.float32)[codes].reshape(200, -1)
+    assert repeat_by_chance(Split.whole(x, np.zeros(200))) == by_chance

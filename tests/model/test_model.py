@@ -11,6 +11,8 @@ from PIL import Image
 from text_helpers import save_encoder, tickets
 
 from ccgjax import InputError, Model
+from ccgjax.model import matching
+from ccgjax.model.examples import Examples
 
 pytestmark = pytest.mark.usefixtures("workplace")
 SMALL = {"random_features": 24, "sample": 20}
@@ -147,13 +149,52 @@ def test_a_table_that_comes_again_adds_its_appended_rows(blank):
     assert sum(model.learn("other.csv").counts.values()) == 85 + 23
 
 
-def test_rows_that_are_equal_by_chance_make_no_file_the_same():
-    model = Model("lda")
-    for day in (0, 1, 1):
-        cells = np.random.default_rng(day).choice(["yes", "no"], (100, 3))
-        pd.DataFrame(cells, columns=["fever", "cough", "ill"]).to_csv("day.csv", index=False)
-        model = model.learn("day.csv")
-    assert sum(model.counts.values()) == 200
+@pytest.mark.parametrize("values", [2, 30, 100, 300, 1000])
+@pytest.mark.parametrize("sizes", [(10, 10), (30, 300), (300, 30), (300, 300)])
+def test_rows_that_are_equal_by_chance_make_no_file_the_same(values, sizes):
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(2**64, size=values, dtype=np.uint64)
+    for _ in range(50):
+        old, new = (
+            Examples.named(rng.choice(kinds, size), np.zeros(size, np.int32), "day.csv")
+            for size in sizes
+        )
+        assert matching.same_files(old, old).all()
+        assert not matching.same_files(old, new).any()
+
+
+def test_the_parts_of_a_file_are_known_and_doubtful_rows_need_a_word():
+    def learnt(model, name, rows, **options):
+        rows.to_csv(name, index=False)
+        return model.learn(name, **options)
+
+    rows = table(90)
+    model = learnt(learnt(Model("lda"), "monday.csv", rows[:60]), "tuesday.csv", rows[60:])
+    model = learnt(model, "all.csv", rows).learn("tuesday.csv")
+    assert model.counts == rows.kind.value_counts().to_dict()
+    with pytest.raises(InputError, match="90 rows that the model knows, but 90 with other labels"):
+        learnt(model, "february.csv", rows.assign(kind="dog"))
+    assert model.learn("february.csv", known_rows="new").counts == model.counts | {"dog": 90}
+    with pytest.warns(UserWarning, match="3 rows of fixes.csv equal known ones"):
+        learnt(model, "fixes.csv", rows[:3].assign(kind="dog"))
+    fixed = model.learn("fixes.csv", known_rows="same")
+    assert fixed.counts["dog"] == 3 and sum(fixed.counts.values()) == 90
+    assert "dog" not in fixed.forget(["fixes.csv:1", "fixes.csv:2", "fixes.csv:3"]).counts
+
+
+def test_a_later_table_may_name_its_columns_otherwise(text):
+    frame = pd.DataFrame(tickets())
+    model = text.learn(frame[:18])
+    frame.set_axis(["message", "topic"], axis=1)[["topic", "message"]].to_csv("t.csv", index=False)
+    assert model.learn("t.csv", label="topic", text_column="message").counts["fee"] == 12
+    with pytest.raises(InputError, match="could be a header"):
+        model.learn("t.csv")
+    fixed = frame.assign(fixed=frame.intent.replace("fee", "cost"))
+    with pytest.warns(UserWarning, match="every example of 'fee' came back"):
+        assert model.learn(fixed, label="fixed").classes == ("card", "cost", "pin")
+    for slip in (frame, "t.csv"):
+        with pytest.raises(InputError, match="label="):
+            model.learn(slip, "intent")
 
 
 def test_a_changed_label_in_a_table_is_corrected_or_else_reported():

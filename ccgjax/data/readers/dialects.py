@@ -100,7 +100,8 @@ def has_header(where: str, rows: Rows, reading: Reading) -> bool:
     known = schema.names if schema else [reading.label] * isinstance(reading.label, str)
     named = {str(name).casefold() for name in known if not str(name).isdecimal()}
     matches = len(named & {cell.casefold() for cell in first})
-    if named and 2 * matches >= min(len(named), len(first)):
+    flagged = {name for name in (reading.label, reading.text_column) if not str(name).isdecimal()}
+    if (named and 2 * matches >= min(len(named), len(first))) or (schema and flagged & set(first)):
         return True
     counting = [cell for cell in first if cell.isdecimal()]
     in_order = any(counting == [str(i + n) for i in range(len(counting))] for n in (0, 1))
@@ -120,8 +121,12 @@ def has_header(where: str, rows: Rows, reading: Reading) -> bool:
         else:
             recurs |= bool(top) and top in cells
     if not words:
-        return bool(rest) and not (numbers or recurs or known)
-    if recurs or words >= numbers:
+        unlike_rows = bool(rest) and not (numbers or recurs)
+        if not (unlike_rows and schema and schema.header and len(first) > 1):
+            return unlike_rows and not known
+        if not set(first).isdisjoint(c for name in schema.inputs for c in schema.categories(name)):
+            return False
+    elif recurs or words >= numbers:
         return not (numbers and recurs)
     raise InputError(f"{where} could be a header or an example; give --header or --no-header")
 

@@ -54,7 +54,7 @@ def require_same_columns(
     for i in kinds:
         if found := problem(i):
             raise InputError(
-                f"{sheet.path}, {sheet.title(i)} {found}. Only a new run can change that"
+                f"{sheet.path}, {sheet.title(i)} {found}. Only starting afresh can change that"
             )
 
 

@@ -115,13 +115,17 @@ def _plain_schema(sheet: Sheet, reading: Reading) -> Schema:
 def _locate(sheet: Sheet, schema: Schema, reading: Reading) -> tuple[list[int], int | None]:
     """Where this sheet has the schema's inputs, and its label if that is to be read."""
     if sheet.header and schema.header:
-        own = reading.label is not None and sheet.named([str(schema.label)]) == [None]
+        renamed = reading.growing and not str(reading.label).lstrip("-").isdecimal()
+        own = reading.label is not None and (renamed or sheet.named([str(schema.label)]) == [None])
         wanted = [*schema.inputs, *([str(schema.label)] * (reading.labelled and not own))]
         found = dict(zip(wanted, sheet.named(wanted), strict=True))
         if lacking := [name for name, place in found.items() if place is None]:
             raise InputError(f"{sheet.path} lacks the training data's column {lacking[0]!r}")
         label = sheet.find(reading.label or 0) if own else found.get(str(schema.label))
-        return [found[name] or 0 for name in schema.inputs], label if reading.labelled else None
+        places = [found[name] or 0 for name in schema.inputs]
+        if reading.labelled and label in places:
+            raise InputError(f"{sheet.path}, {sheet.title(label or 0)} is an input, not the label")
+        return places, label if reading.labelled else None
 
     unlabelled = [name for name in schema.names if name != schema.label]
     orders = [schema.names] + [unlabelled, list(schema.inputs)] * (not reading.labelled)
@@ -130,9 +134,9 @@ def _locate(sheet: Sheet, schema: Schema, reading: Reading) -> tuple[list[int], 
             f"{sheet.path} has {len(sheet.names)} columns, but the training data has "
             f"{len(schema.names)} with its label"
         )
-    places = {name: i for i, name in enumerate(order)}
-    label = places[str(schema.label)] if reading.labelled else None
-    return [places[name] for name in schema.inputs], label
+    position = {name: i for i, name in enumerate(order)}
+    label = position[str(schema.label)] if reading.labelled else None
+    return [position[name] for name in schema.inputs], label
 
 
 def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Iterator[np.ndarray]:

@@ -50,7 +50,7 @@ def export(
         raise InputError(f"cannot export to {path}: {cause}")
 
     problem = f"this model of {model.settings['method']} cannot be exported as {path.suffix}"
-    with explained(problem), backend.preferring_cpu(), backend.tuned(backend.EXPORTED):
+    with explained(problem), backend.preferring_cpu(), backend.tuned(backend.EXPORTED), _uncached():
         inputs, predict, weights = _predicting(model, familiarity)
         specs, probes = inputs.specs(), inputs.centred(*inputs.probes)
         centred = [s.update(dtype=a.dtype) for s, a in zip(specs.values(), probes, strict=True)]
@@ -106,6 +106,18 @@ def _encoder(encoding: Encoding, network: Any, example: Any) -> tuple[Callable[.
     if encoding.scaler and not encoding.scaler_inside:
         return standardise, jax.tree.map(jnp.asarray, encoding.scaler)
     return lambda _, x: x, None
+
+
+@contextlib.contextmanager
+def _uncached() -> Iterator[None]:
+    """These programs hold the model's arrays as constants, so none may go in the cache on disk."""
+    name = "jax_persistent_cache_min_compile_time_secs"
+    usual = jax.config.values[name]
+    jax.config.update(name, float("inf"))
+    try:
+        yield
+    finally:
+        jax.config.update(name, usual)
 
 
 def _float64(wanted: bool) -> contextlib.AbstractContextManager[Any]:
