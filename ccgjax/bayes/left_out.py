@@ -16,7 +16,7 @@ from ccgjax.base import Array
 from ccgjax.bayes import ridge
 from ccgjax.common.arrays import log_softmax_among, matmul
 
-_NEWTON_STEPS = 16
+_MOST_STEPS, _SMALL_STEP = 20, 1e-3
 
 
 class Products(NamedTuple):
@@ -108,17 +108,23 @@ def best_weights(
     leads = scores - jnp.take_along_axis(scores, y[:, None, None], 1)
     leads = jnp.where(usable[:, None, None] & known[:, None], leads * usual, 0).transpose(2, 0, 1)
 
-    def newton(_: int, logs: Array) -> Array:
+    def newton(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        logs, _, done = carry
         terms = leads * jnp.exp(logs)[:, None, None]
         p = jnp.exp(log_softmax_among(terms.sum(0), known, None))
         means = (p * terms).sum(-1)
         slope = means.sum(1) + jnp.exp(logs) - 1
-        spread = (jnp.sqrt(p) * (terms - means[..., None])).reshape(len(usual), -1)
-        curvature = matmul(spread, spread.T) + jnp.diag(1 + jnp.maximum(slope, 0))
+        spread = terms - means[..., None]
+        curvature = jnp.array([[(p * a * b).sum() for a in spread] for b in spread])
+        curvature += jnp.diag(1 + jnp.maximum(slope, 0))
         step = jnp.linalg.solve(curvature, slope)
-        return logs - step / jnp.maximum(jnp.abs(step).max(), 1)
+        return logs - step / jnp.maximum(size := jnp.abs(step).max(), 1), size, done + 1
 
-    return usual * jnp.exp(jax.lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.zeros_like(usual)))
+    start = jnp.zeros_like(usual), jnp.ones((), usual.dtype), jnp.int32(0)
+    logs, *_ = jax.lax.while_loop(
+        lambda c: (c[1] > _SMALL_STEP) & (c[2] < _MOST_STEPS), newton, start
+    )
+    return usual * jnp.exp(logs)
 
 
 def p_values(

@@ -82,7 +82,7 @@ def blend(
     num_classes: int,
     unit_length: bool = False,
     heads: Heads = "both",
-    random_features: int = 2048,
+    random_features: int = 2000,  # a power of two factorises half as fast on a CPU
     sample: int = 1000,
 ) -> Learner[BlendState]:
     r"""Two heads of exact statistics, weighted by how well they predict examples left out.

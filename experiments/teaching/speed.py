@@ -7,13 +7,14 @@ import time
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import ccgjax
 from ccgjax.model.examples import Examples
 from experiments.common import save_result
 from experiments.teaching.common import features, keep_embeddings, logistic_regression
 
-PHOTOS, TURNS = 10_000, 7
+PHOTOS, TURNS = 10_000, 11
 
 
 def ten_times_larger(model):
@@ -28,7 +29,8 @@ def ten_times_larger(model):
 
 def main():
     keep_embeddings()
-    train = ccgjax.data.load("cifar100").limit(PHOTOS // 100 + 1).train
+    data = ccgjax.data.load("cifar100").limit(PHOTOS // 100 + 1)
+    train, test = data.train, data.test.select(slice(2000))
     spare = np.unique(train.y, return_index=True)[1]
     x, y = (np.delete(a, spare, 0) for a in (train.inputs(), train.y))
     new, labels = train.select(spare).inputs(), train.y[spare]
@@ -39,12 +41,13 @@ def main():
         model = model.learn(new[turn], labels[turn])
         return model.accuracy, model.predict(new[turn + 1])
 
-    def peer(strength, turn):
+    def peer(strength, threads, turn):
         every = np.vstack([z, new_z[turn]]), np.append(y, labels[turn])
-        return logistic_regression(*every, strength).predict(new_z[[turn + 1]])
+        with threadpool_limits(threads):
+            return logistic_regression(*every, strength).predict(new_z[[turn + 1]])
 
     sides = {"ours": partial(ours, model), "ten_times": partial(ours, large)}
-    sides |= {f"peer_at_{strength}": partial(peer, strength) for strength in (1, 10)}
+    sides |= {f"peer_{c}_{n}": partial(peer, c, n) for c in (1, 10) for n in (1, 2)}
     sides["forgetting"] = lambda turn: model.forget(x[turn]).accuracy
     times = {name: [] for name in sides}
     for turn in range(TURNS + 1):
@@ -54,6 +57,11 @@ def main():
             side(turn)
             times[name].append(time.perf_counter() - began)
     result = {f"{name}_ms": round(1000 * np.median(each[1:]), 1) for name, each in times.items()}
+    for c in (1, 10):  # the peer gets whichever number of threads suits it
+        result[f"peer_at_{c}_ms"] = min(result.pop(f"peer_{c}_{n}_ms") for n in (1, 2))
+        right = logistic_regression(z, y, c).score(features(model, test.inputs()), test.y)
+        result[f"peer_at_{c}_accuracy"] = round(100 * right, 2)
+    result["ours_accuracy"] = round(100 * (model.predict(test.inputs()) == test.y).mean(), 2)
     print(result)
     save_result("teaching-speed", result)
 
