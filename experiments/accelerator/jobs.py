@@ -168,6 +168,7 @@ JOBS = {
             "memory",
             "parts",
             "nets",
+            "model",
             "runs",
         )
     },
@@ -176,6 +177,14 @@ JOBS = {
     "cells/table5": partial(cells, "table5", "data=cifar100"),
     "cells/table2": partial(cells, "table2", "data=cifar100"),
     "cells/table4": partial(cells, "table4", "data=cifar100"),
+    # These need the backbone in Hugging Face's cache, and the first Fashion-MNIST too.
+    "cells/adapters": partial(cells, "adapters", "setting=si-blurry"),
+    "cells/adapters-full": partial(cells, "adapters-full", "data=cifar100"),
+    **{f"cells/{name}": partial(cells, name, "data=cifar100") for name in ("vit", "si-blurry")},
+    **{
+        f"cells/{n}": partial(cells, n, "data=cifar100")
+        for n in ("er-ace", "replay", "plus", "large")
+    },
     # These need MINIIMAGENET_DIR.
     "cells/miniimagenet": partial(cells, "table2", "data=miniimagenet setting=disjoint"),
 }

@@ -6,10 +6,10 @@ python -m experiments.pages
 import re
 from pathlib import Path
 
-from experiments.pages import adapters, beyond, committee, forest, headlines, paper
+from experiments.pages import adapters, beyond, committee, forest, headlines, model, paper
 
 TABLES = paper.TABLES | beyond.TABLES | forest.TABLES | committee.TABLES | headlines.TABLES
-TABLES |= adapters.TABLES
+TABLES |= adapters.TABLES | model.TABLES
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 

@@ -4,7 +4,7 @@ from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import record
 from ccgjax.runs.plot import draw_matrix, new_figure, save_figure
 from experiments.common import IMAGES
-from experiments.pages import forest
+from experiments.pages import forest, model
 from experiments.pages.cells import measured, stored
 from experiments.pages.paper import PAPER
 
@@ -47,6 +47,7 @@ def headlines():
         ],
         deepccg("cifar100", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
         deepccg("cifar10", "Task-incremental CIFAR-10, 5 tasks, 100 stored, `--per-class 500`"),
+        *model.headlines(),
         forest.headline(),
         *(
             [

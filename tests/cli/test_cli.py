@@ -101,6 +101,7 @@ def test_evaluating_rarely_gives_the_same_state(run, tmp_path):
 
 def test_every_method_stopped_at_step_7_and_resumed_in_a_new_process(run, tmp_path, monkeypatch):
     small = {
+        "blend": "--random-features 99",
         "random-lda": "--random-features 99",
         "ranpac": "--random-features 99",
         "ranpac-adapter": "--random-features 99 --first-examples 99 --first-epochs 2",
