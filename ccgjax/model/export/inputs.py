@@ -2,19 +2,16 @@
 
 import json
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.export
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 
 from ccgjax.data.forms import InputForm
-from ccgjax.data.readers.cell_values import Sheet
-from ccgjax.data.readers.columns import encode_block
+from ccgjax.data.readers.columns import category_points
 from ccgjax.data.schema import Schema
 from ccgjax.nets.sentences import SentenceEncoder
 
@@ -118,7 +115,11 @@ def _table(schema: Schema) -> Inputs:
     codes = [[c for c in rule.get("missing", ()) if not isinstance(c, str)] for rule in rules]
     most = max(map(len, codes))
     missing = np.array([own + [np.nan] * (most - len(own)) for own in codes]).T - offsets
-    points = {names.index(n): _points(schema, n) for n, c in schema.inputs.items() if c is not None}
+    points = {
+        names.index(n): category_points(schema, n)
+        for n, c in schema.inputs.items()
+        if c is not None
+    }
     shared = len(schema.later) + schema.spare()
 
     # Where each of the model's inputs is, among the numbers and then each category's own inputs.
@@ -154,13 +155,6 @@ def _column(schema: Schema, name: str) -> dict[str, Any]:
         return {"name": name, "kind": "category", "categories": schema.categories(name)}
     kind = "time" if "day_first" in rule else "vector" if "length" in rule else "number"
     return {"name": name, "kind": kind} | {k: v for k, v in rule.items() if k in ("length", "unit")}
-
-
-def _points(schema: Schema, name: str) -> np.ndarray:
-    """What the reader makes of each category and then of none: own inputs, then the shared ones."""
-    cells = pd.DataFrame({name: [*schema.categories(name), None]}, dtype=object)
-    sheet = Sheet(Path(), [name], True, lambda _: iter([cells]))
-    return encode_block(sheet, cells, schema._replace(inputs={name: schema.inputs[name]}), [0], {})
 
 
 def _looked_up(table: np.ndarray, index: Array) -> Array:
