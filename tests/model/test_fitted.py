@@ -48,6 +48,7 @@ def test_the_same_rows_give_the_same_predictions_in_a_run_and_an_estimator(
     method, seed, scale, missing
 ):
     (kind, parameters, flags), (frame, labels) = PAIRS[method], table(seed, scale, missing)
+    frame, labels = frame[first := ~frame.duplicated()], labels[first]  # a run marks copies
     new = table(seed + 1, scale, missing)[0].assign(still=8.0).replace("coast", "moor")
     with tempfile.TemporaryDirectory() as folder:
         frame.assign(label=labels).to_parquet(path := f"{folder}/rows.parquet")
