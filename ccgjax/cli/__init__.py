@@ -42,6 +42,7 @@ from ccgjax.training.loop import NonFiniteError
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a mistake in the input, 1 for a failure, 130 for Ctrl-C."""
     hook, sys.unraisablehook = sys.unraisablehook, machine.repeat_lost_interrupt
+    name = ""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -66,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"error: {error}")
         return 1
     except KeyboardInterrupt:
-        _say("interrupted; the same command resumes")
+        _say("interrupted" + "; the same command resumes" * (name in ("", "run", "sweep")))
         return 130
     finally:
         sys.unraisablehook = hook

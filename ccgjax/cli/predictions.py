@@ -23,7 +23,7 @@ Job = tuple[Iterable[str], Iterable[Sequence[np.ndarray]]]
 def predict(given: dict[str, Any]) -> None:
     """All inputs are read first, so that a mistake leaves no partial output."""
     if not (path := given["model"]).exists():
-        raise InputError(f"there is no model or run folder {path}")
+        raise InputError(f"{path} is missing: there is no such model or run folder")
     is_run, text = path.is_dir(), {name: given.get(name) for name in TEXT_OPTIONS}
     for name in ("reject", "backbone") if is_run else ("task", "seed", "trust"):
         if given[name] is not None and given[name] is not False:

@@ -93,7 +93,7 @@ def blend(
     of a few examples is not drowned. Leaving an example out of either has a closed form. The
     weights minimise the log loss of a sample that is scored in that way, so they calibrate too.
 
-    Paper: none; it is this project's own.
+    Paper: none; it is this project's own. Its ridge departs from RanPAC's as `ranpac` says.
 
     Args:
         num_classes: how many classes there is room for.

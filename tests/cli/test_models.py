@@ -97,7 +97,7 @@ def test_an_export_gives_the_models_answers_and_none_of_its_examples(ccgjax, suf
         ("merge birds birds --out notes.csv", "notes.csv is a file of another kind"),
         ("learn birds monday --class red", "monday has folders for its classes"),
         ("predict birds monday --task 0", "--task does not apply to a model"),
-        ("predict bird monday", "there is no model or run folder bird"),
+        ("predict bird monday", "bird is missing: there is no such model"),
         ("export birds birds", "is a model"),
     ],
 )
