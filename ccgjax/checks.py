@@ -65,7 +65,7 @@ def require_one_of(what: str, value: Any, choices: Iterable[Any]) -> None:
     names = [str(choice) for choice in choices]
     nearest = difflib.get_close_matches(str(value), names, n=1)
     hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-    listing = f" (choose from {', '.join(names)})" if 0 < len(names) <= 30 else ""
+    listing = f" (choose from {', '.join(names)})" if 0 < len(names) <= 40 else ""
     raise InputError(f"unknown {what} {value!r}{listing}{hint}")
 
 
