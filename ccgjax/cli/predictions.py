@@ -28,7 +28,7 @@ def predict(given: dict[str, Any]) -> None:
     for name in ("reject", "backbone") if is_run else ("task", "seed", "trust"):
         if given[name] is not None and given[name] is not False:
             raise InputError(f"{flag(name)} does not apply to a {'run' if is_run else 'model'}")
-    jobs: list[Job]
+    jobs: Sequence[Job]
     if is_run:
         run = FinishedRun(path, given["seed"], given["trust"])
         found = [probabilities(run, source, given["task"], text) for source in given["inputs"]]
