@@ -114,7 +114,7 @@ def test_a_heavy_state_on_raw_pixels(monkeypatch):
     ("command", "hint"),
     [
         ("run birds.csv", "--data PATH"),
-        ("run --method forest", "ranpac, bof"),
+        ("run --method forest", "bof, committee"),
         ("run --method mine.py", "mine.py:my_method"),
         ("inspect --data birds.csv", "ccgjax inspect birds.csv"),
         ("inspect birds.csv --ignore wing,day", "put spaces between names"),
