@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ccgjax.checks import InputError
+from ccgjax.data.dataset import typed_labels
 from ccgjax.model import storage
-from ccgjax.model.classes import from_text
 from ccgjax.model.lessons import READING_OPTIONS
 from ccgjax.model.model import Model
 from ccgjax.settings.experiment import Experiment
@@ -40,7 +40,9 @@ def forget(given: dict[str, Any]) -> None:
 
 
 def rename(given: dict[str, Any]) -> None:
-    _change(given["model"], lambda: opened(given).rename(given["old"], *from_text([given["new"]])))
+    _change(
+        given["model"], lambda: opened(given).rename(given["old"], *typed_labels([given["new"]]))
+    )
 
 
 def merge(given: dict[str, Any]) -> None:
@@ -69,7 +71,7 @@ def _examples(given: dict[str, Any]) -> tuple[list[Any], Any, dict[str, Any]]:
     flags = {name: given.pop(name) for name in READING_OPTIONS if name in given}
     parsed, label = Experiment.parse(flags), given.pop("class", None)
     reading = {name: getattr(parsed, name) for name in flags}
-    return given.pop("inputs"), None if label is None else from_text([label])[0], reading
+    return given.pop("inputs"), None if label is None else typed_labels([label])[0], reading
 
 
 def _change(path: Path, changed: Callable[[], Model], may_be_new: bool = False) -> None:

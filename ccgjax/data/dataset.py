@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -111,8 +111,7 @@ def assemble(
     """
     labels = {label for part in parts.values() for label in part.classes}
     limits.require_few_classes(name, len(labels))
-    whole = from_text and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels)
-    final = {label: int(label) if whole else label for label in labels}
+    final = dict(zip(labels, typed_labels(labels) if from_text else labels, strict=True))
     with explained("labels must be of one sortable type", TypeError):
         classes = tuple(sorted(set(final.values())))
     index = {label: i for i, label in enumerate(classes)}
@@ -154,6 +153,12 @@ def assemble(
     if "train" not in splits:
         raise InputError(f"{name} has {' and '.join(splits)}, but no train")
     return Dataset(splits["train"], splits.get("test") or splits["val"], classes, **about)
+
+
+def typed_labels(labels: Collection[Any]) -> list[Any]:
+    """Labels that were read as text, as numbers if they all are plain whole ones."""
+    whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels)
+    return [int(label) if whole else label for label in labels]
 
 
 def seeded_benchmark(x: Any, y: Any) -> Dataset:

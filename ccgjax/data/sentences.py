@@ -10,11 +10,6 @@ import numpy as np
 from ccgjax.checks import InputError
 
 
-def sentences_of(rows: Any) -> list[str]:
-    """Of a text's source, or of some rows of it."""
-    return rows[np.arange(len(rows))].tolist()
-
-
 def as_rows(sentences: Iterable[str]) -> np.ndarray:
     """Trimmed, and with one form of accent, space and line end, so that formats read alike."""
 

@@ -1,6 +1,5 @@
 """A class's name is the same as a folder's, as a cell, as an argument and as a Python value."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,12 +19,6 @@ def checked_label(label: Any) -> Any:
     if not isinstance(label, str | int | float) or not str(label).strip() or label != label:
         raise InputError(f"a class's name must be text or a number, not {label!r}")
     return label.strip() if isinstance(label, str) else label
-
-
-def from_text(labels: Sequence[Any]) -> list[Any]:
-    """As numbers, if they all are plain whole ones."""
-    whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels)
-    return [int(label) if whole else label for label in labels]
 
 
 def index_of(classes: Sequence[Any], label: Any) -> int | None:

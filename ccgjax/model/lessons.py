@@ -10,7 +10,7 @@ import numpy as np
 from ccgjax.checks import InputError, explained
 from ccgjax.data import limits
 from ccgjax.data.copies import row_hashes
-from ccgjax.data.dataset import checked_inputs, checked_part, listed
+from ccgjax.data.dataset import checked_inputs, checked_part, listed, typed_labels
 from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Pixels, Reading
 from ccgjax.data.inputs import conform, is_a_path, pictures_in, privately, read_inputs
 from ccgjax.data.lazy import Source, mapped
@@ -18,7 +18,7 @@ from ccgjax.data.readers import images
 from ccgjax.data.sentences import are_sentences
 from ccgjax.data.sources import existing, read_parts
 from ccgjax.data.split import Split
-from ccgjax.model.classes import checked_label, from_text, index_of
+from ccgjax.model.classes import checked_label, index_of
 from ccgjax.model.examples import Examples
 from ccgjax.model.sources import folders_names, require_unlabelled
 
@@ -64,14 +64,12 @@ def read_lesson(source: Any, labels: Any, reading: Reading, known: Sequence[Any]
         require_unlabelled(source, labels, known)
     only_contents = known is None and like is not None and like.is_text
     with privately(source) as (inside, named):
-        if only_contents or not (is_frame or is_a_path(source)):
-            part = _labelled_apart(inside, labels, reading, known)
-        elif is_frame:
+        if is_frame and not only_contents:
             part = _read_frame(source, labels, reading)
-        elif labels is not None:
-            part = _labelled_apart(inside, labels, reading, known)
-        else:
+        elif is_a_path(source) and labels is None and not only_contents:
             part = _read_labelled(existing(inside), name, reading)
+        else:
+            part = _labelled_apart(inside, labels, reading, known)
     form, x = _conformed(part, name, reading)
     hashes = _photo_hashes(x) if form.is_image else row_hashes(Split.whole(x, part.y))
     examples = Examples.named(hashes, part.y, [*map(named, part.names)] or name)
@@ -84,7 +82,7 @@ def _read_labelled(path: Path, name: str, reading: Reading) -> Part:
         raise InputError(f"{name} has {' and '.join(parts)}, but no train")
     part = parts.pop("train", None) or parts.popitem()[1]
     notes = [f"Its {split} set was left out, so that it can still test." for split in parts]
-    return part._replace(classes=from_text(part.classes), notes=[*part.notes, *notes])
+    return part._replace(classes=typed_labels(part.classes), notes=[*part.notes, *notes])
 
 
 def _read_frame(frame: Any, labels: Any, reading: Reading) -> Part:
@@ -106,7 +104,7 @@ def _read_frame(frame: Any, labels: Any, reading: Reading) -> Part:
     column = block.iloc[:, sheet.named([str(part.schema and part.schema.label)])[0] or 0]
     typed = given.classes if labels is not None else column.unique().tolist()  # type: ignore[possibly-unbound]
     places = [index_of(typed, label) for label in part.classes]
-    own = zip(from_text(part.classes), places, strict=True)
+    own = zip(typed_labels(part.classes), places, strict=True)
     return part._replace(classes=[label if i is None else typed[i] for label, i in own])
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ccgjax.checks import InputError
-from ccgjax.data.dataset import listed
+from ccgjax.data.dataset import listed, typed_labels
 from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import is_a_path
 from ccgjax.data.readers.files import files_under, is_image, visible, without_sidecars
 from ccgjax.data.sources import existing
-from ccgjax.model.classes import from_text, index_of
+from ccgjax.model.classes import index_of
 
 _UNLABELLED = (".txt", ".npy", ".zip")
 _FILES = """.csv .tsv .txt .tab .dat .data .json .jsonl .ndjson .parquet .pq .xlsx .xlsm .xls .arff
@@ -85,7 +85,7 @@ def folders_names(files: Sequence[Any], known: Sequence[Any]) -> Sequence[Any] |
             f"{names[0]!r} is no class of the model. If these images show one, name it with "
             f"--class, or in Python as the labels; or else give a folder with a folder for each"
         )
-    return from_text(names)
+    return typed_labels(names)
 
 
 def _are_text(strings: Sequence[str], form: InputForm | None, labelled_apart: bool) -> bool:

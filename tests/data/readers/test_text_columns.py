@@ -14,12 +14,15 @@ from ccgjax import InputError
 from ccgjax.data.cache import keeping_nothing
 from ccgjax.data.forms import InputForm, Reading
 from ccgjax.data.inputs import read_inputs
-from ccgjax.data.sentences import sentences_of
 
 pytestmark = pytest.mark.usefixtures("workplace")
 TEXT, INTENT = tickets(60).values()
 CHANNEL = np.random.default_rng(0).choice(["web", "app", "mail"], 60).tolist()
 DATES = pd.date_range("2024-01-01", periods=60).astype(str).tolist()
+
+
+def sentences_of(rows):
+    return rows[np.arange(len(rows))].tolist()
 
 
 def unlabelled(source, like):
