@@ -49,6 +49,7 @@ from ccgjax.parts.wrappers import averaged, repeated
 from ccgjax.training.evaluation import Scores, evaluate, predict_log_proba
 from ccgjax.training.loop import NonFiniteError, Progress, train
 from ccgjax.training.parallel import train_together
+from ccgjax.training.pure import Measures, measure, scan, stack
 from ccgjax.training.readout import predict_features, predict_scores
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ __all__ = [
     "Info",
     "InputError",
     "Learner",
+    "Measures",
     "Model",
     "NonFiniteError",
     "Predictor",
@@ -121,6 +123,7 @@ __all__ = [
     "load_run",
     "lwf",
     "make_batch",
+    "measure",
     "memory",
     "metrics",
     "mir",
@@ -140,9 +143,11 @@ __all__ = [
     "report",
     "run",
     "scaled",
+    "scan",
     "scr",
     "sgd",
     "single_prompt",
+    "stack",
     "streaming",
     "table_committee",
     "train",

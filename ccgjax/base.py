@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ccgjax.batch import Array, Batch, as_batch
+from ccgjax.checks import is_traced
 
 __all__ = ["Batch", "Info", "Key", "Learner", "Predictor", "PyTree"]
 
@@ -72,8 +73,7 @@ class Learner(_Functions[State]):
 
 def _taking_any_batch(init: Callable[[Key, Batch], State]) -> Callable[[Key, Any], State]:
     def concrete(array: Any) -> Any:
-        traced = isinstance(array, jax.core.Tracer)  # type: ignore[attr-defined]
-        return np.zeros(array.shape, array.dtype) if traced else array
+        return np.zeros(array.shape, array.dtype) if is_traced(array) else array
 
     @functools.wraps(init)
     def from_any(key: Key, batch: Any) -> State:

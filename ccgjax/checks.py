@@ -3,17 +3,22 @@
 import contextlib
 import difflib
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 __all__ = [
     "InputError",
+    "is_on",
     "require_at_least",
     "require_not_negative",
     "require_one_of",
+    "require_positive",
     "require_share",
+    "require_static",
 ]
 
 
@@ -23,6 +28,7 @@ class InputError(ValueError):
 
 def require_at_least(least: int, **values: Any) -> None:
     """Checks that each named value is a whole number of at least `least`."""
+    require_static(**values)
     for name, value in values.items():
         if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
@@ -30,19 +36,45 @@ def require_at_least(least: int, **values: Any) -> None:
 
 def require_share(ends: str, **values: Any) -> None:
     """Checks that each named value lies from 0 to 1. `ends`, such as "[)", says which count."""
-    for name, value in values.items():
-        edges = [edge for edge, end in enumerate(ends) if end in "[]"]
-        if not is_number(value) or not (0 < value < 1 or value in edges):
-            low = "at least" if 0 in edges else "above"
-            high = "at most" if 1 in edges else "below"
-            raise InputError(f"{name} must be {low} 0 and {high} 1, not {value!r}")
+    edges = [edge for edge, end in enumerate(ends) if end in "[]"]
+    low, high = "at least" if 0 in edges else "above", "at most" if 1 in edges else "below"
+    require_number(f"{low} 0 and {high} 1", lambda x: 0 < x < 1 or x in edges, **values)
 
 
 def require_not_negative(**values: Any) -> None:
     """Checks that each named value is a finite number of at least zero."""
+    require_number("zero or a positive number", lambda x: 0 <= x < np.inf, **values)
+
+
+def require_positive(**values: Any) -> None:
+    """Checks that each named value is a finite number above zero."""
+    require_number("a positive number", lambda x: 0 < x < np.inf, **values)
+
+
+def require_number(wanted: str, holds: Callable[[float], bool], **values: Any) -> None:
+    """A tracer has no value yet, so only its shape is checked."""
     for name, value in values.items():
-        if not is_number(value) or not 0 <= value < np.inf:
-            raise InputError(f"{name} must be zero or a positive number, not {value!r}")
+        if not is_number(value) or not (is_traced(value) or holds(float(value))):
+            raise InputError(f"{name} must be {wanted}, not {value!r}")
+
+
+def require_static(**values: Any) -> None:
+    """Checks that no named value is a tracer, as an option that sets a shape cannot be."""
+    for name, value in values.items():
+        if is_traced(value):
+            raise InputError(
+                f"{name} sets the shape of an array or the length of a loop, so it must be a plain "
+                "number, and cannot vary under jit, vmap or grad"
+            )
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)  # type: ignore[attr-defined]
+
+
+def is_on(option: Any) -> bool:
+    """False for None or a plain zero, whose work may be skipped. A tracer may be anything."""
+    return is_traced(option) or bool(option)
 
 
 def require_kind(kind: str, attribute: str, **values: Any) -> None:
@@ -54,6 +86,8 @@ def require_kind(kind: str, attribute: str, **values: Any) -> None:
 
 
 def is_number(value: Any) -> bool:
+    if isinstance(value, jax.Array | np.ndarray):
+        return value.shape == () and jnp.issubdtype(value.dtype, np.number)
     return isinstance(value, int | float | np.number) and not isinstance(value, bool)
 
 

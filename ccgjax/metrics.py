@@ -158,12 +158,15 @@ def confusion_matrix(labels: Any, predictions: Any, num_classes: int) -> np.ndar
     return np.bincount(pairs, minlength=num_classes**2).reshape(num_classes, num_classes)
 
 
+LOG_FLOOR = float(np.log(1e-15))
+
+
 def log_loss(log_probs: Any) -> float:
     """The mean of −log p, given each true label's log p.
 
     A probability counts as at least 1e-15, since that of a class never seen is zero.
     """
-    return 0 - float(np.maximum(np.asarray(log_probs, float), np.log(1e-15)).mean())  # never -0.0
+    return 0 - float(np.maximum(np.asarray(log_probs, float), LOG_FLOOR).mean())  # never -0.0
 
 
 def calibration_error(confidence: Any, right: Any) -> float:

@@ -16,7 +16,8 @@ from safetensors.numpy import save_file
 import ccgjax
 from ccgjax.bayes import forest
 from ccgjax.bayes.trees import Example
-from ccgjax.settings.build import build
+from ccgjax.settings.build import build, builder
+from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.registry import METHODS
 from ccgjax.settings.resolve import complete, resolve
@@ -60,6 +61,16 @@ def built(name, stream, **flags):
     """A method's learner, as a run with these flags would build it."""
     problem = Problem.of(stream)
     return build(complete(resolve({"method": name, **flags}), problem), problem)
+
+
+def built_from_options(name, stream, **flags):
+    """That learner as a function of its continuous options, and the value of each that is on."""
+    problem = Problem.of(stream)
+    settings = complete(resolve({"method": name, **flags}), problem)
+    static = ("method.cutoff", "method.recent")
+    values = {k: v for k, v in settings.values.items() if isinstance(v, float) and k not in static}
+    values = {k: v for k, v in values.items() if v and k not in Experiment.options()}
+    return builder(settings, problem), values
 
 
 def blobs(counts=(30,) * 6, seed=0, labels=None):

@@ -17,7 +17,7 @@ from ccgjax._fast import backend, compiler
 from ccgjax.base import Batch, Info, Key, PyTree
 from ccgjax.checks import InputError
 
-Update = Callable[[Key, PyTree, Batch], tuple[PyTree, Info]]
+Update = Callable[..., tuple[PyTree, Info]]
 RUNS = PartitionSpec("runs")
 
 
@@ -30,6 +30,7 @@ class Chunk(NamedTuple):
     batches: Batch
     start: Any
     steps: Any
+    options: Any = ()  # what the update takes before its key, as `variants.unbound` gives it
 
 
 class Carry(NamedTuple):
@@ -90,7 +91,14 @@ def is_sound(_: None, before: PyTree, after: PyTree) -> Array:
 @partial(jax.jit, static_argnums=0)  # so that finding the metrics' names and stepping share a trace
 def _step(update: Update, key: Key, chunk: Chunk, state: PyTree, i: Array) -> tuple[PyTree, Info]:
     batch = jax.tree.map(lambda a: a[i], chunk.batches)
-    found = update(jax.random.fold_in(key, chunk.start + i), state, batch)
+    return checked_update(
+        partial(update, *chunk.options), jax.random.fold_in(key, chunk.start + i), state, batch
+    )
+
+
+def checked_update(update: Update, key: Key, state: PyTree, batch: Batch) -> tuple[PyTree, Info]:
+    """With an Info of float arrays, which can be stacked."""
+    found = update(key, state, batch)
     if not (isinstance(found, tuple | list) and len(found) == 2 and isinstance(found[1], Info)):
         raise InputError("update must return the new state and a ccgjax.Info, as a pair")
     state, info = found
@@ -104,16 +112,15 @@ def _step(update: Update, key: Key, chunk: Chunk, state: PyTree, i: Array) -> tu
 def _for_each_run(
     part: Callable[..., Any], update: Update | None, mesh: Mesh | None, *runs: Any
 ) -> Any:
-    """Sharded over the mesh, and under `vmap` on each of its devices."""
+    """Sharded over the mesh. On each of its devices they run under `vmap`, or else in turn."""
     one_run = partial(part, update)
     if mesh is None:
         return one_run(*runs)
 
     def on_device(*runs: Any) -> Any:
-        if len(jax.tree.leaves(runs)[0]) > 1:
+        if len(jax.tree.leaves(runs)[0]) > 1 and backend.tuning().vmap_runs:
             return jax.vmap(one_run)(*runs)
-        # A lone run skips vmap, which would take both branches of every condition.
-        return jax.tree.map(lambda a: a[None], one_run(*jax.tree.map(lambda a: a[0], runs)))
+        return jax.lax.map(lambda own: one_run(*own), runs)
 
     return jax.shard_map(on_device, mesh=mesh, in_specs=RUNS, out_specs=RUNS, check_vma=False)(
         *runs

@@ -5,16 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 from ccgjax._fast import backend, frozen
+from ccgjax._fast.variants import unbound
 
 
 def jit(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
     """`jax.jit` for a program that is called from the host, under the tuning of that moment."""
+    function, first = unbound(function)
 
     @functools.cache
     def compiled(tuning: backend.Tuning) -> Callable[..., Any]:
         return frozen.jit(function, compiler_options=options(tuning), **arguments)
 
-    return lambda *values: compiled(backend.tuning())(*values)
+    return lambda *values: compiled(backend.tuning())(*first, *values)
 
 
 def options(tuning: backend.Tuning) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from jax import Array
 from ccgjax._fast import backend
 from ccgjax._fast.memory import embed_memory, in_chunks
 from ccgjax.base import Batch, Key, PyTree
+from ccgjax.common.loops import bounded_loop
 from ccgjax.common.rows import bytes_of
 from ccgjax.embedding import Embedding
 
@@ -82,7 +83,7 @@ def single_pass_gradient(
 def chunked_gradient(
     net: Embedding, loss: Loss, key: Key, state: Any, queries: Batch, by_task: bool, chunk: int
 ) -> Found:
-    """A loop of varying length has no reverse gradient, so this one is written out.
+    """The gradient is written out, so that its time goes by how many examples are needed.
 
     Each round embeds one chunk of the needed examples, and at once pulls the loss's gradient back
     through it. That gradient depends on all the examples of the same task, so those that lie in
@@ -111,7 +112,7 @@ def chunked_gradient(
 
     table = embed_memory(partial(net.infer, params, state.stats), x, early, chunk)
     start = table, jax.tree.map(jnp.zeros_like, params)
-    stored_z, grads = jax.lax.fori_loop(0, count, pull_back, start)
+    stored_z, grads = bounded_loop(count, len(chunks), pull_back, start)
     value, z_grad = jax.value_and_grad(loss)(z, stored_z)
     return (value, (stats, z, stored_z)), jax.tree.map(jnp.add, grads, through_queries(z_grad)[0])
 

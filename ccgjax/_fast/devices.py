@@ -1,29 +1,90 @@
-"""Embedding with a frozen network on every local device at once."""
+"""Splitting rows over devices. Weights and states are whole on each, so results do not change."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax import Array
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
 
 from ccgjax._fast import backend
-from ccgjax.base import PyTree
+from ccgjax.base import Batch, Info, Key, Learner, PyTree, State
+from ccgjax.checks import InputError
 from ccgjax.common.rows import in_pieces
+from ccgjax.embedding import Embedding, as_embedding
+
+Devices = Sequence[Any]
+_WHOLE, _ROWS = PartitionSpec(), PartitionSpec("rows")
+
+
+def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
+    """Makes each device embed its share of a step's rows, new and replayed alike.
+
+    XLA then sums the gradients and any batch statistics over the devices. Results change only by
+    rounding. Make the first state with `jax.jit(learner.init)` to put it on all of them.
+
+    Args:
+        net: a Linen module or an Embedding.
+        devices: by default all, which under `jax.distributed` are those of every process.
+    """
+    embedding, mesh = as_embedding(net), _mesh(devices or jax.devices(backend.platform()))
+    if mesh.size == 1:
+        return embedding
+    whole, by_row = (functools.partial(_placed, mesh, spec) for spec in (_WHOLE, _ROWS))
+
+    def apply(
+        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Array, PyTree]:
+        if get_abstract_mesh().manual_axes:
+            raise InputError(
+                "a network that is split needs the devices to itself, so it cannot run in "
+                "train_together or shard_map; pass the plain network there"
+            )
+        z, stats = embedding.apply(*whole((params, stats)), *by_row(whole((x, mask))), key, train)
+        return whole((by_row(z), stats))
+
+    init = jax.jit(lambda key, x: whole(embedding.init(key, x)))
+    return Embedding(init, jax.jit(apply, static_argnums=5))
+
+
+def split_over_cores(net: Any) -> Embedding:
+    """`split_over_devices` for two CPU cores. On an accelerator it does nothing.
+
+    Nor does it without two CPU devices, which `jax.config.update("jax_num_cpu_devices", 2)` gives
+    if it comes before JAX computes anything.
+    """
+    return split_over_devices(net, backend.devices()[: 1 + backend.tuning().cpu_kernels])
+
+
+def summing_over_devices(learner: Learner[State], devices: Devices) -> Learner[State]:
+    """For a head of statistics: each device finds the moments of its rows, and XLA sums them."""
+    whole, by_row = (functools.partial(_placed, _mesh(devices), spec) for spec in (_WHOLE, _ROWS))
+
+    def update(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
+        return whole(learner.update(key, whole(state), batch._replace(x=by_row(batch.x))))
+
+    return Learner(lambda *both: whole(learner.init(*both)), update, learner.predictor)
 
 
 def over_devices(infer: Callable[..., Any], variables: PyTree) -> Callable[[Any], np.ndarray]:
-    """`infer(*variables, x)` for any number of rows, of which each device takes its share."""
+    """`infer(*variables, x)` for any number of rows, of which each local device takes its share."""
     size = each = backend.tuning().images_to_embed
     devices = backend.devices()
     placed = any(isinstance(a, jax.Array) and a.committed for a in jax.tree.leaves(variables))
     if len(devices) > 1 and not placed:  # a network that has chosen its devices keeps them
-        mesh = Mesh(devices, ("rows",), axis_types=(AxisType.Auto,))
-        whole, rows = PartitionSpec(), PartitionSpec("rows")
-        specs = (whole, whole, rows)
-        infer = jax.shard_map(infer, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
-        variables, size = jax.device_put(variables, NamedSharding(mesh, whole)), size * len(devices)
+        mesh, specs = _mesh(devices), (_WHOLE, _WHOLE, _ROWS)
+        infer = jax.shard_map(infer, mesh=mesh, in_specs=specs, out_specs=_ROWS, check_vma=False)
+        variables, size = jax.device_put(variables, NamedSharding(mesh, _WHOLE)), size * mesh.size
     embed = functools.partial(jax.jit(infer), *variables)
     # A lone row is not padded to a whole piece, as someone is waiting for it.
     return lambda x: in_pieces(embed, x, size if len(x) > 1 else size // each)
+
+
+def _mesh(devices: Devices) -> Mesh:
+    return Mesh(list(devices), ("rows",), axis_types=(AxisType.Auto,))
+
+
+def _placed(mesh: Mesh, spec: PartitionSpec, arrays: PyTree) -> PyTree:
+    return jax.lax.with_sharding_constraint(arrays, NamedSharding(mesh, spec))

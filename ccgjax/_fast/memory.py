@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ccgjax.common.loops import bounded_loop
+
 
 def embed_memory(embed: Callable[[Array], Array], x: Array, wanted: Array, chunk: int) -> Array:
     """`embed(x)` in the wanted rows, and zero elsewhere. Its time goes by how many are wanted.
@@ -22,7 +24,7 @@ def embed_memory(embed: Callable[[Array], Array], x: Array, wanted: Array, chunk
     def fill(i: Array, table: Array) -> Array:
         return table.at[chunks[i]].set(embed(x[chunks[i]]), mode="drop")
 
-    return jax.lax.fori_loop(0, count, fill, jnp.zeros((len(x), like.shape[1]), like.dtype))
+    return bounded_loop(count, len(chunks), fill, jnp.zeros((len(x), like.shape[1]), like.dtype))
 
 
 def in_chunks(rank: Array, chosen: Array, size: int) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ A row then costs in proportion to the depth, and not to 2^depth. These are kerne
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -15,6 +15,7 @@ from ccgjax._fast.kernels import kernel, read, write
 from ccgjax._fast.trees import exponent_scale
 from ccgjax.bayes import dirichlet, splits
 from ccgjax.bayes.trees import FINER, Example, Rule, learning_cutoff
+from ccgjax.checks import is_on
 from ccgjax.common.arrays import matmul
 
 # From about four times this many numbers, XLA would give a call to threads, which a kernel lacks.
@@ -70,7 +71,11 @@ def learn(
 
     `rows.xi` has an axis for the trees first, which is of length 1 if they share their inputs.
     """
-    return kernel(functools.partial(_learn, rule=rule))(trees, rows, count, repeats)
+
+    def run(*arrays: Any, forgetting: Any) -> tuple[Stack, Array]:
+        return _learn(*arrays, rule=rule._replace(forgetting=forgetting))
+
+    return kernel(run, forgetting=rule.forgetting)(trees, rows, count, repeats)
 
 
 def predict_each(trees: Stack, xi: Array, known: Array, cutoff: float) -> Array:
@@ -132,7 +137,7 @@ def _empty_walk(trees: Stack, xi: Array, rule: Rule) -> _Walk:
     leaves = min(int(FINER / rule.cutoff) + 1, nodes + 1)
     # One spare, as entries are written before it is known whether they count.
     room = min(leaves * (nodes.bit_length() + 1), 2 * nodes + 1) + 1
-    changes = room if rule.forgetting else leaves
+    changes = room if is_on(rule.forgetting) else leaves
     zero, whole, real = jnp.int32(0), jnp.zeros(room, "int32"), jnp.ones(room, "float32")
     e = jnp.zeros((changes, d), "float32")
     return _Walk(
@@ -173,7 +178,7 @@ def _pass_down(
             reach=write(walk.reach, jnp.where(first, reach - other, other), end),
             z=write(walk.z, z, at),
             child=write(walk.child, end, at),
-            changes=walk.changes + (forks | bool(rule.forgetting)),
+            changes=walk.changes + (forks | is_on(rule.forgetting)),
             changing=write(walk.changing, at, walk.changes),
             e=write(walk.e, v * inverse, walk.changes),
             scale=write(walk.scale, exponent_scale(1 / inverse), walk.changes),
@@ -214,7 +219,7 @@ def _update_splits(
         at, e = read(walk.changing, change), read(walk.e, change)
         node, reach, z, child = (read(a, at) for a in (walk.node, walk.reach, walk.z, walk.child))
         contrast = jnp.where(z >= 0, 1, -1) * (read(walk.u, child) - read(walk.u, child + 1))
-        forks = read(walk.reach, child) < reach if rule.forgetting else True
+        forks = read(walk.reach, child) < reach if is_on(rule.forgetting) else True
         kappa = forks * reach * jnp.exp(-z * z / 2) / (2 * jnp.pi) ** 0.5 * contrast / p
         c = splits.shrinkage(kappa, z, rule.forgetting * reach)
         belief, d = _stored(read, trees)(nodes, tree, node), len(e)
@@ -244,7 +249,7 @@ def _update_leaves(
 
     def leaf(at: Array, stack: Array) -> Array:
         alpha, reach = read(stack, tree, index := _leaf(trees, walk, at)), read(walk.reach, at)
-        if rule.forgetting:
+        if is_on(rule.forgetting):
             alpha = dirichlet.fade(alpha, known, rule.forgetting * reach)
         alpha = rule.match(alpha, known, hit, jnp.minimum(reach * read(walk.u, at) / p, 1))
         return write(stack, alpha, tree, index)

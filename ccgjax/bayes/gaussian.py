@@ -14,7 +14,7 @@ from jaxtyping import Float
 from ccgjax.base import Array
 from ccgjax.bayes.heads import Head, moments_head
 from ccgjax.bayes.statistics import Moments
-from ccgjax.checks import InputError, is_number
+from ccgjax.checks import require_positive
 
 
 def scores(
@@ -49,8 +49,8 @@ def gaussian_head(variance: float | None = 1.1) -> Head:
         >>> jnp.exp(head.log_predictive(p, jnp.array([[0.0]]), None))
         Array([[0.5, 0.5, 0. ]], dtype=float32)
     """
-    if variance is not None and not (is_number(variance) and 0 < variance < jnp.inf):
-        raise InputError(f"variance must be a positive number, not {variance!r}")
+    if variance is not None:
+        require_positive(variance=variance)
     return moments_head(jax.jit(partial(scores, variance=variance)), kl=kl, couples_classes=False)
 
 

@@ -108,21 +108,33 @@ def best_weights(
     leads = scores - jnp.take_along_axis(scores, y[:, None, None], 1)
     leads = jnp.where(usable[:, None, None] & known[:, None], leads * usual, 0).transpose(2, 0, 1)
 
-    def newton(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        logs, _, done = carry
+    def derivatives(logs: Array) -> tuple[Array, Array]:
         terms = leads * jnp.exp(logs)[:, None, None]
         p = jnp.exp(log_softmax_among(terms.sum(0), known, None))
         means = (p * terms).sum(-1)
         slope = means.sum(1) + jnp.exp(logs) - 1
         spread = terms - means[..., None]
         curvature = jnp.array([[(p * a * b).sum() for a in spread] for b in spread])
-        curvature += jnp.diag(1 + jnp.maximum(slope, 0))
+        return slope, curvature + jnp.diag(1 + jnp.maximum(slope, 0))
+
+    def newton(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        logs, _, done = carry
+        slope, curvature = derivatives(logs)
         step = jnp.linalg.solve(curvature, slope)
         return logs - step / jnp.maximum(size := jnp.abs(step).max(), 1), size, done + 1
 
-    start = jnp.zeros_like(usual), jnp.ones((), usual.dtype), jnp.int32(0)
-    logs, *_ = jax.lax.while_loop(
-        lambda c: (c[1] > _SMALL_STEP) & (c[2] < _MOST_STEPS), newton, start
+    def solve(_: object, logs: Array) -> Array:
+        start = logs, jnp.ones((), logs.dtype), jnp.int32(0)
+        return jax.lax.while_loop(
+            lambda c: (c[1] > _SMALL_STEP) & (c[2] < _MOST_STEPS), newton, start
+        )[0]
+
+    # A gradient comes from the slope's being zero there, and not from the steps that led to it.
+    logs = jax.lax.custom_root(
+        lambda logs: derivatives(logs)[0],
+        jnp.zeros_like(usual),
+        solve,
+        lambda linear, b: jnp.linalg.solve(jax.jacfwd(linear)(b), b),
     )
     return usual * jnp.exp(logs)
 

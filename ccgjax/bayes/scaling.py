@@ -16,6 +16,8 @@ from jax import Array
 from jax.core import Tracer
 from jaxtyping import Bool, Float, Int, Real
 
+from ccgjax.checks import is_on
+
 Scaling = Literal["robust", "standard"]
 AnyArray = Array | np.ndarray
 # A rare value in a nearly constant column would otherwise outweigh all the other columns.
@@ -235,7 +237,7 @@ def observe(
     scaler: Scaler,
     rows: Real[AnyArray, "rows columns"],
     mask: Bool[AnyArray, "rows"],
-    forgetting: float | int = 0.0,
+    forgetting: Real[Array, ""] | float | int = 0.0,
     count: Int[Array, ""] | None = None,
 ) -> tuple[Scaler, Float[Array, "rows columns"]]:
     """Welford's update with the masked rows. Each of the first `count` is scaled in its turn."""
@@ -293,9 +295,11 @@ def _slot(count: Any, horizon: Any, room: int) -> Any:
     return count.__array_namespace__().where(count <= room, count - 1, (draw * horizon).astype(int))
 
 
-def _sampled(sample: Sample, x: Array, real: Array, forgetting: float | int) -> Sample:
+def _sampled(sample: Sample, x: Array, real: Array, forgetting: Array | float | int) -> Sample:
     count = sample.offered + real
-    horizon = jnp.minimum(count, max(1 / forgetting, _SAMPLE_ROWS)) if forgetting else count
+    horizon = count
+    if is_on(forgetting):
+        horizon = jnp.minimum(count, jnp.maximum(1 / forgetting, _SAMPLE_ROWS))
     slot = _slot(count, horizon, _SAMPLE_ROWS)
     rows = (
         jnp.asarray(sample.rows)
@@ -303,7 +307,7 @@ def _sampled(sample: Sample, x: Array, real: Array, forgetting: float | int) -> 
         .set(as_bits(x), mode="drop")
     )
     # Sorting is slow, so it happens only as the count doubles, unless the stream drifts.
-    due = (count & (count - 1) == 0) | (bool(forgetting) & (count % _SAMPLE_ROWS == 0))
+    due = (count & (count - 1) == 0) | ((forgetting > 0) & (count % _SAMPLE_ROWS == 0))
     quantiles = jax.lax.cond(
         real & due & (count > 4), lambda: quantiles_of(from_bits(rows)), lambda: sample.quantiles
     )

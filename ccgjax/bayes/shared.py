@@ -15,7 +15,7 @@ from ccgjax.base import Array
 from ccgjax.bayes import gaussian
 from ccgjax.bayes.heads import Head, moments_head
 from ccgjax.bayes.statistics import Moments
-from ccgjax.checks import InputError, is_number, require_share
+from ccgjax.checks import InputError, require_positive, require_share
 from ccgjax.common.arrays import matmul
 
 Shrinkage = float | Literal["auto"]
@@ -103,7 +103,7 @@ def shared_covariance_head(shrinkage: Shrinkage = 0.5, target: float | None = 1.
     """
     if shrinkage != "auto":
         require_share("(]", shrinkage=shrinkage)
-    if target is not None and not (is_number(target) and 0 < target < jnp.inf):
-        raise InputError(f"target must be a positive number, not {target!r}")
+    if target is not None:
+        require_positive(target=target)
     shrunk_fit = partial(fit, shrinkage=shrinkage, target=target)
     return moments_head(scores, scatter="full", fit=shrunk_fit, kl=kl, whiten=whiten)

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, Int
 from ccgjax.base import Array
 from ccgjax.bayes import dirichlet, splits
 from ccgjax.bayes.splits import Splits
+from ccgjax.checks import is_on
 from ccgjax.common.arrays import HIGHEST, matmul
 
 #: P(left) and P(right) for the nodes of each level.
@@ -70,7 +71,7 @@ class Rule(NamedTuple):
     """
 
     match: Callable[[Array, Array, Array, Array], Array] = dirichlet.match_moments
-    forgetting: float = 0.0
+    forgetting: Scalar | float = 0.0
     cutoff: float = 0.0
 
 
@@ -149,7 +150,7 @@ def traverse(
     if rule.cutoff:  # a split learns only where both its sides are open
         kappa *= jnp.concatenate([left * right > 0 for left, right in chances])
     c = splits.shrinkage(kappa, z, rule.forgetting * reach)
-    if rule.forgetting:
+    if is_on(rule.forgetting):
         alpha = dirichlet.fade(alpha, known, rule.forgetting * leaf_reach)
     return kappa, c, rule.match(alpha, known, hit, jnp.minimum(leaf_reach * u / p, 1)), prediction
 

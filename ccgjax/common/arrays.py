@@ -40,3 +40,8 @@ def label_losses(
 def unit_length(vectors: Float[Array, "*rows features"]) -> Float[Array, "*rows features"]:
     """Each vector along the last axis, scaled to length 1. Zero stays zero."""
     return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-8)
+
+
+def widened(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """In float32, unless it is already more precise."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -9,9 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from ccgjax._fast import processes
 from ccgjax._fast.devices import over_devices
 from ccgjax.checks import require_kind
 from ccgjax.common.kinds import require_dataset
+from ccgjax.common.rows import pad_rows
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import Dataset
 from ccgjax.data.sentences import copies_among
@@ -49,19 +51,29 @@ def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], 
 
 
 def _embedded(split: Split, embed: Callable[[np.ndarray], np.ndarray], identity: int) -> Split:
-    def part(start: int) -> np.ndarray:
-        rows = split.select(np.arange(start, min(start + _PART, len(split.y))))
+    size = min(_PART, max(-(-len(split.y) // processes.count()), 1))
+    starts = range(0, len(split.y), size)
+
+    def part(start: int, received: np.ndarray | None = None) -> np.ndarray:
+        rows = split.select(np.arange(start, min(start + size, len(split.y))))
         about = "features", identity, len(rows.y), rows.checksum()
-        source, _ = cached("features", about, [], lambda: compute(rows))
+        source, _ = cached("features", about, [], lambda: compute(rows, received))
         return source[np.arange(len(source))]
 
-    def compute(rows: Split) -> Decoding:
-        z = np.concatenate([embed(piece.inputs()) for piece in [*rows.pieces()] or [rows]])
+    def compute(rows: Split, received: np.ndarray | None) -> Decoding:
+        pieces = (embed(piece.inputs()) for piece in [*rows.pieces()] or [rows])
+        z = np.concatenate([*pieces]) if received is None else received[: len(rows.y)]
         return Decoding(z.shape[1:], np.float32, len(z), [z], {})
 
     def gather() -> Decoding:
-        parts = map(part, range(0, len(split.y), _PART))
-        return Decoding(part(0).shape[1:], np.float32, len(split.y), parts, {})
+        return Decoding(part(0).shape[1:], np.float32, len(split.y), map(part, starts), {})
+
+    # Each process embeds one part of every round, and caches the others' parts too.
+    for first in range(0, len(starts), processes.count()) if processes.count() > 1 else ():
+        turn = starts[first : first + processes.count()]
+        own = pad_rows(part(turn[processes.index() % len(turn)]), size)
+        for start, received in zip(turn, processes.gathered(own), strict=False):
+            part(start, received)
 
     about = "all features", identity, len(split.y), split.checksum()
     return Split.whole(cached("features", about, [], gather)[0], split.y, split.task)

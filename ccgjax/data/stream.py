@@ -108,6 +108,17 @@ class Stream(Sequence[Batch]):
         marks = np.arange(self.test_period, totals[-1], self.test_period)
         return (np.searchsorted(totals, marks, side="right") + 1).tolist()
 
+    def test_batches(self) -> list[Batch]:
+        """Each task's test examples as one batch, as `evaluate` chooses them."""
+        test = self.data.test
+
+        def of(task: int, allowed: np.ndarray) -> Batch:
+            own = test.select(allowed[test.y] & (test.task == task if self.own_tests else True))
+            labels = {"task": task + self.first_task, "allowed": allowed}
+            return make_batch(own.inputs(), own.y, **(labels if self.task_labels else {}))
+
+        return [of(task, allowed) for task, allowed in enumerate(self.allowed)]
+
     def seen_by(self, step: int) -> Self:
         """For scoring: each task has only the classes that came in the first `step` batches."""
         seen = np.bincount(self.data.train.y[self._rows_by(step)], minlength=self.allowed.shape[1])

@@ -10,7 +10,7 @@ from jax import Array
 
 from ccgjax import bayes, memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
-from ccgjax.checks import InputError, is_number, require_at_least, require_one_of
+from ccgjax.checks import require_at_least, require_one_of, require_positive
 from ccgjax.common.arrays import label_losses, matmul
 from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import as_embedding
@@ -79,8 +79,7 @@ def adaptive_lda(
     require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
     require_one_of("drift", drift, ["carry", "freeze"])
     require_optimiser(optimiser=optimiser)
-    if not (is_number(temperature) and 0 < temperature < jnp.inf):
-        raise InputError(f"temperature must be a positive number, not {temperature!r}")
+    require_positive(temperature=temperature)
     embedding, head = as_embedding(net), bayes.shared_covariance_head(shrinkage, target=None)
 
     def moments(z: Array, rows: Batch) -> bayes.Moments:

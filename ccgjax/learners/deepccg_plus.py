@@ -12,9 +12,17 @@ from jax.tree_util import Partial
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.bayes import Moments, gaussian, merge, moments
-from ccgjax.checks import require_at_least, require_not_negative, require_one_of, require_share
+from ccgjax.checks import (
+    is_on,
+    require_at_least,
+    require_not_negative,
+    require_one_of,
+    require_share,
+    require_static,
+)
 from ccgjax.common.arrays import matmul, unit_length
 from ccgjax.common.kinds import require_batch, require_optimiser
+from ccgjax.common.loops import bounded_loop
 from ccgjax.embedding import as_embedding
 from ccgjax.learners.er_ace import asymmetric_loss
 from ccgjax.parts.wrappers import moving_average
@@ -90,6 +98,7 @@ def deepccg_plus(
     """
     require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
     require_not_negative(prior_weight=prior_weight, distillation=distillation)
+    require_static(recent=recent)
     require_share("[)", decay=decay, recent=recent)
     require_one_of("loss", loss, ["asymmetric", "adjusted"])
     require_one_of("similarity", similarity, ["distance", "product", "normalised"])
@@ -131,7 +140,7 @@ def deepccg_plus(
                 value = adjusted_loss(old, new, state.memory, memory.join(batch, queue))
             else:
                 value = asymmetric_loss(old, new)
-            if distillation:
+            if is_on(distillation):
                 target = outputs(state.average)[0].logits
                 gaps = parts.softened_kl(target, student.logits, seen, _TEMPERATURE)
                 value += distillation * student.mean(gaps)
@@ -154,8 +163,10 @@ def deepccg_plus(
             x, _, mask = memory.draw(draw_key, state.memory, _CHUNK)[:3]
             return embedding.apply(state.average["net"], stats, x, mask, net_key, True)[1]
 
-        steps = _SETTLING_STEPS * bool(jax.tree.leaves(state.stats)) * state.memory.mask.any()
-        return jax.lax.fori_loop(0, steps, step, state.stats)
+        if not jax.tree.leaves(state.stats):
+            return state.stats
+        steps = _SETTLING_STEPS * state.memory.mask.any()
+        return bounded_loop(steps, _SETTLING_STEPS, step, state.stats)
 
     def scores(fitted: PyTree, h: Array, task: Any, allowed: Any) -> Array:
         standardisation, posterior, offsets = fitted

@@ -60,7 +60,7 @@ def er_ace(
     """
     require_one_of("logits", logits, ["cosine", "linear"])
     require_one_of("unseen_classes", unseen_classes, ["compete", "masked"])
-    steps: Any = {"separate_passes": separate_passes, "output_rate": output_rate or 0}
+    steps: Any = {"separate_passes": separate_passes, "output_rate": output_rate}
     model = parts.Classifier(net, optimiser, num_classes, num_tasks, head=logits, **steps)
 
     def loss(replayed: parts.Outputs, new: parts.Outputs) -> Array:

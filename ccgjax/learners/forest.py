@@ -18,7 +18,14 @@ from ccgjax.bayes import forest as plain_path
 from ccgjax.bayes.bagging import draw_repeats
 from ccgjax.bayes.forest import Forest, ForestShape
 from ccgjax.bayes.trees import Example, Rule
-from ccgjax.checks import InputError, require_at_least, require_one_of, require_share
+from ccgjax.checks import (
+    InputError,
+    require_at_least,
+    require_number,
+    require_one_of,
+    require_share,
+    require_static,
+)
 from ccgjax.common.arrays import label_losses, log_softmax_among
 from ccgjax.common.kinds import require_batch
 from ccgjax.common.rows import blank_padding, flat_floats
@@ -81,16 +88,14 @@ def forest(
         [0, 1]
     """
     _require_size(num_classes, trees, depth, features, projection)
-    if not dirichlet.FLOOR <= prior < math.inf:
-        raise InputError(f"prior must be at least {dirichlet.FLOOR}, not {prior!r}")
+    least = dirichlet.FLOOR
+    require_number(f"at least {least}", lambda x: least <= x < math.inf, prior=prior)
+    require_static(cutoff=cutoff)
     require_share("[)", forgetting=forgetting, cutoff=cutoff)
     require_one_of("covariance", covariance, ["full", "diagonal"])
     require_one_of("leaves", leaves, LEAVES)
     require_one_of("prediction", prediction, ["posterior", "path"])
-    rule, diagonal = (
-        Rule(LEAVES[leaves], float(forgetting), float(cutoff)),
-        covariance == "diagonal",
-    )
+    rule, diagonal = Rule(LEAVES[leaves], forgetting, float(cutoff)), covariance == "diagonal"
     path: Any = fast_path if fast else plain_path
 
     def init(key: Key, batch: Batch) -> ForestState:
@@ -100,7 +105,7 @@ def forest(
             raise InputError(f"projection is {projection}, but the data has only {inputs} features")
         subset = _subset(features, projection or inputs, depth, diagonal, cutoff)
         shape = ForestShape(trees, depth, inputs, num_classes + 1, subset, projection, diagonal)
-        planted = plain_path.prior(key, shape, float(prior))
+        planted = plain_path.prior(key, shape, prior)
         planted = fast_path.laid_out(planted, rule.cutoff) if fast else planted
         bagging_key = jax.random.key_data(jax.random.fold_in(key, trees))
         return ForestState(planted, jnp.zeros(num_classes, bool), jnp.int32(0), bagging_key)

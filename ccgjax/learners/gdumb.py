@@ -10,6 +10,7 @@ from jax import Array
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor
 from ccgjax.checks import require_at_least
+from ccgjax.common.loops import bounded_loop
 
 
 class GDumbState(NamedTuple):
@@ -73,7 +74,8 @@ def gdumb(
 
         steps = passes * -(-state.memory.mask.sum() // replay_size)
         fresh = parts.start_schedules(state.model, steps)
-        return model.predictor(jax.lax.fori_loop(0, steps, step, fresh))
+        most = passes * -(-memory_size // replay_size)
+        return model.predictor(bounded_loop(steps, most, step, fresh))
 
     return Learner(init, update, predictor)
 

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from ccgjax import parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.checks import InputError, require_share
+from ccgjax.common.loops import bounded_loop
 
 # Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
 NOT_BEGUN, FREE = 2**31 - 2, 2**31 - 1
@@ -101,14 +102,12 @@ def packnet(
         def seen_by(chosen: Array) -> Array:
             return classifier.predictor(view(state, chosen)).features(x, task)
 
-        def one_task(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            waiting, z = carry
-            chosen = jnp.asarray(task)[waiting.argmax()]
-            rows = task == chosen
-            return waiting & ~rows, jnp.where(rows[:, None], seen_by(chosen), z)
+        def one_task(number: Array, z: Array) -> Array:
+            return jnp.where((task == present[number])[:, None], seen_by(present[number]), z)
 
-        start = jnp.ones(len(x), bool), jnp.zeros_like(jax.eval_shape(seen_by, task[0]))
-        return jax.lax.while_loop(lambda carry: carry[0].any(), one_task, start)[1]
+        present = jnp.unique(task, size=num_tasks, fill_value=-1)
+        start = jnp.zeros_like(jax.eval_shape(seen_by, task[0]))
+        return bounded_loop((present >= 0).sum(), num_tasks, one_task, start)
 
     def predictor(state: PackNetState) -> Predictor:
         logits = classifier.predictor(state.model).scores

@@ -9,7 +9,7 @@ from jax import Array
 
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
-from ccgjax.checks import InputError, require_at_least
+from ccgjax.checks import require_at_least, require_positive
 from ccgjax.embedding import as_embedding
 
 _PROJECTION = 128
@@ -62,8 +62,7 @@ def scr(
         2
     """
     require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
-    if not temperature > 0:
-        raise InputError(f"temperature must be positive, not {temperature!r}")
+    require_positive(temperature=temperature)
     embedding = as_embedding(net)
 
     def init(key: Key, batch: Batch) -> SCRState:

@@ -14,6 +14,7 @@ from jax import Array
 
 from ccgjax import checkpoint
 from ccgjax._fast import backend, frozen
+from ccgjax._fast.variants import unbound
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.batch import make_batch
 from ccgjax.bayes import scaling
@@ -66,7 +67,8 @@ class Fitted:
         """One that has learnt nothing. Seeds that share a `learner` compile only once."""
         learner = learner or build(settings, problem, scaler_inside=encoding.scaler_inside)
         init_key, key = jax.random.split(jax.random.key(seed))
-        state = jax.jit(learner.init)(init_key, problem.blank_batch(settings.method.boundaries))
+        init, options = unbound(learner.init)
+        state = jax.jit(init)(*options, init_key, problem.blank_batch(settings.method.boundaries))
         return cls(settings, encoding, problem, seed, learner, state, key).with_encoding(encoding)
 
     @classmethod

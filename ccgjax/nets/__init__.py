@@ -1,6 +1,6 @@
 """Networks. This is the only package that imports Flax."""
 
-from ccgjax._fast.cores import split_over_cores
+from ccgjax._fast.devices import split_over_cores, split_over_devices
 from ccgjax.nets.adapters import adapted
 from ccgjax.nets.augment import augmented, mirrored
 from ccgjax.nets.backbones import pretrained
@@ -25,4 +25,5 @@ __all__ = [
     "sentence_encoder",
     "slowed",
     "split_over_cores",
+    "split_over_devices",
 ]

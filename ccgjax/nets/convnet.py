@@ -7,6 +7,7 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from ccgjax.common.arrays import widened
 from ccgjax.nets.layers import ConvNorm, checked_images, choose_operations
 
 
@@ -37,7 +38,7 @@ class ConvNet(nn.Module):
             new = self.width << stage
             x = layer(f"stage{stage}_first", x, 3 if stage else 1, old, new, pool=stage > 0)
             x, old = x + layer(f"stage{stage}_second", x, 3, new, new), new
-        return ops.spatial_mean(x.astype(jnp.float32), old)
+        return ops.spatial_mean(widened(x), old)
 
 
 def _patches(x: Array) -> Array:

@@ -12,6 +12,7 @@ from jax import Array
 from ccgjax._fast import backend, convolutions
 from ccgjax.base import Key
 from ccgjax.checks import InputError, require_at_least, require_one_of
+from ccgjax.common.arrays import widened
 from ccgjax.nets import operations
 
 NORMS = ("instance", "batch", "layer")
@@ -66,7 +67,7 @@ class ConvNorm(nn.Module):
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def _image_moments(ops: Any, x: Array, channels: int) -> Array:
     """Each image's first two moments in each channel. Every normalisation starts from them."""
-    x = x.astype(jnp.float32)
+    x = widened(x)
     return jnp.stack([ops.spatial_mean(a, channels) for a in (x, x * x)])
 
 

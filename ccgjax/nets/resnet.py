@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from ccgjax.common.arrays import widened
 from ccgjax.nets.layers import ConvNorm, checked_images, choose_operations
 
 
@@ -40,4 +41,4 @@ class ResNet18(nn.Module):
             x = nn.relu(layer(f"block{block}_first", x, 3, old, new, stride))
             x = nn.relu(layer(f"block{block}_second", x, 3, new, new) + skip)
             old = new
-        return ops.spatial_mean(x.astype(jnp.float32), old)
+        return ops.spatial_mean(widened(x), old)

@@ -14,6 +14,7 @@ from flax import linen as nn
 from jax import Array
 
 from ccgjax._fast import backend
+from ccgjax.common.arrays import widened
 from ccgjax.nets.resize import bicubic
 
 #: The usual size of a head.
@@ -30,8 +31,10 @@ def attention(query: Array, key: Array, value: Array) -> Array:
     return weights @ value / weights.sum(-1, keepdims=True)
 
 
-# With bfloat16 inputs, the sums stay float32. That is the form that a CPU's matrix unit takes.
-_wide_product = functools.partial(jax.lax.dot_general, preferred_element_type=jnp.float32)
+def _wide_product(a: Array, b: Array, *axes: Any, **options: Any) -> Array:
+    """With bfloat16 inputs, the sums stay float32, which is what a CPU's matrix unit takes."""
+    wide = jnp.promote_types(a.dtype, jnp.float32)
+    return jax.lax.dot_general(a, b, *axes, **options, preferred_element_type=wide)
 
 
 class Block(nn.Module):
@@ -79,7 +82,7 @@ class Block(nn.Module):
             gate, h = jnp.split(h, 2, -1)
             h *= nn.silu(gate)
         else:
-            h = nn.gelu(h.astype(jnp.float32), approximate=False)
+            h = nn.gelu(widened(h), approximate=False)
         if "bottleneck" in adapter:
             x += 0.1 * through("bottleneck", "up", nn.relu(through("bottleneck", "down", x)))
         return x + gain("gain2") * dense(width, name="fc2")(h)

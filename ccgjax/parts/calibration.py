@@ -134,6 +134,7 @@ def _scored(
     Of n rows, row i has the weight (i / n)⁴, as a later one met a model that is nearer today's.
     """
     usable &= jnp.isfinite(of_label)
+    log_probs, of_label = jax.lax.stop_gradient((log_probs, of_label))  # they only choose a power
     numbers = state.scored + jnp.append(0, jnp.cumsum(usable))
     weights = ((jnp.maximum(numbers, 1) / jnp.maximum(numbers[-1], 1)) ** 4)[:, None]
     losses = jnp.vstack([state.power_losses, _losses_by_power(log_probs, of_label, usable)])

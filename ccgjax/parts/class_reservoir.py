@@ -10,6 +10,7 @@ from jax import Array, lax
 from ccgjax._fast.kernels import kernel, read, write
 from ccgjax.base import Batch, Key
 from ccgjax.bayes.scaling import as_bits
+from ccgjax.checks import is_on
 
 
 class Store(NamedTuple):
@@ -79,8 +80,9 @@ def offered(
     held, total, count = read(store.held, y), store.held.sum(), read(store.offered, y)
     free = (total < len(store.rows)) & (held < store.slots.shape[1])
     takes = ~free & (held + 1 < store.held.max())
-    if forgetting:
-        count = jnp.minimum(count, jnp.maximum(min(int(1 / forgetting), 2**30), held))
+    if is_on(forgetting):  # with a margin, as in float32 1 / 0.001 falls short of 1,000
+        horizon = jnp.minimum((1 + 2**-22) / forgetting, 2**30).astype("int32")
+        count = jnp.minimum(count, jnp.maximum(horizon, held))
     place = below(count, draw)
 
     def keep(_: Array, store: Store) -> Store:

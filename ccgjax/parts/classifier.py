@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 from ccgjax import memory
 from ccgjax.base import Batch, Key, PyTree
-from ccgjax.checks import InputError, require_at_least, require_not_negative, require_one_of
+from ccgjax.checks import InputError, is_on, require_at_least, require_not_negative, require_one_of
 from ccgjax.common.arrays import label_losses, log_softmax_among, unit_length
 from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.common.rows import blank_padding
@@ -110,7 +110,7 @@ class Classifier:
         separate_passes: runs the network on each batch of a step alone, the last one first, so
             that BatchNorm gives each its own statistics. By default they go through together.
         output_rate: above 0, the output layer takes plain SGD at this rate, and only the network
-            the optimiser's steps.
+            the optimiser's steps. A tracer must be above 0.
 
     Examples:
         >>> model = ccgjax.parts.Classifier(ccgjax.nets.MLP(), optax.sgd(0.1), num_classes=2)
@@ -130,7 +130,7 @@ class Classifier:
         head: Literal["linear", "cosine"] = "linear",
         scale: float = 10.0,
         separate_passes: bool = False,
-        output_rate: float = 0.0,
+        output_rate: float | None = 0.0,
     ) -> None:
         self.embedding, self.optimiser = as_embedding(net), optimiser
         self._shape = num_classes, layers = num_classes, 1 if num_tasks is None else num_tasks
@@ -139,10 +139,11 @@ class Classifier:
         require_at_least(1, num_classes=num_classes, num_tasks=layers)
         require_optimiser(optimiser=optimiser)
         require_one_of("head", head, ["linear", "cosine"])
-        require_not_negative(output_rate=output_rate)
-        if output_rate:
+        if output_rate is not None and is_on(output_rate):
+            require_not_negative(output_rate=output_rate)
+            rate = jnp.where(output_rate > 0, output_rate, jnp.nan)  # a traced 0 cannot mean off
             owners: Any = {"net": "net", "weights": "output", "bias": "output"}
-            both: Any = {"net": optimiser, "output": optax.sgd(output_rate)}
+            both: Any = {"net": optimiser, "output": optax.sgd(rate)}
             self.optimiser = optax.multi_transform(both, owners)
 
     def init(self, key: Key, batch: Batch) -> Weights:

@@ -1,11 +1,11 @@
 """A committee of learners, each weighted by how well it predicted rows before it learnt them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
@@ -56,7 +56,6 @@ def committee(
     """
     require_learners("a committee", learners)
     require_not_negative(rate=rate)
-    most = None if limits is None else np.array(limits, np.float32)
     updates = [predicting_first(learner).update for learner in learners]
 
     def init(key: Key, batch: Batch) -> CommitteeState:
@@ -65,11 +64,11 @@ def committee(
         seen = jnp.zeros(common_classes(learners, members, batch), bool)
         pairs = list(zip(learners, members, strict=True))
         count = jax.eval_shape(lambda: _stacked([predicted(*p, batch) for p in pairs])).shape[1]
-        if most is not None and most.shape != (count,):
+        if limits is not None and jnp.array(limits).shape != (count,):
             raise InputError(f"limits needs one number for each of the {count} weights")
         return CommitteeState(members, jnp.ones(count) / count, jnp.ones(count), seen)
 
-    def weigh(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, Array]:
+    def weigh(rate: Any, most: Any, carry: Any, row: tuple[Array, ...]) -> tuple[Any, Array]:
         (weights, squares), (opinions, label, rivals) = carry, row
         logits = _pooled(weights, opinions)
         errors = jax.nn.softmax(jnp.where(rivals, logits, -1e30)) - label
@@ -77,6 +76,10 @@ def committee(
         squares += jnp.square(gradient)
         weights = jnp.clip(weights - rate * gradient / jnp.sqrt(squares), _LEAST_WEIGHT, most)
         return (weights, squares), logits
+
+    def weigh_rows(carry: Any, rows: Any, rate: Any, limits: Any) -> tuple[Any, Array]:
+        most = None if limits is None else jnp.array(limits, jnp.float32)
+        return jax.lax.scan(functools.partial(weigh, rate, most), carry, rows)
 
     def update(key: Key, state: CommitteeState, batch: Batch) -> tuple[CommitteeState, Info]:
         batch, keys = blank_padding(batch, batch.mask), jax.random.split(key, len(learners))
@@ -89,8 +92,8 @@ def committee(
         )
         rivals = earlier if batch.allowed is None else earlier & batch.allowed
         rows = _stacked([info.predictions for info in infos]), labels, rivals
-        scan = kernel(lambda *both: jax.lax.scan(weigh, *both))
-        (weights, squares), logits = scan((state.weights, state.squares), rows)
+        weigh_each = kernel(weigh_rows, rate=rate, limits=limits)
+        (weights, squares), logits = weigh_each((state.weights, state.squares), rows)
 
         predictions = log_softmax_among(logits, earlier, batch.allowed)
         judged = (labels & rivals).any(1)

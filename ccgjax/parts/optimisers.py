@@ -12,6 +12,9 @@ from ccgjax._fast.newton_schulz import in_gram_space
 from ccgjax.base import PyTree, State
 from ccgjax.checks import explained
 
+#: Goes under a square root, whose slope at zero would make a gradient through learning NaN.
+TINY = 1e-30
+
 
 def descend(
     optimiser: optax.GradientTransformation, state: State, grads: PyTree, loss: Array | None = None
@@ -55,7 +58,7 @@ def muon(
         optax.add_decayed_weights(weight_decay),
         optax.scale(-learning_rate),
     )
-    others = optax.adam(learning_rate / 5, b2=0.99)
+    others = optax.adam(learning_rate / 5, b2=0.99, eps_root=TINY)
     return optax.multi_transform({"kernels": kernels, "others": others}, groups)
 
 
@@ -63,7 +66,7 @@ def orthogonalise(step: Array) -> Array:
     """Three Newton–Schulz rounds, which take singular values over 2% of the norm to about 1."""
     matrix = step.reshape(-1, step.shape[-1])
     tall = len(matrix) > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / (jnp.linalg.norm(matrix) + 1e-7)
+    x = (matrix.T if tall else matrix) / (_length(matrix) + 1e-7)
     fast = backend.tuning().cpu_kernels and x.dtype == jnp.float32 and x.shape[1] >= 2 * len(x)
     x = (in_gram_space if fast else _newton_schulz)(x, (3.4445, -4.775, 2.0315), 3)
     return (x.T if tall else x).reshape(step.shape)
@@ -78,12 +81,18 @@ def _newton_schulz(x: Array, coefficients: tuple[float, float, float], rounds: i
 
 
 def clipped(optimiser: optax.GradientTransformation, norm: float) -> optax.GradientTransformation:
-    """Clips the gradient first. Unlike a chain, it leaves the state's form as it is."""
+    """Clips the gradient first, unless `norm` is 0. Unlike a chain, it keeps the state's form."""
 
     inner = optax.with_extra_args_support(optimiser)
 
     def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> Any:
-        shorter, _ = optax.clip_by_global_norm(norm).update(updates, optax.EmptyState())
+        length = _length(updates)
+        short = (length < norm) | (norm == 0)
+        shorter = jax.tree.map(lambda a: jnp.where(short, a, a / length * norm), updates)
         return inner.update(shorter, state, params, **extra)
 
     return optax.GradientTransformationExtraArgs(optimiser.init, update)
+
+
+def _length(arrays: PyTree) -> Array:
+    return jnp.sqrt(sum(jnp.square(a).sum() for a in jax.tree.leaves(arrays)) + TINY)

@@ -3,7 +3,6 @@
 Every draw goes by a row's number in the stream, so the cut into batches plays no part.
 """
 
-import functools
 import math
 from typing import Any, Generic, Literal, NamedTuple
 
@@ -125,7 +124,7 @@ def rehearse(
     """
     numbers = store.arrivals.sum() + jnp.cumsum(batch.mask) - 1
     draws = jax.vmap(lambda n: jax.random.uniform(jax.random.fold_in(key, n), (REPLAYS + 2,)))
-    run = kernel(functools.partial(_rehearse, forgetting=forgetting))
+    run = kernel(_rehearse, forgetting=forgetting)
     rows = Batch(batch.x, batch.y, batch.mask, revisit=batch.revisit)
     return run(store, rows, numbers, draws(numbers))
 

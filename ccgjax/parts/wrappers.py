@@ -35,7 +35,7 @@ def averaged(learner: Learner[State], decay: float = 0.995) -> Learner[AveragedS
     require_share("[)", decay=decay)
 
     def weights(state: State) -> PyTree:
-        return _where(_WEIGHTS, lambda a: a if _is_float(a) else None, lambda _: None, state)
+        return map_fields(_WEIGHTS, lambda a: a if _is_float(a) else None, lambda _: None, state)
 
     def init(key: Key, batch: Batch) -> AveragedState[State]:
         state = _require_weights(learner.init(key, batch), "averaged")
@@ -78,7 +78,7 @@ def repeated(learner: Learner[State], steps: int) -> Learner[State]:
     def update(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
         def again(step: Array, old: State) -> State:
             new, _ = learner.update(jax.random.fold_in(key, step), old, batch)
-            return _where((*_WEIGHTS, "opt_state"), lambda a, _: a, lambda _, b: b, new, old)
+            return map_fields((*_WEIGHTS, "opt_state"), lambda a, _: a, lambda _, b: b, new, old)
 
         state, info = learner.update(jax.random.fold_in(key, 0), state, batch)
         return jax.lax.fori_loop(1, steps, again, state), info
@@ -86,7 +86,7 @@ def repeated(learner: Learner[State], steps: int) -> Learner[State]:
     return Learner(init, update, learner.predictor)
 
 
-def _where(
+def map_fields(
     fields: Container[Any], inside: Callable[..., Any], outside: Callable[..., Any], *states: PyTree
 ) -> PyTree:
     """Maps one function over the arrays inside the named fields, and another over the rest."""
@@ -99,7 +99,7 @@ def _where(
 
 
 def _require_weights(state: State, part: str) -> State:
-    if not jax.tree.leaves(_where(["params"], lambda a: a, lambda _: None, state)):
+    if not jax.tree.leaves(map_fields(["params"], lambda a: a, lambda _: None, state)):
         raise InputError(f"{part} needs a learner whose state has a field called params")
     return state
 

@@ -87,9 +87,13 @@ def set_aside(folder: Path) -> None:
         numbers = (folder / "earlier" / str(n) for n in itertools.count(1))
         target = next(path for path in numbers if not has_begun(path))
         target.mkdir(parents=True, exist_ok=True)
-        for pattern in _OURS:
-            for file in folder.glob(pattern):
-                file.rename(target / file.name)
+        for file in files_in(folder):
+            file.rename(target / file.name)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Those that a run has written, with its record last."""
+    return [file for pattern in _OURS for file in folder.glob(pattern)]
 
 
 def _locked(folder: Path) -> Any:

@@ -16,10 +16,11 @@ import jax
 
 from ccgjax._fast import backend
 from ccgjax._fast.cores import cores, request_cpu_devices
-from ccgjax.checks import InputError, require_at_least
+from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.common.files import cache_dir, writable
-from ccgjax.settings.options import OptionClass
+from ccgjax.settings.options import OptionClass, flag
 
+_COUNTS = ("seeds_at_once", "devices", "processes")
 _PACKAGES = ("ccgjax", "jax", "jaxlib", "flax", "optax", "numpy", "tensorflow-datasets")
 
 
@@ -28,8 +29,15 @@ class Execution(OptionClass):
     """How to run. These change a result only by rounding, so a run may resume with others.
 
     Attributes:
-        seeds_at_once: train this many together, over all devices (default: 1 on a CPU, or one
-            on each accelerator).
+        seeds_at_once: train this many seeds, or cells of a sweep, together over all devices
+            (default: 1 on a CPU, or one on each accelerator; more in a sweep of small runs).
+        devices: split each step's rows over this many (default: two CPU cores for convolutions,
+            all accelerators for a backbone that trains, and otherwise one).
+        distributed: split each step over the devices of several processes, which all get this
+            command. Under Slurm or Open MPI, and on a TPU pod, they find each other.
+        coordinator: elsewhere, the HOST:PORT at which process 0 listens for the others.
+        processes: how many there are, with --coordinator.
+        process: this one's number, from 0, with --coordinator.
         checkpoint_seconds: the time between checkpoints.
         deterministic: repeat bit for bit on a GPU, more slowly.
         tensorboard: also log for TensorBoard, which needs the tensorboard extra.
@@ -40,6 +48,11 @@ class Execution(OptionClass):
     """
 
     seeds_at_once: int | None = None
+    devices: int | None = None
+    distributed: bool = False
+    coordinator: str | None = None
+    processes: int | None = None
+    process: int | None = None
     checkpoint_seconds: float = 10.0
     deterministic: bool = False
     tensorboard: bool = False
@@ -48,15 +61,28 @@ class Execution(OptionClass):
     trust: bool = False
 
     def __post_init__(self) -> None:
-        if self.seeds_at_once is not None:
-            require_at_least(1, **{"--seeds-at-once": self.seeds_at_once})
+        counts = {flag(name): getattr(self, name) for name in _COUNTS}
+        require_at_least(1, **{name: count for name, count in counts.items() if count is not None})
+        if sum([(self.seeds_at_once or 1) > 1, (self.devices or 1) > 1, self.distributed]) > 1:
+            raise InputError("give only one of --seeds-at-once, --devices and --distributed")
+        if (self.coordinator, self.processes, self.process) != (None, None, None):
+            if not self.distributed:
+                raise InputError("--coordinator, --processes and --process need --distributed")
+            if not re.fullmatch(r".+:\d+", self.coordinator or "host:1"):
+                raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
         if self.tensorboard and not importlib.util.find_spec("tensorboardX"):
             raise InputError('--tensorboard needs its extra, as in pip install ".[tensorboard]"')
 
 
-def configure(execution: Execution) -> None:
-    """Process-wide settings, so only for a program's own start, before JAX computes anything."""
-    request_cpu_devices(max(execution.seeds_at_once or 0, 2))
+def configure(execution: Execution, at_once: int = 2) -> None:
+    """Process-wide settings, so only for a program's own start, before JAX computes anything.
+
+    `at_once` is how many CPU cores it could give work of their own.
+    """
+    wanted = min(max(execution.seeds_at_once or 0, at_once), len(cores()))
+    request_cpu_devices(max(wanted, execution.devices or 1))
+    if execution.distributed:
+        _join_the_others(execution)
     gc.set_threshold(100_000)  # tracing makes many small objects, and collecting them slows it
     jax.config.update("jax_traceback_in_locations_limit", 0)  # they only label profiles
     if not jax.config.values["jax_compilation_cache_dir"] and (
@@ -64,6 +90,20 @@ def configure(execution: Execution) -> None:
     ):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _join_the_others(execution: Execution) -> None:
+    address = execution.coordinator
+    # JAX would listen on every interface, even for processes that are all on this machine.
+    local = address if re.match(r"localhost:|127\.", address or "") else None
+    # With these, a process outlives another's death to say so, and stops when it is told to.
+    jax.config.update("jax_enable_recoverability", True)
+    jax.config.update("jax_enable_preemption_service", False)
+    problem = "--distributed found no cluster, so it needs --coordinator, --processes and --process"
+    with explained(problem, ValueError):
+        jax.distributed.initialize(
+            address, execution.processes, execution.process, coordinator_bind_address=local
+        )
 
 
 def discard_damaged_program(warning: object) -> bool:

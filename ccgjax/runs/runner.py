@@ -1,16 +1,20 @@
 """Running an experiment: from settings to finished run folders."""
 
+import contextlib
 import dataclasses
+import functools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ccgjax._fast import backend, hardware
+from ccgjax._fast import backend, hardware, processes
+from ccgjax._fast.variants import Bound, Variants, unbound
+from ccgjax.base import Learner
 from ccgjax.checks import InputError
 from ccgjax.common.files import write_json
 from ccgjax.data import Dataset
@@ -18,22 +22,24 @@ from ccgjax.model.encoding import with_absolute_backbone, with_text_backbone
 from ccgjax.model.fitted import Fitted
 from ccgjax.parts.schedules import start_schedules
 from ccgjax.parts.wrapping import predicting_first
-from ccgjax.runs import commands, folder, prequential
+from ccgjax.runs import commands, distributed, folder, placement, prequential
 from ccgjax.runs.data import identify, run_data
 from ccgjax.runs.logs import Callback
 from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import checkpoint_path, has_begun
 from ccgjax.runs.plot import plot_accuracy
-from ccgjax.runs.results import summarise
+from ccgjax.runs.results import Record, summarise
 from ccgjax.runs.seeds import Seed, finish
 from ccgjax.runs.sizes import explaining_lack_of_memory, require_room
 from ccgjax.runs.staleness import staleness
 from ccgjax.runs.stored import read_run
 from ccgjax.settings import groups
-from ccgjax.settings.build import build
+from ccgjax.settings.build import build, builder
+from ccgjax.settings.options import Values
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings, complete, widened
 from ccgjax.training.evaluation import score_tasks
+from ccgjax.training.loop import NonFiniteError
 
 
 def run(
@@ -47,23 +53,62 @@ def run(
     earlier, seeds = settings["continue_from"], settings["seeds"]
     if earlier and Path(earlier).resolve() == out.resolve():
         raise InputError(f"the run in {out} stays as it is, so continuing it needs another --out")
-    may_rerun = execution.rerun_stale and has_begun(out)
-    if may_rerun and any(staleness(settings, out, identify(settings, out, data))):
-        folder.set_aside(out)
-    commands.warn_of_older_defaults(out, commands.older_defaults(settings, out))
-    runner = Runner(commands.resumed(settings, out, execution.trust), execution, out, data)
-    with runner.claim(out, seeds):
-        return runner.run({out: seeds}, callback)[0]
+    with contextlib.ExitStack() as stack:
+        if execution.distributed:
+            stack.enter_context(distributed.in_step())
+            distributed.require_same("options", [settings.values, execution.rerun_stale])
+        out = stack.enter_context(distributed.own_folder(out))
+        may_rerun = execution.rerun_stale and has_begun(out)
+        if may_rerun and any(staleness(settings, out, identify(settings, out, data))):
+            folder.set_aside(out)
+        commands.warn_of_older_defaults(out, commands.older_defaults(settings, out))
+        runner = Runner(commands.resumed(settings, out, execution.trust), execution, out, data)
+        distributed.require_same("data", runner.data.identity)
+        part = Part(out, seeds, runner.variant({}))
+        with runner.claim(part):
+            (outcome,) = runner.run([part], callback if processes.index() == 0 else None)
+    if isinstance(outcome, NonFiniteError):
+        raise outcome
+    return outcome
+
+
+class Variant(NamedTuple):
+    """Complete settings, and their learner."""
+
+    settings: Settings
+    learner: Learner[Any]
+
+
+class Part(NamedTuple):
+    """What goes into one run folder."""
+
+    out: Path
+    seeds: Sequence[int]
+    variant: Variant
 
 
 class Runner:
-    """The data, the streams and one learner for all seeds, so that it compiles only once.
+    """The data, the streams and one set of programs for all seeds, so that it compiles only once.
 
-    If a run with these settings has `begun` in that folder, its split and its encoding are kept.
+    Args:
+        settings: with every seed that it will run.
+        execution: how to run.
+        begun: if a run with these settings has begun there, its split and its encoding are kept.
+        data: in place of what the settings name.
+        varied: the keys of continuous options that will differ between its runs.
+        runs: how many it will make, by default one for each seed.
     """
 
+    _fits = False
+
     def __init__(
-        self, settings: Settings, execution: Execution, begun: Path, data: Dataset | None = None
+        self,
+        settings: Settings,
+        execution: Execution,
+        begun: Path,
+        data: Dataset | None = None,
+        varied: Collection[str] = (),
+        runs: int | None = None,
     ) -> None:
         hardware.warn_of_idle_gpu()
         settings, self.execution = with_absolute_backbone(settings), execution
@@ -84,62 +129,98 @@ class Runner:
             if shared and "memory" in before.settings.given:  # a budget that the user has set stays
                 settings = dataclasses.replace(settings, given=settings.given | {"memory"})
             settings = widened(settings, before.problem, problem)
+        self._incomplete, self._first_problem = settings, problem
         self.settings = complete(settings, problem)
         with backend.preferring_cpu(self.on_cpu):
-            usual = 1 if backend.on_cpu() else len(backend.devices())
-            self.at_once = min(execution.seeds_at_once or usual, len(seeds))
-            # Seeds that train together need the cores themselves.
-            self.learner = build(self.settings, problem, split_cores=self.at_once == 1)
-            if settings["setting"] == "prequential":
-                self.learner = predicting_first(self.learner)
-            require_room(self.learner, self.settings, problem)
+            self.at_once, self._devices = placement.plan(
+                self.settings, problem, execution, runs or len(seeds), bool(varied)
+            )
+            self._schedules = {s: settings.experiment.schedule(self.data.streams[s]) for s in seeds}
+            make = builder(self.settings, problem, devices=self._devices) if varied else None
+            self._variants = make and Variants(
+                lambda **options: self._for_the_setting(make(**options)),
+                varied,
+                problem.blank_batch(settings.method.boundaries),
+            )
 
-    def claim(self, out: Path, seeds: Sequence[int]) -> AbstractContextManager[None]:
-        return folder.claim(out, self.settings.with_seeds(seeds), self.data)
+    def variant(self, options: Values, *, shared: bool = True) -> Variant:
+        """With these values of the varied options. Unless `shared`, it compiles for itself."""
+        settings = dataclasses.replace(self._incomplete, values=self._incomplete.values | options)
+        settings = complete(settings, problem := self._first_problem)
+        with backend.preferring_cpu(self.on_cpu):
+            if self._variants and shared:
+                learner = self._variants(options)
+            else:
+                learner = self._for_the_setting(build(settings, problem, devices=self._devices))
+            if not self._fits:
+                require_room(learner, settings, problem)
+                self._fits = True
+        return Variant(settings, learner)
+
+    def claim(self, part: Part) -> AbstractContextManager[None]:
+        return folder.claim(part.out, part.variant.settings.with_seeds(part.seeds), self.data)
 
     def run(
-        self, folders: Mapping[Path, Sequence[int]], callback: Callback | None = None
-    ) -> list[dict[str, Any]]:
-        """Finishes the given seeds of each claimed folder, and writes its results."""
-        places = [(out, seed) for out, seeds in folders.items() for seed in seeds]
-        records: dict[Path, dict[int, Any]] = {out: {} for out in folders}
+        self, parts: Sequence[Part], callback: Callback | None = None
+    ) -> list[dict[str, Any] | NonFiniteError]:
+        """Finishes each claimed folder, and gives its results or how it diverged."""
+        records: dict[Path, dict[int, Record]] = {part.out: {} for part in parts}
+        failures: dict[Path, NonFiniteError] = {}
         with (
             explaining_lack_of_memory(self.settings, self.at_once),
             backend.preferring_cpu(self.on_cpu),
             backend.tuned(backend.tuning()._replace(deterministic=self.execution.deterministic)),
         ):
+            for places, room in self._groups(parts):
+                group = [
+                    (p, self._seed(p, number)) for p, number in places if p.out not in failures
+                ]
+                finish([seed for _, seed in group], self.execution, callback, room)
+                for part, seed in group:
+                    seed.conclude(functools.partial(self._kept, part.variant))
+                    records[part.out][seed.number] = seed.record
+                    failures |= {part.out: seed.failure} if seed.failure else {}
+            return [failures.get(p.out) or self._write(p, records[p.out]) for p in parts]
+
+    def _groups(self, parts: Sequence[Part]) -> Iterator[tuple[list[tuple[Part, int]], int]]:
+        """The seeds to train together, and the room that their program is to have."""
+        programs: dict[object, list[tuple[Part, int]]] = {}
+        for part in parts:
+            places = programs.setdefault(unbound(part.variant.learner.update)[0], [])
+            places += [(part, seed) for seed in part.seeds]
+        for places in programs.values():
+            shared = isinstance(places[0][0].variant.learner.update, Bound) and len(programs) == 1
             for first in range(0, len(places), self.at_once):
-                group = {at: self._seed(*at) for at in places[first : first + self.at_once]}
-                finish(list(group.values()), self.execution, callback)
-                for (out, number), seed in group.items():
-                    seed.conclude(self._kept)
-                    records[out][number] = seed.record
-            return [self._write(out, records[out]) for out in folders]
+                group = places[first : first + self.at_once]
+                yield group, self.at_once if shared else len(group)
+
+    def _for_the_setting(self, learner: Learner[Any]) -> Learner[Any]:
+        return predicting_first(learner) if self.settings["setting"] == "prequential" else learner
 
     def _problem(self, seed: int) -> Problem:
         earlier = self.earlier.get(seed)
         return Problem.of(self.data.streams[seed], earlier.problem if earlier else None)
 
-    def _start(self, seed: int) -> Fitted:
+    def _start(self, variant: Variant, seed: int) -> Fitted:
         """A seed's model before the first step."""
-        stream, settings = self.data.streams[seed], self.settings
-        model = Fitted.start(settings, self.data.encoding, self._problem(seed), seed, self.learner)
+        stream, (settings, learner) = self.data.streams[seed], variant
+        model = Fitted.start(settings, self.data.encoding, self._problem(seed), seed, learner)
         if earlier := self.earlier.get(seed):
             key = jax.random.fold_in(model.key, stream.first_task)
             model = model.continuing(earlier).replaced(key=key)
         steps = len(stream) * (settings["steps_per_batch"] or 1)
         return model.replaced(state=start_schedules(model.state, steps))
 
-    def _seed(self, out: Path, number: int) -> Seed:
+    def _seed(self, part: Part, number: int) -> Seed:
         stream, experiment = self.data.streams[number], self.settings.experiment
-        path = checkpoint_path(out, number)
-        seed = Seed(self._start(number), stream, experiment.schedule(stream), path)
+        path = checkpoint_path(part.out, number)
+        seed = Seed(self._start(part.variant, number), stream, self._schedules[number], path)
         seed.held_out = self.data.held_out_streams.get(number)
         if experiment.setting == "prequential":
-            seed.predictions = prequential.Predictions(out, number, stream, experiment.window)
+            seed.predictions = prequential.Predictions(part.out, number, stream, experiment.window)
         return seed
 
-    def _kept(self, model: Fitted) -> dict[str, float | None] | None:
+    def _kept(self, variant: Variant, model: Fitted) -> dict[str, float | None] | None:
         """The accuracy on the earlier run's tasks, before and after this one."""
         test = self.data.earlier_tests.get(model.seed)
         if test is None or not len(test.y):
@@ -147,11 +228,11 @@ class Runner:
         tasks = len(self.earlier[model.seed].problem.tasks)
         allowed = np.array([model.problem.allowed(task) for task in range(tasks)])
         scoring = test, allowed, tasks, 0 if model.problem.task_labels else None
-        states = {"before": self._start(model.seed).state, "after": model.state}
-        return {k: score_tasks(self.learner, s, *scoring).accuracy for k, s in states.items()}
+        states = {"before": self._start(variant, model.seed).state, "after": model.state}
+        return {k: score_tasks(model.learner, s, *scoring).accuracy for k, s in states.items()}
 
-    def _write(self, out: Path, records: dict[int, Any]) -> dict[str, Any]:
-        settings = self.settings.with_seeds(list(records))
+    def _write(self, part: Part, records: dict[int, Record]) -> dict[str, Any]:
+        out, settings = part.out, part.variant.settings.with_seeds(list(records))
         results = summarise(settings, self.data.streams, records)
         results["fingerprint"] = self.data.identity["fingerprint"]
         plot_accuracy(results, out / "accuracy.png")

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from ccgjax._fast import processes
 from ccgjax.common.files import damaged
 from ccgjax.data import Stream
 from ccgjax.migrations.runs import converted_record
@@ -23,8 +24,10 @@ from ccgjax.runs.prequential import Predictions
 from ccgjax.runs.results import Record
 from ccgjax.settings.experiment import Schedule
 from ccgjax.training.evaluation import Scores, evaluate
-from ccgjax.training.loop import NonFiniteError, Progress, train
-from ccgjax.training.parallel import train_together
+from ccgjax.training.loop import NonFiniteError, Pace, Progress, train
+from ccgjax.training.parallel import Run, in_one_program
+
+Outcome = Progress[Any] | NonFiniteError
 
 
 @dataclasses.dataclass
@@ -37,6 +40,7 @@ class Seed:
     path: Path
     predictions: Predictions | None = None  # in a prequential run
     held_out: Stream | None = None  # to learn once it has been scored
+    failure: NonFiniteError | None = None
 
     def __post_init__(self, fresh: Fitted) -> None:
         # One name for the pair, so that an interrupt cannot fall between updating the two.
@@ -64,7 +68,19 @@ class Seed:
         except FloatingPointError:  # weights can be finite, and yet overflow
             raise NonFiniteError("prediction", progress.step) from None
 
-    def advance(self, progress: Progress[Any], seconds: float, log: Log) -> None:
+    def take(self, outcome: Outcome, seconds: float, log: Log) -> Progress[Any] | None:
+        """Advances by a chunk and returns it, unless the seed has diverged."""
+        if isinstance(outcome, NonFiniteError):
+            self.failure = self.failure or outcome
+        elif not self.failure:
+            try:
+                self._advance(outcome, seconds, log)
+                return outcome
+            except NonFiniteError as error:
+                self.failure = error
+        return None
+
+    def _advance(self, progress: Progress[Any], seconds: float, log: Log) -> None:
         log.steps(progress)
         record, stream = self.record.after_chunk(progress, seconds), self.stream
         if self.predictions:
@@ -99,7 +115,7 @@ class Seed:
     def conclude(self, on_earlier_tasks: Callable[[Fitted], Any]) -> None:
         """Takes the last score, and then learns the rows that were held out for scoring."""
         model, record = self.latest
-        if record.held_out_learnt is not None:
+        if self.failure or record.held_out_learnt is not None:
             return
         self.latest = model, (record := record._replace(earlier_accuracy=on_earlier_tasks(model)))
         if self.held_out is not None:
@@ -117,12 +133,19 @@ class Seed:
         model.save(self.path, notes)
 
 
-def finish(seeds: Sequence[Seed], execution: Execution, callback: Callback | None) -> None:
-    """Trains the seeds together. However that ends, their last sound states are saved."""
+def finish(
+    seeds: Sequence[Seed], execution: Execution, callback: Callback | None, room: int
+) -> None:
+    """Trains the seeds together, in a program with `room` for that many.
+
+    However that ends, their last sound states are saved. One that diverges notes its `failure`.
+    """
     seeds = [seed for seed in seeds if seed.record.steps < len(seed.stream)]
     if not seeds:
         return
-    name = "seed" + "s" * (len(seeds) > 1) + "".join(f" {seed.number}" for seed in seeds)
+    numbers = dict.fromkeys(str(seed.number) for seed in seeds)
+    name = f"{len(seeds)} cells of " * (len(seeds) > len(numbers))
+    name += f"seed{'s' * (len(numbers) > 1)} {' '.join(numbers)}"
     total, done = sum(len(s.stream) for s in seeds), sum(s.record.steps for s in seeds)
     saved_at = clock = time.perf_counter()
     with contextlib.ExitStack() as stack:
@@ -137,12 +160,14 @@ def finish(seeds: Sequence[Seed], execution: Execution, callback: Callback | Non
         name += f" on {device_name()}"
         bar = stack.enter_context(tqdm(desc=name, total=total, initial=done, unit="step"))
         try:
-            for chunk in _chunks(seeds):
+            for chunk in _chunks(seeds, room):
                 share = (time.perf_counter() - clock) / len(chunk)
-                for index, progress in chunk.items():
-                    seeds[index].advance(progress, share, logs[index])
-                    bar.set_postfix_str(seeds[index].record.status(progress), refresh=False)
-                    bar.update(len(progress.losses))
+                for index, outcome in chunk.items():
+                    if progress := seeds[index].take(outcome, share, logs[index]):
+                        bar.set_postfix_str(seeds[index].record.status(progress), refresh=False)
+                        bar.update(len(progress.losses))
+                if all(seed.failure for seed in seeds):
+                    break
                 if time.perf_counter() - saved_at >= execution.checkpoint_seconds:
                     for seed, log in zip(seeds, logs, strict=True):
                         seed.save(log)
@@ -153,14 +178,18 @@ def finish(seeds: Sequence[Seed], execution: Execution, callback: Callback | Non
                 seed.save(log)
 
 
-def _chunks(seeds: Sequence[Seed]) -> Iterator[dict[int, Progress[Any]]]:
-    learner = seeds[0].model.learner
-    runs = [(s.model.key, s.model.state, s.stream, s.model.steps, s.schedule.points) for s in seeds]
-    if len(runs) > 1:
-        keys, states, streams, starts, stops = zip(*runs, strict=True)
-        return train_together(
-            learner, keys, states, streams, starts=starts, stops=stops, chunk_seconds=2
-        )
-    key, state, stream, start, stops = runs[0]
-    alone = train(learner, key, state, stream, start=start, stops=stops, chunk_seconds=2)
-    return ({0: progress} for progress in alone)
+def _chunks(seeds: Sequence[Seed], room: int) -> Iterator[dict[int, Outcome]]:
+    seconds = 2 if processes.count() == 1 else None  # processes must cut their chunks alike
+    runs = [
+        Run(s.model.learner, s.model.key, s.model.state, s.stream, s.model.steps, s.schedule.points)
+        for s in seeds
+    ]
+    if room > 1:
+        yield from in_one_program(runs, Pace(64, seconds), room=room)
+        return
+    learner, key, state, stream, start, stops = runs[0]
+    alone = train(learner, key, state, stream, start=start, stops=stops, chunk_seconds=seconds)
+    try:
+        yield from ({0: progress} for progress in alone)
+    except NonFiniteError as error:
+        yield {0: error}

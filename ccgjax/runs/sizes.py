@@ -43,7 +43,7 @@ def require_room(learner: Learner[Any], settings: Settings, problem: Problem) ->
     with explained(
         f"this run is too large. {_advice(settings, problem)}", OverflowError, MemoryError
     ):
-        held = _COPIES * bytes_of(state := _state(learner, problem))
+        held = _COPIES * bytes_of(state := state_shapes(learner, problem))
         refuse_over_limit("training this method's state", held, _advice_on_the_state)
         if _has_large_images(problem) and held > _HEAVY and not settings["backbone"]:
             advice = _advice_on_the_state(settings, problem)
@@ -87,7 +87,7 @@ def _advice_on_the_state(settings: Settings, problem: Problem) -> str:
 
     def size(settings: Settings, problem: Problem) -> float:
         with contextlib.suppress(InputError):
-            return bytes_of(_state(build(settings, problem), problem))
+            return bytes_of(state_shapes(build(settings, problem), problem))
         return math.inf
 
     def halved(name: str, value: int) -> Settings:
@@ -134,7 +134,7 @@ def _batch(problem: Problem) -> Batch:
     return jax.tree.map(rows, problem._replace(batch_size=1).blank_batch(boundaries=True))
 
 
-def _state(learner: Learner[Any], problem: Problem) -> Any:
+def state_shapes(learner: Learner[Any], problem: Problem) -> Any:
     return jax.eval_shape(jax.jit(learner.init), jax.random.key(0), _batch(problem))
 
 

@@ -3,6 +3,7 @@
 For each group of options, a function makes the arguments that it supplies to a method's builder.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +12,13 @@ import optax
 
 from ccgjax import nets
 from ccgjax._fast import backend
+from ccgjax._fast.devices import Devices, summing_over_devices
 from ccgjax.base import Learner
 from ccgjax.bayes import gaussian_head, shared_covariance_head
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, is_on
 from ccgjax.nets.own import own_network
 from ccgjax.nets.scaling import scaling_its_inputs
-from ccgjax.parts.optimisers import clipped, muon
+from ccgjax.parts.optimisers import TINY, clipped, muon
 from ccgjax.parts.schedules import scale_by_schedule
 from ccgjax.parts.wrappers import averaged, repeated
 from ccgjax.settings import groups
@@ -29,17 +31,20 @@ from ccgjax.settings.resolve import Settings, code_in
 
 
 def build(
-    settings: Settings, problem: Problem, *, split_cores: bool = False, scaler_inside: bool = False
+    settings: Settings, problem: Problem, *, devices: Devices = (), scaler_inside: bool = False
 ) -> Learner[Any]:
     """The same options give the same learner again, so that its programs need no new compiling.
 
     Args:
         settings: complete ones.
         problem: what it is to learn.
-        split_cores: gives each of two CPU cores half of a batch of images.
+        devices: to split the rows of each step over.
         scaler_inside: its network scales the inputs, so that its memory holds them raw.
     """
-    make = functools.partial(_build, settings, problem, split_cores, scaler_inside)
+
+    def make() -> Learner[Any]:
+        return builder(settings, problem, devices=devices, scaler_inside=scaler_inside)()
+
     code = code_in(settings.values | {"stream": None})
     if (
         settings["fine_tune"]
@@ -54,7 +59,7 @@ def build(
     options = {k: v for k, v in settings.values.items() if k not in Experiment.options()}
     sizes = problem.capacity, problem.batch_size, problem.form.shape, len(problem.tasks)
     tasks = max(map(len, problem.tasks)), problem.task_labels, problem.tasks_overlap()
-    how = split_cores, scaler_inside, backend.tuning()
+    how = devices, scaler_inside, backend.tuning()
     slot = _slot_for(repr((settings["method"], options, sizes, tasks, how)), *modules)
     slot[:] = slot or [make()]
     return slot[0]
@@ -65,16 +70,30 @@ def _slot_for(*key: object) -> list[Learner[Any]]:
     return []
 
 
-def _build(
-    settings: Settings, problem: Problem, split_cores: bool, scaler_inside: bool
-) -> Learner[Any]:
-    method, arguments = settings.method, {}
-    known = {**settings.values, **method.fixed, "problem": problem}
-    known |= {"split_cores": split_cores, "scaler_inside": scaler_inside}
-    known["made_for_adapters"] = "adapter" in method.defaults
-    known["replay"] = settings[method.key("replay")]
-    for group in method.all_groups:
-        arguments |= call_with(_MAKERS[group], known) if group in _MAKERS else {}
+def builder(
+    settings: Settings, problem: Problem, *, devices: Devices = (), scaler_inside: bool = False
+) -> Callable[..., Learner[Any]]:
+    """`build`, as a function of any continuous options, by key. They may be tracers."""
+    method = settings.method
+    how = {**method.fixed, "problem": problem, "devices": devices, "scaler_inside": scaler_inside}
+    how |= {"made_for_adapters": "adapter" in method.defaults}
+    how |= {"replay": settings[method.key("replay")]}
+    # Here, so that a backbone's weights are read once, and not while tracing.
+    net = call_with(_network, settings.values | how) if groups.network in method.groups else {}
+
+    def with_options(**options: Any) -> Learner[Any]:
+        varied, arguments = dataclasses.replace(settings, values=settings.values | options), net
+        for group in filter(_MAKERS.__contains__, method.all_groups):
+            arguments = arguments | call_with(_MAKERS[group], varied.values | how)
+        learner = _wrapped(varied, arguments)
+        splits_itself = net or method.row_by_row or len(devices) < 2
+        return learner if splits_itself else summing_over_devices(learner, devices)
+
+    return with_options
+
+
+def _wrapped(settings: Settings, arguments: Values) -> Learner[Any]:
+    method = settings.method
     own = {name: settings[key] for name, key in method.parameters.items() if key in settings.values}
     learner = call_with(method.builder, {**method.fixed, **arguments, **own})
     if not isinstance(learner, Learner):
@@ -82,7 +101,7 @@ def _build(
         raise InputError(f"{method.users_name} must return a ccgjax.Learner, not {kind}")
     if (settings["steps_per_batch"] or 1) != 1:
         learner = repeated(learner, settings["steps_per_batch"])
-    if settings["average"] and "average" not in method.parameters.values():
+    if is_on(settings["average"]) and "average" not in method.parameters.values():
         learner = averaged(learner, settings["average"])
     return learner
 
@@ -106,7 +125,7 @@ def _network(
     precision: str | None,
     mirror: bool | None,
     augment: Any,
-    split_cores: bool,
+    devices: Devices,
     scaler_inside: bool,
 ) -> Values:
     if adapter:
@@ -124,7 +143,7 @@ def _network(
         (backbone_pace == "slow", nets.slowed),
         # Other methods need the length of features that their rates suit.
         (adapter and not made_for_adapters, functools.partial(nets.slowed, factor=1)),
-        (split_cores and norm, nets.split_over_cores),
+        (len(devices) > 1, functools.partial(nets.split_over_devices, devices=devices)),
         (mirror, nets.mirrored),
         (augment not in (None, "none"), functools.partial(nets.augmented, change=augment)),
         (scaler_inside, scaling_its_inputs),
@@ -142,17 +161,19 @@ def _optimiser(
     weight_decay: float | None,
     max_gradient_norm: float | None,
 ) -> Values:
-    decay, first_moment = weight_decay or 0, 0.9 if momentum is None else momentum
+    decay = 0 if weight_decay is None else weight_decay
+    first_moment = 0.9 if momentum is None else momentum
     if optimiser == "muon":
         built = muon(learning_rate, weight_decay=decay, momentum=first_moment)
     elif optimiser == "adam":
-        built = optax.adamw(learning_rate, first_moment, b2=0.99, weight_decay=decay)
+        built = optax.adamw(learning_rate, first_moment, b2=0.99, eps_root=TINY, weight_decay=decay)
     else:
-        built = optax.sgd(learning_rate, momentum or None)
-        built = optax.chain(optax.add_decayed_weights(decay), built) if decay else built
-    if (cosine := schedule == "cosine") or warmup:
+        built = optax.sgd(learning_rate, momentum if is_on(momentum) else None)
+        built = optax.chain(optax.add_decayed_weights(decay), built) if is_on(decay) else built
+    if (cosine := schedule == "cosine") or is_on(warmup):
         built = optax.chain(built, scale_by_schedule(0.05 if warmup is None else warmup, cosine))
-    built = clipped(built, max_gradient_norm) if max_gradient_norm else built
+    if max_gradient_norm is not None and is_on(max_gradient_norm):
+        built = clipped(built, max_gradient_norm)
     return {"optimiser": built}
 
 
@@ -184,7 +205,6 @@ def _gaussians(
 
 _MAKERS: dict[Group, Callable[..., Values]] = {
     groups.inputs: _sizes,
-    groups.network: _network,
     groups.training: _optimiser,
     groups.output_layers: _output_layers,
     groups.one_memory: lambda memory: {"memory_size": memory},

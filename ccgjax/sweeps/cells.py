@@ -1,6 +1,7 @@
 """A cell is one seed of one combination. All that is known of it is in its run folder."""
 
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from ccgjax.common.files import read_json, write_json
 from ccgjax.runs import folder
 from ccgjax.runs.commands import folder_of
 from ccgjax.runs.results import read_results
+from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.resolve import Settings
 from ccgjax.sweeps.grid import Candidate, Row
 
@@ -20,18 +22,33 @@ class Cell(NamedTuple):
     settings: Settings  # without its seed
     seed: int
     folder: Path
+    varied: tuple[str, ...] = ()  # the options in which others of its family differ
 
     def __str__(self) -> str:
         return f"{self.settings.describe()}, seed {self.seed}"
 
+    def options(self) -> dict[str, Any]:
+        return {key: self.settings[key] for key in self.varied}
+
+    def family(self) -> str:
+        """The same for cells that differ only in seeds and continuous options.
+
+        Zero is apart, as it turns an option off, which may change the form of the state.
+        """
+        values = self.settings.values | dict.fromkeys(_continuous(self.settings), float)
+        return repr((values, sorted(self.settings.given)))
+
     def status(self) -> Status:
-        if (self.folder / "results.json").exists():
+        if self.is_finished():
             return "finished"
         if folder.is_claimed(self.folder):
             return "running"
         if failure := self.failure():
             return "diverged" if failure["diverged"] else "failed"
         return "started" if (self.folder / "run.json").exists() else "not run"
+
+    def is_finished(self) -> bool:
+        return (self.folder / "results.json").exists()
 
     def is_open(self) -> bool:
         """Whether a worker should take it."""
@@ -53,6 +70,21 @@ class Cell(NamedTuple):
 
     def retry(self) -> None:
         (self.folder / "failure.json").unlink(missing_ok=True)
+
+
+def in_families(cells: Sequence[Cell]) -> list[Cell]:
+    """The same cells, each with the options that vary in its family."""
+    values: dict[str, dict[str, set[float]]] = {}
+    for cell in cells:
+        for key in _continuous(cell.settings):
+            values.setdefault(cell.family(), {}).setdefault(key, set()).add(cell.settings[key])
+    varied = {f: tuple(k for k, own in each.items() if len(own) > 1) for f, each in values.items()}
+    return [cell._replace(varied=varied.get(cell.family(), ())) for cell in cells]
+
+
+def _continuous(settings: Settings) -> list[str]:
+    own = (item for item in settings.values.items() if item[0] not in Experiment.options())
+    return [key for key, value in own if isinstance(value, float) and value]
 
 
 def cells_of(settings: Settings, out: Path) -> list[Cell]:

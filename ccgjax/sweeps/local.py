@@ -22,7 +22,7 @@ from ccgjax.sweeps.cells import Cell
 
 
 class Processes:
-    """One process for each group of seeds, so that a crash takes only one cell with it."""
+    """One process for each family of cells. A crash fails one cell, and the rest start again."""
 
     def __init__(self, workers: int, job_for: Callable[[Sequence[Cell]], dict[str, Any]]) -> None:
         self.workers, self.job_for = workers, job_for
@@ -45,7 +45,7 @@ class Processes:
             place = places.get()
             try:
                 if running.is_locked and any(map(Cell.is_open, cells)):
-                    self._run_process(cells, place, running)
+                    self._run_process(cells, place, running, ended)
             finally:
                 places.put(place)
             for cell in cells:
@@ -57,7 +57,9 @@ class Processes:
             with running:
                 list(pool.map(run_group, groups))
 
-    def _run_process(self, cells: Sequence[Cell], place: int, running: Any) -> None:
+    def _run_process(
+        self, cells: Sequence[Cell], place: int, running: Any, ended: Callable[[Cell], None]
+    ) -> None:
         log, environment = cells[0].folder.parent / "log.txt", dict(os.environ)
         log.parent.mkdir(parents=True, exist_ok=True)
         if self.gpus:
@@ -69,15 +71,22 @@ class Processes:
         with contextlib.ExitStack() as stack:
             # A lone worker shows its progress bar. Several would garble the terminal.
             output = 2 if self.workers == 1 else stack.enter_context(log.open("ab"))
-            status = subprocess.run(
+            instructions = stack.enter_context(tempfile.TemporaryFile())
+            instructions.write(json.dumps(job | {"running": running.lock_file}).encode())
+            instructions.seek(0)
+            process = subprocess.Popen(
                 [sys.executable, "-m", "ccgjax.sweeps.worker"],
-                input=json.dumps(job | {"running": running.lock_file}).encode(),
+                stdin=instructions,
                 stdout=output,
                 stderr=output,
                 env=environment,
                 start_new_session=True,  # Ctrl-C reaches it once, through us
-                check=False,
-            ).returncode
+            )
+            while (status := process.poll()) is None:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(5)
+                for cell in filter(Cell.is_finished, cells):
+                    ended(cell)
         if status and running.is_locked and (cell := next(filter(Cell.is_open, cells), None)):
             how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
             cell.fail(f"its process {how}" + f"; see {log}" * (self.workers > 1))

@@ -17,7 +17,7 @@ from ccgjax.runs.machine import Execution
 from ccgjax.runs.manifest import has_begun
 from ccgjax.runs.staleness import edit_warning, staleness
 from ccgjax.settings.options import shown
-from ccgjax.sweeps.cells import Cell, choice, final_cells, tuning_cells
+from ccgjax.sweeps.cells import Cell, choice, final_cells, in_families, tuning_cells
 from ccgjax.sweeps.grid import Row, Sweep
 from ccgjax.sweeps.local import Processes
 from ccgjax.sweeps.plan import write_plan
@@ -32,6 +32,8 @@ def run_sweep(
     require_at_least(1, **{"--workers": workers})
     if slurm and workers > 1:
         raise InputError("--workers is for local processes; set array_parallelism under [slurm]")
+    if execution.distributed:
+        raise InputError("--distributed is for one run; --slurm spreads a sweep over machines")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, not a folder")
     directory = sweep.path.parent
@@ -47,7 +49,7 @@ def run_sweep(
         write_plan(sweep, out)
         _notice_changes(_distinct(rows, cells_of, out), directory, execution.rerun_stale)
         write_plan(sweep, out)
-        return _distinct(rows, cells_of, out)
+        return in_families(_distinct(rows, cells_of, out))
 
     # A candidate that diverges has lost, and is no failure of the sweep.
     trials = current(tuning_cells)
@@ -143,9 +145,9 @@ def _run_cells(engine: Processes | Slurm, cells: Sequence[Cell]) -> None:
             _say(f"[{total - len(left)}/{total}] {cell}: {_outcome(cell)}")
 
     while left:
-        groups: dict[Path, list[Cell]] = {}
+        groups: dict[str, list[Cell]] = {}
         for cell in filter(Cell.is_open, left.values()):
-            groups.setdefault(cell.folder.parent, []).append(cell)
+            groups.setdefault(cell.family(), []).append(cell)
         if groups:
             engine.run(list(groups.values()), ended)
         else:

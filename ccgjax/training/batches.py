@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def checked_batches(
-    items: Iterable[Any], start: int, count_classes: Callable[[Batch], int]
+    items: Iterable[Any], start: int, count_classes: Callable[[Batch], float]
 ) -> Iterator[Batch]:
     """The batches from number `start` on, padded to the size of the very first.
 
@@ -47,6 +47,14 @@ def checked_batches(
         yield pad_rows(batch, usual << (max(len(batch.y) - 1, 0) // usual).bit_length())
 
 
+def require_labels_within(y: Any, num_classes: float) -> None:
+    if len(outside := y[(y < 0) | (y >= num_classes)]):
+        raise InputError(
+            f"label {outside[0]} is outside 0 to {num_classes - 1}, the classes that this learner "
+            "has room for (ccgjax.grow makes more)"
+        )
+
+
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
     """The same items and errors, each made on a thread while the one before it is in use."""
     item, thread = next(items, None), ThreadPoolExecutor(1)  # which ends once it is collected
@@ -56,19 +64,14 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
         item = coming.result()
 
 
-def _check(batch: Batch, first: Batch, num_classes: int) -> None:
+def _check(batch: Batch, first: Batch, num_classes: float) -> None:
     """Catches what compiled code would clamp or promote in silence."""
     for name, *columns in zip(Batch._fields, batch, first, strict=True):
         new, old = (None if a is None else (a.dtype, a.shape[1:]) for a in columns)
         if new != old:
             new, old = map(row_type, columns)
             raise InputError(f"its rows have {name} as {new}, but the first batch's have {old}")
-    y = batch.y[batch.mask]
-    if len(outside := y[(y < 0) | (y >= num_classes)]):
-        raise InputError(
-            f"label {outside[0]} is outside 0 to {num_classes - 1}, the classes that this learner "
-            "has room for (ccgjax.grow makes more)"
-        )
+    require_labels_within(y := batch.y[batch.mask], num_classes)
     if batch.task is not None and (batch.task[batch.mask] < 0).any():
         raise InputError("tasks count from 0")
     if batch.allowed is not None and len(barred := y[~batch.allowed[batch.mask, y]]):

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from ccgjax._fast.chunks import Chunk, learn
-from ccgjax.base import Batch, Info, Key, Learner, PyTree, State
+from ccgjax._fast.variants import unbound
+from ccgjax.base import Batch, Info, Key, Learner, State
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.kinds import require_key, require_learner
 from ccgjax.common.rows import pad_rows
@@ -85,8 +86,10 @@ def train(
     require_key(key)
     pace = Pace(chunk_size, chunk_seconds)
     for chunk in chunks(learner, state, batches, start, stops, pace):
+        update, options = unbound(learner.update)
         with pace.timing(chunk.steps):
-            progress = checked(chunk, *learn(learner.update, key, state, chunk, chunk.steps))
+            learnt = learn(update, key, state, chunk._replace(options=options), chunk.steps)
+            progress = checked(chunk, *learnt)
         state = progress.state
         yield progress
 
@@ -167,13 +170,14 @@ def _capacity(batch: Batch) -> int:
 
 
 @functools.partial(jax.jit, static_argnums=0)  # so that each call of `train` need not trace it
-def _predict(predictor: Callable[..., Any], state: PyTree, x: Array, task: Array | None) -> Array:
-    return predictor(state)(x, task, None)
+def _predict(predictor: Callable[..., Any], arguments: Any, x: Array, task: Array | None) -> Array:
+    return predictor(*arguments)(x, task, None)
 
 
 def count_classes(learner: Learner[State], state: State, batch: Batch) -> int:
     """Reads the learner's capacity off the shape of a prediction, which computes nothing."""
-    num_classes = _predict.eval_shape(learner.predictor, state, batch.x, batch.task).shape[-1]
+    predictor, options = unbound(learner.predictor)
+    num_classes = _predict.eval_shape(predictor, (*options, state), batch.x, batch.task).shape[-1]
     if batch.allowed is not None and batch.allowed.shape[1] != num_classes:
         raise InputError(
             f"the batches' `allowed` covers {batch.allowed.shape[1]} classes, "

@@ -1,8 +1,8 @@
-"""Several runs of one learner at once: sharded over devices, and under `vmap` on each."""
+"""Several runs at once: sharded over devices, and under `vmap` or in turn on each."""
 
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,23 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 from ccgjax._fast import backend
-from ccgjax._fast.chunks import RUNS, learn
+from ccgjax._fast.chunks import RUNS, Chunk, learn
+from ccgjax._fast.variants import unbound
 from ccgjax.base import Key, Learner, PyTree, State
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_key
-from ccgjax.training.loop import Pace, Progress, checked, chunks
+from ccgjax.training.loop import NonFiniteError, Pace, Progress, checked, chunks
+
+
+class Run(NamedTuple):
+    """The arguments of `train`."""
+
+    learner: Learner[Any]
+    key: Key
+    state: PyTree
+    batches: Iterable[Any]
+    start: int
+    stops: Container[int]
 
 
 def train_together(
@@ -43,33 +55,75 @@ def train_together(
         raise InputError("train_together needs one key, state, stream, start and stops a run")
     for key in keys:
         require_key(key)
-    devices = list(devices or backend.devices())
-    each = -(-len(keys) // len(devices))
-    mesh = Mesh(devices[: -(-len(keys) // each)], ("runs",), axis_types=(AxisType.Auto,))
+    runs = [Run(learner, *run) for run in zip(keys, states, streams, starts, stops, strict=True)]
+    for outcomes in in_one_program(runs, Pace(chunk_size, chunk_seconds), devices):
+        for error in (each for each in outcomes.values() if isinstance(each, NonFiniteError)):
+            raise error
+        yield {run: each for run, each in outcomes.items() if isinstance(each, Progress)}
 
-    def shard(stack: Callable[..., Any], runs: Sequence[PyTree], spare: PyTree) -> PyTree:
-        runs = [*runs, *[spare] * (each * mesh.size - len(runs))]
-        return jax.device_put(jax.tree.map(lambda *a: stack(a), *runs), NamedSharding(mesh, RUNS))
 
-    pace = Pace(chunk_size, chunk_seconds)
-    feeds = [
-        chunks(learner, *run, pace) for run in zip(states, streams, starts, stops, strict=True)
-    ]
-    states = jax.device_put(list(states), devices[0])
-    key, state = shard(jnp.stack, list(keys), keys[0]), shard(jnp.stack, states, states[0])
-    for pieces in itertools.zip_longest(*feeds):
-        live = {run: chunk for run, chunk in enumerate(pieces) if chunk is not None}
+def in_one_program(
+    runs: Sequence[Run], pace: Pace, devices: Sequence[Any] | None = None, room: int = 0
+) -> Iterator[dict[int, Progress[Any] | NonFiniteError]]:
+    """A run that diverges gives its error and ends, and the others go on.
+
+    Args:
+        runs: whose learners are the same, or variants of one.
+        pace: of the chunks.
+        devices: by default all local ones.
+        room: for at least this many runs, so that smaller groups can share the program.
+    """
+    devices, room = list(devices or backend.devices()), max(room, len(runs))
+    each = -(-room // len(devices))
+    mesh = Mesh(devices[: -(-room // each)], ("runs",), axis_types=(AxisType.Auto,))
+    # Runs are dealt out like cards, so that every device has work even if there are few.
+    places = [run % mesh.size * each + run // mesh.size for run in range(len(runs))]
+
+    def shard(stack: Callable[..., Any], values: dict[int, PyTree], spare: PyTree) -> PyTree:
+        placed = {places[run]: value for run, value in values.items()}
+        rows = [placed.get(place, spare) for place in range(each * mesh.size)]
+        return jax.device_put(jax.tree.map(lambda *a: stack(a), *rows), NamedSharding(mesh, RUNS))
+
+    starts = jax.device_put({i: (run.key, run.state) for i, run in enumerate(runs)}, devices[0])
+    key, state = shard(_stacked, starts, starts[0])
+    update, diverged = unbound(runs[0].learner.update)[0], set()
+    for ready in _chunks_of_each(runs, pace):
+        if not (live := {run: chunk for run, chunk in ready.items() if run not in diverged}):
+            return
         if len({str(jax.tree.map(np.shape, chunk)) for chunk in live.values()}) > 1:
             raise InputError("runs that train together need batches of the same shape")
-        idle = next(iter(live.values()))._replace(steps=0)
-        stacked = shard(np.stack, [chunk or idle for chunk in pieces], idle)
+        stacked = shard(np.stack, live, next(iter(live.values()))._replace(steps=0))
         with pace.timing(steps := max(chunk.steps for chunk in live.values())):
-            state, *rest = learn(learner.update, key, state, stacked, steps, mesh)
-            gathered = jax.device_put((state, *rest), devices[0])
-            done = {run: checked(chunk, *_pick(gathered, run)) for run, chunk in live.items()}
-        yield done
+            state, *rest = learn(update, key, state, stacked, steps, mesh)
+            rest, states = jax.device_get(rest), _unstacked(jax.device_put(state, devices[0]))
+        outcomes: dict[int, Progress[Any] | NonFiniteError] = {}
+        for run, chunk in live.items():
+            own = jax.tree.map(lambda a, at=places[run]: a[at], rest)
+            try:
+                outcomes[run] = checked(chunk, states[places[run]], *own)
+            except NonFiniteError as error:
+                outcomes[run] = error
+                diverged.add(run)
+        yield outcomes
+
+
+def _chunks_of_each(runs: Sequence[Run], pace: Pace) -> Iterator[dict[int, Chunk]]:
+    """Runs at the same place in one stream share its chunks, so the host stacks them once."""
+    places = [(id(run.batches), run.start, id(run.stops)) for run in runs]
+    feeds = {
+        place: chunks(run.learner, run.state, run.batches, run.start, run.stops, pace)
+        for place, run in dict(zip(places, runs, strict=True)).items()
+    }
+    options = [unbound(run.learner.update)[1] for run in runs]
+    for pieces in itertools.zip_longest(*feeds.values()):
+        ready = dict(zip(feeds, pieces, strict=True))
+        yield {i: ready[p]._replace(options=options[i]) for i, p in enumerate(places) if ready[p]}
+
+
+_stacked = jax.jit(jnp.stack)
 
 
 @jax.jit
-def _pick(stacked: PyTree, run: int) -> PyTree:
-    return jax.tree.map(lambda a: a[run], stacked)
+def _unstacked(stacked: PyTree) -> list[PyTree]:
+    leaves, form = jax.tree.flatten(stacked)
+    return [form.unflatten(own) for own in zip(*leaves, strict=True)]

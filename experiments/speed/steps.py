@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import ccgjax
+from ccgjax._fast import backend
 from ccgjax.common.rows import pad_rows
 from ccgjax.memory import match_means
 from ccgjax.settings.build import build
@@ -25,7 +26,8 @@ class Steps:
         settings = resolve({"data": "cifar100", "method": method, **options})
         self.method, self.stream = method, settings.experiment.stream_of(data, 0)
         problem = Problem.of(self.stream)
-        self.learner = build(complete(settings, problem), problem, split_cores=split_cores)
+        cores = tuple(backend.devices()[:2]) if split_cores and backend.on_cpu() else ()
+        self.learner = build(complete(settings, problem), problem, devices=cores)
         self.key = jax.random.key(0)
         self.state = jax.jit(self.learner.init)(self.key, self.stream[0])
 

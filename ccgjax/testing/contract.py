@@ -1,4 +1,4 @@
-"""The contract that every learner keeps, as a test that you can run on your own."""
+"""What the loop relies on in any learner."""
 
 import itertools
 import tempfile
@@ -19,8 +19,7 @@ from ccgjax.common.kinds import require_learner
 from ccgjax.common.rows import pad_rows
 from ccgjax.training.evaluation import call_predictor
 from ccgjax.training.loop import Progress, train
-
-__all__ = ["check_learner"]
+from ccgjax.training.pure import scan, stack
 
 
 def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int = 8) -> None:
@@ -32,12 +31,10 @@ def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int =
       allowed, no unseen class beats a seen one, and no row affects another.
     - Earlier states stay readable, and unchanged by learning or predicting.
     - A run resumed from a checkpoint equals an unbroken one.
-    - Seeds can run together under `vmap`, and learn what they would alone.
+    - `scan` learns what `train` does, for seeds that run together under `vmap`.
     """
     require_learner(learner=learner)
-    chosen = [as_batch(item) for item in itertools.islice(batches, steps)]
-    if len(chosen) < 2:
-        raise InputError("check_learner needs at least two batches")
+    chosen = first_batches(batches, steps)
     # Two spare rows, so that every batch has some padding.
     chosen = [pad_rows(batch, max(len(b.y) for b in chosen) + 2) for batch in chosen]
     key = jax.random.key(0)
@@ -50,9 +47,16 @@ def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int =
     _check_padding(learner, states, chosen)
     for step in (0, 1, len(chosen)):
         _check_predictions(learner, states[step], chosen[:step], chosen[-1])
-    _require(_agree(_to_host(first), before), "learning or predicting changed an earlier state")
+    require(_agree(_to_host(first), before), "learning or predicting changed an earlier state")
     _check_resume(learner, states, chosen)
     _check_vmap(learner, chunks, chosen)
+
+
+def first_batches(batches: Iterable[Any], steps: int) -> list[Batch]:
+    chosen = [as_batch(item) for item in itertools.islice(batches, steps)]
+    if len(chosen) < 2:
+        raise InputError("this check needs at least two batches")
+    return chosen
 
 
 def _check_types(learner: Learner[Any], state: PyTree, batch: Batch) -> None:
@@ -63,16 +67,16 @@ def _check_types(learner: Learner[Any], state: PyTree, batch: Batch) -> None:
     after, info = jax.eval_shape(learner.update, jax.random.key(0), state, batch)
     old, new = types(state), types(after)
     for name in old | new:
-        _require(
+        require(
             old.get(name) == new.get(name),
             f"an update turns state{name} from (shape, type, weakly typed) {old.get(name)} to "
             f"{new.get(name)}, so it would compile again",
         )
-    _require(info.loss.shape == (), "the loss must be one number")
+    require(info.loss.shape == (), "the loss must be one number")
 
     def check_predictor(state: PyTree) -> None:
         opaque = any(map(callable, jax.tree.leaves(learner.predictor(state))))
-        _require(
+        require(
             not opaque,
             "predictor must return a jax.tree_util.Partial or a StagedPredictor, for jit",
         )
@@ -94,7 +98,7 @@ def _check_padding(learner: Learner[Any], states: list[PyTree], batches: list[Ba
         *_, last = train(learner, key, jax.jit(learner.init)(key, junk[0]), junk)
     except FloatingPointError as error:
         raise AssertionError(f"NaN in the padding was not ignored: {error}") from error
-    _require(_agree(last.state, states[-1]), "the contents of the padding changed what was learnt")
+    require(_agree(last.state, states[-1]), "the contents of the padding changed what was learnt")
 
 
 def _check_predictions(
@@ -102,16 +106,16 @@ def _check_predictions(
 ) -> None:
     rows = jax.tree.map(lambda a: a[batch.mask], batch)
     p, when = _probabilities(learner, state, rows), f"after {len(learnt)} steps"
-    _require(np.allclose(p.sum(1), 1, atol=1e-4), f"probabilities do not sum to 1 {when}")
+    require(np.allclose(p.sum(1), 1, atol=1e-4), f"probabilities do not sum to 1 {when}")
     allowed = np.ones(p.shape, bool) if rows.allowed is None else rows.allowed
-    _require(not p[~allowed].any(), f"a class that is not allowed has probability {when}")
+    require(not p[~allowed].any(), f"a class that is not allowed has probability {when}")
     seen = allowed & np.isin(np.arange(p.shape[1]), [y for b in learnt for y in b.y[b.mask]])
     beaten = np.where(seen, 0, p).max(1) > np.where(seen, p, 0).max(1)
-    _require(not (beaten & seen.any(1)).any(), f"a class never seen beats all seen ones {when}")
+    require(not (beaten & seen.any(1)).any(), f"a class never seen beats all seen ones {when}")
     alone = _probabilities(
         learner, state, jax.tree.map(lambda a: np.repeat(a[-1:], len(a), 0), rows)
     )
-    _require(np.allclose(alone[0], p[-1], atol=1e-3), "a prediction depends on the other rows")
+    require(np.allclose(alone[0], p[-1], atol=1e-3), "a prediction depends on the other rows")
 
 
 def _check_resume(learner: Learner[Any], states: list[PyTree], batches: list[Batch]) -> None:
@@ -120,26 +124,21 @@ def _check_resume(learner: Learner[Any], states: list[PyTree], batches: list[Bat
         checkpoint.save(path := Path(folder) / "state.npz", states[middle])
         state, _ = checkpoint.load(path, states[0])
     *_, last = train(learner, jax.random.key(0), state, batches, start=middle)
-    _require(_agree(last.state, states[-1]), "a resumed run differs from an unbroken one")
+    require(_agree(last.state, states[-1]), "a resumed run differs from an unbroken one")
 
 
 def _check_vmap(learner: Learner[Any], chunks: list[Progress[Any]], batches: list[Batch]) -> None:
     def two_steps(key: jax.Array, batches: Batch) -> tuple[PyTree, Info]:
-        def step(state: PyTree, numbered: tuple[jax.Array, Batch]) -> tuple[PyTree, Info]:
-            return learner.update(jax.random.fold_in(key, numbered[0]), state, numbered[1])
-
-        state = learner.init(key, jax.tree.map(lambda a: a[0], batches))
-        return jax.lax.scan(step, state, (jnp.arange(2), batches))
+        return scan(learner, key, None, batches)
 
     keys = jax.vmap(jax.random.key)(jnp.array([1, 0]))
-    stacked = jax.tree.map(lambda *a: np.stack(a), *batches[:2])
-    both = jax.jit(jax.vmap(two_steps, (0, None)))(keys, stacked)
+    both = jax.jit(jax.vmap(two_steps, (0, None)))(keys, stack(batches[:2]))
     state, info = jax.tree.map(lambda a: a[1], both)
     want = [chunk.losses[0] for chunk in chunks[:2]]
-    _require(np.allclose(info.loss, want, 1e-2, 1e-3), "under vmap a seed gives other losses")
+    require(np.allclose(info.loss, want, 1e-2, 1e-3), "under vmap a seed gives other losses")
     # Predictions, not weights: Adam turns the rounding noise in a zero gradient into a full step.
     got, want = (_probabilities(learner, s, batches[1]) for s in (state, chunks[1].state))
-    _require(np.allclose(got, want, atol=0.05), "under vmap a seed learns other predictions")
+    require(np.allclose(got, want, atol=0.05), "under vmap a seed learns other predictions")
 
 
 def _probabilities(learner: Learner[Any], state: PyTree, batch: Batch) -> np.ndarray:
@@ -159,6 +158,6 @@ def _agree(first: PyTree, second: PyTree) -> bool:
     return all(np.allclose(a, b, slack, slack / 10) for a, b in pairs)
 
 
-def _require(condition: Any, broken: str) -> None:
+def require(condition: Any, broken: str) -> None:
     if not condition:
         raise AssertionError(broken)
