@@ -124,7 +124,7 @@ def require_known_mode(
         def predict(key: Key) -> Array:
             return apply(*arguments, jnp.ones(len(arguments[2]), bool), key, False, **others)[0]
 
-        return dce_jaxpr(jax.make_jaxpr(predict)(jax.random.key(0)).jaxpr, [True])[1][0]
+        return uses_its_key(predict, jax.random.key(0))
 
     def changes_randomness(flag: str) -> bool:
         with contextlib.suppress(Exception):  # another value may not suit these weights at all
@@ -138,6 +138,10 @@ def require_known_mode(
             )
     if is_random():
         raise InputError(f"{name} draws at random even when it predicts; give it {_USUAL_NAMES}")
+
+
+def uses_its_key(function: Callable[[Key], Array], key: Key) -> bool:
+    return dce_jaxpr(jax.make_jaxpr(function)(key).jaxpr, [True])[1][0]
 
 
 def _flags(names: Iterable[str], train: bool) -> dict[str, Any]:

@@ -126,7 +126,7 @@ def test_a_traced_zero_is_off_as_a_plain_zero_is():
         state, _ = ccgjax.scan(build(**options), KEY, None, batches)
         return ccgjax.measure(build(**options), state, batches).log_loss
 
-    assert jax.jit(loss)(off) == pytest.approx(jax.jit(lambda: loss(off))(), rel=1e-4)
+    np.testing.assert_allclose(jax.jit(loss)(off), jax.jit(lambda: loss(off))(), 1e-4)
 
 
 def test_the_checks_catch_options_and_gradients_that_are_wrong():

@@ -22,7 +22,7 @@ class Tuning(NamedTuple):
         single_pass: DeepCCG embeds all that a step can need in one pass of fixed size, if it fits.
         unroll: write out the loops of DeepCCG's selection.
         host_loop: queue each step from the host, in place of a compiled loop.
-        vmap_runs: runs that share a device go under `vmap`, and not in turn.
+        always_vmap: for runs that share a device, which otherwise may go in turn.
         deterministic: ask XLA for GPU kernels that repeat bit for bit.
         beam: a deep pruned tree predicts from its likeliest nodes, and not from all at once.
     """
@@ -33,14 +33,14 @@ class Tuning(NamedTuple):
     single_pass: bool = True
     unroll: bool = False
     host_loop: bool = False
-    vmap_runs: bool = True
+    always_vmap: bool = True
     deterministic: bool = False
     beam: bool = False
 
 
 # Larger batches of images fall out of a CPU's cache.
 CPU = Tuning(
-    cpu_kernels=True, images_to_score=50, images_to_embed=16, single_pass=False, vmap_runs=False
+    cpu_kernels=True, images_to_score=50, images_to_embed=16, single_pass=False, always_vmap=False
 )
 GPU = Tuning(unroll=True, host_loop=True)
 TPU = Tuning()

@@ -14,11 +14,14 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from ccgjax._fast import backend, compiler
+from ccgjax._fast.compiler import equations
 from ccgjax.base import Batch, Info, Key, PyTree
 from ccgjax.checks import InputError
+from ccgjax.common.rows import bytes_of
 
 Update = Callable[..., tuple[PyTree, Info]]
 RUNS = PartitionSpec("runs")
+_IN_TURN = {"cond", "cholesky", "lu", "triangular_solve", "custom_vmap_call"}
 
 
 class Chunk(NamedTuple):
@@ -118,13 +121,26 @@ def _for_each_run(
         return one_run(*runs)
 
     def on_device(*runs: Any) -> Any:
-        if len(jax.tree.leaves(runs)[0]) > 1 and backend.tuning().vmap_runs:
+        if len(jax.tree.leaves(runs)[0]) > 1 and _suits_vmap(one_run, runs):
             return jax.vmap(one_run)(*runs)
         return jax.lax.map(lambda own: one_run(*own), runs)
 
     return jax.shard_map(on_device, mesh=mesh, in_specs=RUNS, out_specs=RUNS, check_vma=False)(
         *runs
     )
+
+
+def _suits_vmap(one_run: Callable[..., Any], runs: PyTree) -> bool:
+    """On a CPU, only if the runs fit in its cache, and a step takes the same path in each.
+
+    `vmap` takes both branches of a condition, and batched factorisations can deadlock XLA.
+    """
+    if backend.tuning().always_vmap:
+        return True
+    *_, state = first = jax.tree.map(lambda a: a[0], runs)
+    found = [each.primitive.name for each in equations(jax.make_jaxpr(one_run)(*first).jaxpr)]
+    loops = found.count("while") - 1  # beside the chunk's own
+    return bytes_of(state) <= 2**20 and loops < 1 and _IN_TURN.isdisjoint(found)
 
 
 launch = compiler.jit(_for_each_run, static_argnums=(0, 1, 2))

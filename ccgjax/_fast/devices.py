@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
@@ -13,7 +14,7 @@ from ccgjax._fast import backend
 from ccgjax.base import Batch, Info, Key, Learner, PyTree, State
 from ccgjax.checks import InputError
 from ccgjax.common.rows import in_pieces
-from ccgjax.embedding import Embedding, as_embedding
+from ccgjax.embedding import Embedding, as_embedding, uses_its_key
 
 Devices = Sequence[Any]
 _WHOLE, _ROWS = PartitionSpec(), PartitionSpec("rows")
@@ -22,8 +23,10 @@ _WHOLE, _ROWS = PartitionSpec(), PartitionSpec("rows")
 def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
     """Makes each device embed its share of a step's rows, new and replayed alike.
 
-    XLA then sums the gradients and any batch statistics over the devices. Results change only by
-    rounding. Make the first state with `jax.jit(learner.init)` to put it on all of them.
+    The gradients and any batch statistics are summed over the devices, so results change only by
+    rounding. On a CPU, a network with batch statistics is split only when it predicts.
+
+    Make the first state with `jax.jit(learner.init)` to put it on all of them.
 
     Args:
         net: a Linen module or an Embedding.
@@ -42,6 +45,14 @@ def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
                 "a network that is split needs the devices to itself, so it cannot run in "
                 "train_together or shard_map; pass the plain network there"
             )
+        tied = train and bool(jax.tree.leaves(stats))  # batch statistics tie the rows together
+        if tied and backend.tuning().cpu_kernels:  # where summing them costs more than it saves
+            return embedding.apply(params, stats, x, mask, key, train)
+        if not tied:
+            z, is_random = _in_shares(embedding, mesh, train, (params, stats, key), x, mask)
+            if not is_random:
+                return z, stats
+        # XLA splits the one program, which keeps its statistics and its random draws.
         z, stats = embedding.apply(*whole((params, stats)), *by_row(whole((x, mask))), key, train)
         return whole((by_row(z), stats))
 
@@ -80,6 +91,26 @@ def over_devices(infer: Callable[..., Any], variables: PyTree) -> Callable[[Any]
     embed = functools.partial(jax.jit(infer), *variables)
     # A lone row is not padded to a whole piece, as someone is waiting for it.
     return lambda x: in_pieces(embed, x, size if len(x) > 1 else size // each)
+
+
+def _in_shares(
+    embedding: Embedding, mesh: Mesh, train: bool, common: PyTree, x: Array, mask: Array
+) -> tuple[Array, bool]:
+    """Each device runs the network on its rows. Says whether that drew at random."""
+    draws = []
+
+    def share(common: PyTree, x: Array, mask: Array) -> Array:
+        def embed(key: Key) -> Array:
+            return embedding.apply(*common[:2], x, mask, key, train)[0]
+
+        draws.append(train and uses_its_key(embed, common[2]))
+        return embed(common[2])
+
+    size, specs = len(x), (_WHOLE, _ROWS, _ROWS)
+    rows = (jnp.pad(a, [(0, -size % mesh.size)] + [(0, 0)] * (a.ndim - 1)) for a in (x, mask))
+    split = jax.shard_map(share, mesh=mesh, in_specs=specs, out_specs=_ROWS, check_vma=False)
+    z = split(common, *_placed(mesh, _WHOLE, tuple(rows)))
+    return _placed(mesh, _WHOLE, z)[:size], any(draws)
 
 
 def _mesh(devices: Devices) -> Mesh:

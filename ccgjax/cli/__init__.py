@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 from tqdm import tqdm
 
 from ccgjax.checks import InputError
@@ -41,6 +42,13 @@ from ccgjax.training.loop import NonFiniteError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a mistake in the input, 1 for a failure, 130 for Ctrl-C."""
+    if (status := _main(argv)) and jax.distributed.is_initialized():
+        sys.stderr.flush()
+        os._exit(status)  # at a usual exit, JAX would wait for the other processes
+    return status
+
+
+def _main(argv: Sequence[str] | None) -> int:
     hook, sys.unraisablehook = sys.unraisablehook, machine.repeat_lost_interrupt
     name = ""
     try:
@@ -79,6 +87,8 @@ def _run(given: dict[str, Any]) -> int:
     machine.configure(execution := Execution.taken_from(given, but=own))
     settings, out = planned(given, out, execution)
     results = run(settings, out, execution)
+    if execution.distributed and jax.process_index():
+        return 0
     if as_json:
         print(json.dumps(results))
     else:

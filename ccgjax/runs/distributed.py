@@ -21,10 +21,6 @@ from ccgjax.runs.folder import files_in
 _SIGNS = ("Gloo", "gloo", "NCCL", "coordination service")
 
 
-class LostProcessError(ConnectionError):
-    """Another process of the run has ended, or cannot be reached."""
-
-
 @contextlib.contextmanager
 def in_step() -> Iterator[None]:
     if not jax.distributed.is_initialized():
@@ -35,7 +31,7 @@ def in_step() -> Iterator[None]:
     except (RuntimeError, ValueError) as error:
         if not any(sign in str(error) for sign in _SIGNS):
             raise
-        raise LostProcessError(
+        raise ConnectionError(
             "another process of this run has stopped, or cannot be reached. The last checkpoint "
             "is kept, and the same commands resume from it"
         ) from error

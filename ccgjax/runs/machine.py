@@ -96,9 +96,7 @@ def _join_the_others(execution: Execution) -> None:
     address = execution.coordinator
     # JAX would listen on every interface, even for processes that are all on this machine.
     local = address if re.match(r"localhost:|127\.", address or "") else None
-    # With these, a process outlives another's death to say so, and stops when it is told to.
-    jax.config.update("jax_enable_recoverability", True)
-    jax.config.update("jax_enable_preemption_service", False)
+    jax.config.update("jax_enable_preemption_service", False)  # which would swallow SIGTERM
     problem = "--distributed found no cluster, so it needs --coordinator, --processes and --process"
     with explained(problem, ValueError):
         jax.distributed.initialize(

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from ccgjax._fast.compiler import equations
 from ccgjax._fast.hardware import memory_bytes
 from ccgjax.base import Batch, Learner
 from ccgjax.checks import InputError, explained
@@ -140,10 +141,8 @@ def state_shapes(learner: Learner[Any], problem: Problem) -> Any:
 
 def _stored_bytes(jaxpr: Any) -> Iterator[int]:
     """The size of each array that goes into or comes out of an operation which is never fused."""
-    for equation in jaxpr.eqns:
+    for equation in equations(jaxpr):
         if equation.primitive.name in ("dot_general", "conv_general_dilated", "sort", "scan"):
             yield bytes_of([v.aval for v in (*equation.invars, *equation.outvars)])
         elif equation.primitive.name.startswith("reduce"):
             yield bytes_of(equation.invars[0].aval) // 8
-        for inner in jax.tree.leaves(dict(equation.params)):
-            yield from _stored_bytes(inner) if hasattr(inner, "eqns") else ()

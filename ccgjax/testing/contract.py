@@ -1,5 +1,6 @@
 """What the loop relies on in any learner."""
 
+import functools
 import itertools
 import tempfile
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ import numpy as np
 
 from ccgjax import checkpoint
 from ccgjax._fast import backend
-from ccgjax.base import Batch, Info, Learner, PyTree
+from ccgjax.base import Batch, Learner, PyTree
 from ccgjax.batch import as_batch
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_learner
@@ -49,7 +50,7 @@ def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int =
         _check_predictions(learner, states[step], chosen[:step], chosen[-1])
     require(_agree(_to_host(first), before), "learning or predicting changed an earlier state")
     _check_resume(learner, states, chosen)
-    _check_vmap(learner, chunks, chosen)
+    _check_scan(learner, chunks, chosen)
 
 
 def first_batches(batches: Iterable[Any], steps: int) -> list[Batch]:
@@ -127,12 +128,11 @@ def _check_resume(learner: Learner[Any], states: list[PyTree], batches: list[Bat
     require(_agree(last.state, states[-1]), "a resumed run differs from an unbroken one")
 
 
-def _check_vmap(learner: Learner[Any], chunks: list[Progress[Any]], batches: list[Batch]) -> None:
-    def two_steps(key: jax.Array, batches: Batch) -> tuple[PyTree, Info]:
-        return scan(learner, key, None, batches)
-
+def _check_scan(learner: Learner[Any], chunks: list[Progress[Any]], batches: list[Batch]) -> None:
     keys = jax.vmap(jax.random.key)(jnp.array([1, 0]))
-    both = jax.jit(jax.vmap(two_steps, (0, None)))(keys, stack(batches[:2]))
+    both = jax.jit(jax.vmap(functools.partial(scan, learner), (0, None, None)))(
+        keys, None, stack(batches[:2])
+    )
     state, info = jax.tree.map(lambda a: a[1], both)
     want = [chunk.losses[0] for chunk in chunks[:2]]
     require(np.allclose(info.loss, want, 1e-2, 1e-3), "under vmap a seed gives other losses")

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import torch
 from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline
+from avalanche.benchmarks.scenarios import split_online_stream
 from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
 from avalanche.training import ER_ACE, Naive, ReservoirSamplingBuffer
 from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
@@ -55,6 +56,8 @@ def run(options, seed, arrays):
     numbers, model = range(len(arrays.files) // 4), network()
     tasks = [dataset(*task("train", n)) for n in numbers]
     stream = with_classes_timeline(benchmark_from_datasets(train=tasks)).train_stream
+    if options.get("online"):  # each batch is an experience, so the memory is updated after it
+        stream = split_online_stream(stream, options["batch_size"], access_task_boundaries=False)
     learner, began = strategy(model, options), time.perf_counter()
     for experience in stream:
         learner.train(experience, pin_memory=False)

@@ -9,6 +9,7 @@ import jax
 import optax
 
 import ccgjax
+from ccgjax._fast import backend
 from ccgjax._fast.cores import request_cpu_devices
 from experiments.common import save_result
 
@@ -32,7 +33,11 @@ def main():
             yield from ccgjax.train(split, *run)
 
     def together(devices):
-        return lambda batches: ccgjax.train_together(whole, keys, states, batches, devices=devices)
+        def run(batches):
+            with backend.tuned(backend.tuning()._replace(always_vmap=True)):
+                yield from ccgjax.train_together(whole, keys, states, batches, devices=devices)
+
+        return run
 
     ways = {"in turn": in_turn, "sharded": together(None), "vmap": together(jax.devices()[:1])}
     milliseconds = {}

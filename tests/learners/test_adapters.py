@@ -13,6 +13,7 @@ from helpers import (
     assert_equal,
     blobs,
     built,
+    built_from_options,
     fit,
     save_backbone,
     save_photos,
@@ -25,7 +26,7 @@ from ccgjax import InputError, bayes
 from ccgjax._fast import backend, frozen
 from ccgjax.common.rows import bytes_of
 from ccgjax.settings.registry import METHODS
-from ccgjax.testing import check_learner
+from ccgjax.testing import check_gradients, check_learner, check_options
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (48, 8, 8, 3), np.uint8)
 STREAM = ccgjax.data.disjoint(ccgjax.data.from_arrays(IMAGES, np.arange(48) % 4))
@@ -96,7 +97,10 @@ def test_frozen_weights_are_arguments_of_a_program_and_no_part_of_a_state():
 
 @pytest.mark.parametrize("name", ["single-prompt", "l2p"])
 def test_the_prompted_methods_keep_the_contract(name):
-    check_learner(built(name, STREAM, **VIT, adapter_size=2, augment="none"), STREAM, steps=4)
+    flags = VIT | {"adapter_size": 2, "augment": "none"}
+    check_learner(built(name, STREAM, **flags), STREAM, steps=4)
+    for check in (check_options, check_gradients):
+        check(*built_from_options(name, STREAM, **flags), STREAM, steps=3)
 
 
 @pytest.mark.parametrize("name", [name for name in METHODS if "adapter" in METHODS[name].options])

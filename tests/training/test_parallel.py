@@ -7,14 +7,18 @@ import pytest
 from helpers import KEY, blobs, learner
 
 import ccgjax
+from ccgjax._fast import backend
 
 KEYS = [jax.random.key(seed) for seed in range(3)]
 # Uneven classes, so that the seeds' streams differ in length and in their boundaries.
 STREAMS = [ccgjax.data.disjoint(blobs((31, 9, 22, 14, 26, 18)), seed=seed) for seed in range(3)]
 
 
-@pytest.mark.parametrize(("method", "devices"), [("deepccg", 2), ("packnet", 1), ("er", 3)])
-def test_together_equals_alone(method, devices):
+@pytest.mark.parametrize(
+    ("method", "devices", "always_vmap"),
+    [("deepccg", 2, True), ("packnet", 1, True), ("packnet", 2, False), ("er", 3, False)],
+)
+def test_together_equals_alone(method, devices, always_vmap):
     if jax.default_backend() != "cpu" and jax.device_count() < devices:
         pytest.skip(f"needs {devices} accelerators")
     assert jax.device_count() >= devices and len({len(stream) for stream in STREAMS}) > 1
@@ -22,7 +26,8 @@ def test_together_equals_alone(method, devices):
     states = [jax.jit(model.init)(key, STREAMS[0][0]) for key in KEYS]
     stops = [stream.boundaries for stream in STREAMS]
     options = {"starts": starts, "stops": stops, "devices": jax.devices()[:devices]}
-    rounds = list(ccgjax.train_together(model, KEYS, states, STREAMS, **options))
+    with backend.tuned(backend.tuning()._replace(always_vmap=always_vmap)):
+        rounds = list(ccgjax.train_together(model, KEYS, states, STREAMS, **options))
 
     for run, arguments in enumerate(zip(KEYS, states, STREAMS, strict=True)):
         alone = list(ccgjax.train(model, *arguments, start=starts[run], stops=stops[run]))
