@@ -69,19 +69,19 @@ H100 = {
 
 
 @functools.cache
-def absent_gpu():
+def absent_gpus(count=1):
     jax.devices()  # loads the CUDA plugin
     about = " ".join(f"{key}: {value}" for key, value in H100.items())
     target = f'gpu_device_info {{ {about} }} platform_name: "CUDA" '
     target += f"dnn_version_info {{ major: 9 minor: 10 }} device_description_str: {H100['name']}"
-    found = topologies.get_topology_desc(platform="cuda", target_config=target, topology="1x1x1")
-    return jax.NamedSharding(jax.sharding.Mesh(found.devices, ("one",)), jax.P())
+    found = topologies.get_topology_desc("", "cuda", target_config=target, topology=f"1x1x{count}")
+    return jax.NamedSharding(jax.sharding.Mesh(found.devices, ("gpus",)), jax.P())
 
 
 def compiled(function, arguments, donate=()):
     """A program's counts, and the shapes of its results."""
     shapes = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=absent_gpu()),
+        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=absent_gpus()),
         arguments,
     )
     with tempfile.TemporaryDirectory() as folder:

@@ -12,6 +12,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 SMALL = {"PER_CLASS": 20, "TREES": 2, "DEPTH": 2, "SEEDS": [0], "BACKBONE": "weights", "SIZE": 16}
+SMALL |= {"SIDE": 2, "EPISODES": 3}
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

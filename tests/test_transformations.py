@@ -55,11 +55,12 @@ def test_a_methods_gradients_match_finite_differences(name):
 def test_the_options_that_gradient_methods_share(optimiser):
     flags = {"momentum": 0.5, "weight_decay": 0.1, "max_gradient_norm": 0.9, "average": 0.4}
     flags |= {"warmup": 0.3, "learning_rate": 0.02}
-    # DeepCCG's first gradient is zero, where a norm has no slope.
-    build, options = built_from_options("deepccg", STREAM, optimiser=optimiser, width=8, **flags)
-    assert options.keys() >= flags.keys()
+    flags |= {"optimiser": optimiser, "width": 8}
+    build, options = built_from_options("er", STREAM, **flags)
+    assert len(options) == 6
     check_options(build, options, STREAM)
-    check_gradients(build, options, STREAM)
+    # DeepCCG's first gradient is zero, where a norm has no slope.
+    check_gradients(*built_from_options("deepccg", STREAM, **flags), STREAM)
 
 
 def test_the_options_of_heads_and_wrappers():

@@ -10,10 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 import ccgjax
 from experiments.common import resumable
+from experiments.fashion.tasks import save_tasks
 
 SEEDS, RATE = [0, 1, 2], 0.05
 COMMON = {"per_class": 500, "epochs": 3, "batch_size": 32, "net": "mlp", "eval_every": 0}
@@ -34,25 +33,15 @@ def ours(folder, setting, method):
     return {key: [run[key] for run in runs["runs"]] for key in ("accuracy", "seconds")}
 
 
-def save_tasks(folder, setting, seed, path):
-    data = ccgjax.data.load(folder).limit(COMMON["per_class"], seed=seed)
-    build = getattr(ccgjax.data, setting.replace("-", "_"))
-    stream, arrays = build(data, tasks=SETTINGS[setting], seed=seed), {}
-    for name, split in [("train", stream.data.train), ("test", stream.data.test)]:
-        for task, allowed in enumerate(stream.allowed):
-            own = split.select(split.task == task if stream.own_tests else allowed[split.y])
-            arrays |= {f"x_{name}_{task}": own.inputs(), f"y_{name}_{task}": own.y}
-    np.savez(path, **arrays)
-
-
 def theirs(folder, setting, method, python):
     with tempfile.TemporaryDirectory() as out:
         paths = [Path(out, f"{seed}.npz") for seed in SEEDS]
         for seed, path in zip(SEEDS, paths, strict=True):
-            save_tasks(folder, setting, seed, path)
-        options = json.dumps(COMMON | REPLAY | {"method": method, "learning_rate": RATE})
+            save_tasks(folder, setting, SETTINGS[setting], seed, path, COMMON["per_class"])
+        options = json.dumps(COMMON | REPLAY | {"method": method, "learning_rates": [RATE]})
         script = [python, "-m", "experiments.fashion.with_avalanche", options, *paths]
-        return json.loads(subprocess.check_output(script).splitlines()[-1])
+        runs = [*map(json.loads, subprocess.check_output(script).splitlines()[-len(SEEDS) :])]
+    return {key: [run[key] for run in runs] for key in ("accuracy", "seconds")}
 
 
 if __name__ == "__main__":

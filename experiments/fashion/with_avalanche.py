@@ -1,5 +1,6 @@
 """Avalanche's side, in its own environment. Arguments: options as JSON, and an .npz a seed."""
 
+import itertools
 import json
 import sys
 import time
@@ -53,7 +54,7 @@ def run(options, seed, arrays):
         return AvalancheDataset([torch.utils.data.TensorDataset(x, y)], data_attributes=attributes)
 
     torch.manual_seed(seed)
-    numbers, model = range(len(arrays.files) // 4), network()
+    numbers, model = range(len(arrays) // 4), network()
     tasks = [dataset(*task("train", n)) for n in numbers]
     stream = with_classes_timeline(benchmark_from_datasets(train=tasks)).train_stream
     if options.get("online"):  # each batch is an experience, so the memory is updated after it
@@ -67,5 +68,8 @@ def run(options, seed, arrays):
 
 
 if __name__ == "__main__":
-    runs = [run(json.loads(sys.argv[1]), seed, np.load(p)) for seed, p in enumerate(sys.argv[2:])]
-    print(json.dumps(dict(zip(["accuracy", "seconds"], zip(*runs, strict=True), strict=True))))
+    options, files = json.loads(sys.argv[1]), [dict(np.load(path)) for path in sys.argv[2:]]
+    for rate, seed in itertools.product(options["learning_rates"], range(len(files))):
+        accuracy, seconds = run(options | {"learning_rate": rate}, seed, files[seed])
+        found = {"learning_rate": rate, "seed": seed, "accuracy": accuracy, "seconds": seconds}
+        print(json.dumps(found), flush=True)
