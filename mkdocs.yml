@@ -46,9 +46,11 @@ nav:
       - how-to/text.md
       - how-to/predict-and-continue.md
       - how-to/python.md
+      - how-to/transformations.md
       - how-to/own-method.md
       - how-to/own-experiment.md
       - how-to/sweeps.md
+      - how-to/devices.md
   - Methods:
       - methods/deepccg.md
       - methods/deepccg-plus.md

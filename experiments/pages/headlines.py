@@ -114,4 +114,33 @@ def launches():
     return markdown_table(["", "waits for the host", "launches", "memory", "compiling"], rows)
 
 
+def collectives():
+    def cell(found):
+        return f"{found['count']}, {found['bytes'] / 1e3:,.0f} kB" if found else "none"
+
+    results = measured("collectives")["results"]
+    kinds = ["all-reduce", "all-gather", "all-to-all", "collective-permute", "reduce-scatter"]
+    kinds = [kind for kind in kinds if any(kind in r["collectives"] for r in results.values())]
+    rows = [[name, *map(cell, map(r["collectives"].get, kinds))] for name, r in results.items()]
+    return markdown_table(["", *kinds], rows)
+
+
+def sweeps():
+    digits, fashion = (measured("sweep-speed")[name] for name in ("digits", "fashion"))
+    one, sixteen, ours = digits["one"], digits["sixteen"], fashion["ccgjax"]["seconds"]
+    rows = [
+        ["`er` on the digits, one rate", 1, f"{one:.1f} s", "1.0", ""],
+        ["16 rates", 16, f"{sixteen:.1f} s", f"{sixteen / one:.1f}", ""],
+    ]
+    names = {"ccgjax": "`er` on Fashion-MNIST", "online": "Avalanche, online"}
+    for key, name in (names | {"by task": "Avalanche, by task"}).items():
+        seconds, accuracy = fashion[key]["seconds"], f"{fashion[key]['accuracy']:.1%}"
+        accuracy += f", and ours {fashion[key]['ours']:.1%}" * (key != "ccgjax")
+        rows += [
+            [name, fashion[key]["cells"], f"{seconds:.0f} s", f"{seconds / ours:.1f}", accuracy]
+        ]
+    return markdown_table(["", "cells finished", "time", "ratio", "accuracy"], rows)
+
+
 TABLES = {"headlines": headlines, "steps": steps, "launches": launches}
+TABLES |= {"collectives": collectives, "sweeps": sweeps}
