@@ -53,7 +53,8 @@ def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
             if not is_random:
                 return z, stats
         # XLA splits the one program, which keeps its statistics and its random draws.
-        z, stats = embedding.apply(*whole((params, stats)), *by_row(whole((x, mask))), key, train)
+        (params, stats), (x, mask) = whole((params, stats)), by_row(whole((x, mask)))
+        z, stats = embedding.apply(params, stats, x, mask, key, train)
         return whole((by_row(z), stats))
 
     init = jax.jit(lambda key, x: whole(embedding.init(key, x)))
@@ -100,11 +101,13 @@ def _in_shares(
     draws = []
 
     def share(common: PyTree, x: Array, mask: Array) -> Array:
-        def embed(key: Key) -> Array:
-            return embedding.apply(*common[:2], x, mask, key, train)[0]
+        params, stats, key = common
 
-        draws.append(train and uses_its_key(embed, common[2]))
-        return embed(common[2])
+        def embed(key: Key) -> Array:
+            return embedding.apply(params, stats, x, mask, key, train)[0]
+
+        draws.append(train and uses_its_key(embed, key))
+        return embed(key)
 
     size, specs = len(x), (_WHOLE, _ROWS, _ROWS)
     rows = (jnp.pad(a, [(0, -size % mesh.size)] + [(0, 0)] * (a.ndim - 1)) for a in (x, mask))

@@ -57,9 +57,9 @@ def bounded_loop(
 
     JAX cannot reverse such a loop. So a gradient takes `most` turns, of which the last are idle.
     """
-    start, form = jax.tree.flatten(start)
+    first, form = jax.tree.flatten(start)
     # A rule for derivatives must get all that `step` closes over as arguments.
-    traced = jax.make_jaxpr(lambda i, old: jax.tree.leaves(step(i, form.unflatten(old))))(0, start)
+    traced = jax.make_jaxpr(lambda i, old: jax.tree.leaves(step(i, form.unflatten(old))))(0, first)
 
     def turn(closure: Any, i: Array, carry: Any) -> Any:
         return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, closure))(i, *carry)
@@ -75,4 +75,4 @@ def bounded_loop(
         return frugal_scan(if_due, start, jnp.arange(most))[0]
 
     loop.defjvp(lambda values, tangents: jax.jvp(of_fixed_length, values, tangents))
-    return form.unflatten(loop(jnp.asarray(count, int), traced.consts, start))
+    return form.unflatten(loop(jnp.asarray(count, int), traced.consts, first))

@@ -190,6 +190,7 @@ def _chunks(seeds: Sequence[Seed], room: int) -> Iterator[dict[int, Outcome]]:
     learner, key, state, stream, start, stops = runs[0]
     alone = train(learner, key, state, stream, start=start, stops=stops, chunk_seconds=seconds)
     try:
-        yield from ({0: progress} for progress in alone)
+        for progress in alone:
+            yield {0: progress}
     except NonFiniteError as error:
         yield {0: error}

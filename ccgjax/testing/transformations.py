@@ -16,6 +16,7 @@ from ccgjax.testing.contract import first_batches, require
 from ccgjax.training.pure import measure, scan, stack
 
 Build = Callable[..., Learner[Any]]
+_enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # type: ignore
 _STEP = 1e-7  # of a finite difference
 
 
@@ -79,7 +80,7 @@ def check_gradients(
         state, infos = scan(learner, key, state, moved)
         return infos.loss.sum() + measure(learner, state, stacked).log_loss
 
-    with jax.enable_x64(True):
+    with _enable_x64(True):
         zero = dict.fromkeys([*options, "the first weights", "the inputs"], np.float64(0))
         at = functools.partial(jax.jit(jax.value_and_grad(loss)), stacked=_in_64_bits(stacked))
         value, slopes = at(zero)

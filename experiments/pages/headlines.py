@@ -129,15 +129,21 @@ def sweeps():
     digits, fashion = (measured("sweep-speed")[name] for name in ("digits", "fashion"))
     one, sixteen, ours = digits["one"], digits["sixteen"], fashion["ccgjax"]["seconds"]
     rows = [
-        ["`er` on the digits, one rate", 1, f"{one:.1f} s", "1.0", ""],
-        ["16 rates", 16, f"{sixteen:.1f} s", f"{sixteen / one:.1f}", ""],
+        ["er on the digits, one rate", "1", f"{one:.1f} s", "1.0", ""],
+        ["16 rates", "16", f"{sixteen:.1f} s", f"{sixteen / one:.1f}", ""],
     ]
-    names = {"ccgjax": "`er` on Fashion-MNIST", "online": "Avalanche, online"}
+    names = {"ccgjax": "er on Fashion-MNIST", "online": "Avalanche, online"}
     for key, name in (names | {"by task": "Avalanche, by task"}).items():
         seconds, accuracy = fashion[key]["seconds"], f"{fashion[key]['accuracy']:.1%}"
         accuracy += f", and ours {fashion[key]['ours']:.1%}" * (key != "ccgjax")
         rows += [
-            [name, fashion[key]["cells"], f"{seconds:.0f} s", f"{seconds / ours:.1f}", accuracy]
+            [
+                name,
+                str(fashion[key]["cells"]),
+                f"{seconds:.0f} s",
+                f"{seconds / ours:.1f}",
+                accuracy,
+            ]
         ]
     return markdown_table(["", "cells finished", "time", "ratio", "accuracy"], rows)
 
