@@ -1,5 +1,7 @@
 """Every method's options may be tracers, and gradients pass through its learning."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,10 +13,11 @@ import ccgjax
 from ccgjax import InputError
 from ccgjax.settings.registry import METHODS
 from ccgjax.testing import check_gradients, check_options
+from ccgjax.testing.transformations import enable_x64
 
 STREAM = ccgjax.data.with_boundaries(ccgjax.data.window(blobs((13,) * 6)))
 SMALL = {
-    "width": 8,
+    "width": 32,  # a narrower one embeds some rows alike, and DeepCCG's choice among those ties
     "memory": 24,
     "random_features": 12,
     "first_examples": 30,
@@ -51,11 +54,22 @@ def test_a_methods_gradients_match_finite_differences(name):
     check_gradients(*of_method(name), STREAM)
 
 
+@pytest.mark.parametrize("name", [name for name in FOR_ANY_DATA if name not in WITH_A_FOREST])
+def test_a_state_keeps_its_types_where_64_bits_are_on(name):
+    build, options = of_method(name)
+    with enable_x64(True):
+        model, batches = build(**options), ccgjax.stack(STREAM)
+        first = jax.eval_shape(model.init, KEY, STREAM[0])
+        last, _ = jax.eval_shape(functools.partial(ccgjax.scan, model), KEY, first, batches)
+        jax.eval_shape(functools.partial(ccgjax.measure, model), last, batches)
+    assert [a.dtype for a in jax.tree.leaves(last)] == [a.dtype for a in jax.tree.leaves(first)]
+
+
 @pytest.mark.parametrize("optimiser", ["sgd", "adam", "muon"])
 def test_the_options_that_gradient_methods_share(optimiser):
     flags = {"momentum": 0.5, "weight_decay": 0.1, "max_gradient_norm": 0.9, "average": 0.4}
     flags |= {"warmup": 0.3, "learning_rate": 0.02}
-    flags |= {"optimiser": optimiser, "width": 8}
+    flags |= {"optimiser": optimiser, "width": 32}
     build, options = built_from_options("er", STREAM, **flags)
     assert len(options) == 6
     check_options(build, options, STREAM)

@@ -104,12 +104,18 @@ def checked_update(update: Update, key: Key, state: PyTree, batch: Batch) -> tup
     found = update(key, state, batch)
     if not (isinstance(found, tuple | list) and len(found) == 2 and isinstance(found[1], Info)):
         raise InputError("update must return the new state and a ccgjax.Info, as a pair")
-    state, info = found
+    new, info = found
+    if jax.config.values["jax_enable_x64"]:  # where any sum or constant would widen the state
+        new = jax.tree.map(_in_type_of, state, new)
     for name, value in info.metrics.items():
         if name in ("seed", "step", "loss") or jnp.ndim(value):
             raise InputError(f"the metric {name!r} must be a scalar, and not seed, step or loss")
     info = info._replace(metrics=dict(info.metrics))
-    return state, jax.tree.map(lambda a: jnp.asarray(a, float), info)
+    return new, jax.tree.map(lambda a: jnp.asarray(a, float), info)
+
+
+def _in_type_of(old: Array, new: Array) -> Array:
+    return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
 def _for_each_run(

@@ -113,7 +113,7 @@ def adaptive_lda(
         settled = optax.incremental_update(state.params, state.settled[0], 0.5), state.stats
         stored, old = state.memory, state.embeddings
         embed = functools.partial(embedding.infer, *settled)
-        new = parts.embed_memory(embed, stored.x, stored.mask, _CHUNK)
+        new = parts.embed_memory(embed, stored.x, stored.mask, _CHUNK).astype(old.dtype)
         others = carried(bayes.subtract(state.moments, moments(old, stored)), old, new, stored.mask)
         merged = bayes.merge(others, moments(new, stored))
         return {"settled": settled, "moments": merged, "embeddings": new}

@@ -15,9 +15,6 @@ from ccgjax.base import Array, Batch, Key
 from ccgjax.common.arrays import matmul
 from ccgjax.memory.store import vacancies
 
-# Half of the candidates tie exactly with the other half. Rounding must not choose between them.
-_TIE = 1e-6
-
 
 class Search(NamedTuple):
     """How to search for the best subset. `Search(restarts=1, swaps=0)` is the paper's lasso.
@@ -88,7 +85,7 @@ def best_swap(
     change = jnp.where(kept[:, None] & valid & ~kept, change, 0)
     leaves, enters = jnp.divmod(change.argmin(), len(kept))
     index = jnp.arange(len(kept))
-    return kept ^ (((index == leaves) | (index == enters)) & (change.min() < -_TIE))
+    return kept ^ (((index == leaves) | (index == enters)) & (change.min() < 0))
 
 
 def choose(
@@ -109,8 +106,9 @@ def choose(
         return jax.lax.fori_loop(0, search.swaps, lambda _, k: swap(k), kept, unroll=unroll)
 
     subsets = jax.vmap(attempt)(jax.random.uniform(key, (search.restarts, len(z))))
-    errors = jax.vmap(mean_error, (0, None))(subsets, gram)
-    return subsets[(errors <= errors.min() + _TIE).argmax()]
+    best = subsets[jax.vmap(mean_error, (0, None))(subsets, gram).argmin()]
+    # Half of the rows tie exactly with the other half, and rounding must not choose between them.
+    return best ^ (valid & (valid.sum() == 2 * size) & ~best[valid.argmax()])
 
 
 def match_means(

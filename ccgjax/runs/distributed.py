@@ -1,5 +1,6 @@
 """One run in several processes. All compute the same things, and the first writes the folder."""
 
+import collections
 import contextlib
 import io
 import json
@@ -25,6 +26,9 @@ _SIGNS = ("Gloo", "gloo", "NCCL", "coordination service")
 def in_step() -> Iterator[None]:
     if not jax.distributed.is_initialized():
         raise InputError("in Python, call jax.distributed.initialize() before a distributed run")
+    counts = collections.Counter(device.process_index for device in jax.devices())
+    if len(set(counts.values())) > 1:
+        raise InputError(f"each process needs as many devices, but they have {[*counts.values()]}")
     try:
         with processes.in_step():
             yield
@@ -58,4 +62,4 @@ def require_same(what: str, value: Any) -> None:
     if processes.count() > 1:
         checksums = processes.gathered(np.array(zlib.crc32(json.dumps(value).encode()), np.uint32))
         if len(odd := np.flatnonzero(checksums != checksums[0])):
-            raise InputError(f"process {odd[0]} has other {what} than process 0")
+            raise InputError(f"process {odd[0]} and process 0 differ in {what}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ccgjax._fast import processes
 from ccgjax.checkpoint import FORMAT
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged, write_json
@@ -67,7 +68,7 @@ def claim(folder: Path, settings: Settings, data: RunData) -> Iterator[None]:
         edited = edited_sources(settings, folder) if has_begun(folder) else []
         if has_begun(folder):
             _require_same(folder, settings, about, edit_warning(folder, edited))
-            if (folder / "results.json").exists():
+            if (folder / "results.json").exists() and processes.index() == 0:
                 print(f"{folder} was already finished, so nothing is trained", file=sys.stderr)
         if edited and any(folder.glob("checkpoint-*.npz")):
             warnings.warn(edit_warning(folder, edited), stacklevel=1)

@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import importlib.metadata
 import importlib.util
+import math
 import platform
 import re
 import sys
@@ -70,6 +71,8 @@ class Execution(OptionClass):
                 raise InputError("--coordinator, --processes and --process need --distributed")
             if not re.fullmatch(r".+:\d+", self.coordinator or "host:1"):
                 raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
+            if not 0 <= (self.process or 0) < (self.processes or math.inf):
+                raise InputError("--process counts from 0, and must be below --processes")
         if self.tensorboard and not importlib.util.find_spec("tensorboardX"):
             raise InputError('--tensorboard needs its extra, as in pip install ".[tensorboard]"')
 
@@ -97,6 +100,7 @@ def _join_the_others(execution: Execution) -> None:
     # JAX would listen on every interface, even for processes that are all on this machine.
     local = address if re.match(r"localhost:|127\.", address or "") else None
     jax.config.update("jax_enable_preemption_service", False)  # which would swallow SIGTERM
+    print("waiting for the other processes", file=sys.stderr)
     problem = "--distributed found no cluster, so it needs --coordinator, --processes and --process"
     with explained(problem, ValueError):
         jax.distributed.initialize(

@@ -32,7 +32,7 @@ from ccgjax.runs.results import Record, summarise
 from ccgjax.runs.seeds import Seed, finish
 from ccgjax.runs.sizes import explaining_lack_of_memory, require_room
 from ccgjax.runs.staleness import staleness
-from ccgjax.runs.stored import read_run
+from ccgjax.runs.stored import checksum, read_run
 from ccgjax.settings import groups
 from ccgjax.settings.build import build, builder
 from ccgjax.settings.options import Values
@@ -56,14 +56,16 @@ def run(
     with contextlib.ExitStack() as stack:
         if execution.distributed:
             stack.enter_context(distributed.in_step())
-            distributed.require_same("options", [settings.values, execution.rerun_stale])
+            distributed.require_same("their options", [settings.values, execution.rerun_stale])
+            starts = [checksum(Path(earlier), seed) for seed in seeds] if earlier else []
+            distributed.require_same("the run that they continue", starts)
         out = stack.enter_context(distributed.own_folder(out))
         may_rerun = execution.rerun_stale and has_begun(out)
         if may_rerun and any(staleness(settings, out, identify(settings, out, data))):
             folder.set_aside(out)
         commands.warn_of_older_defaults(out, commands.older_defaults(settings, out))
         runner = Runner(commands.resumed(settings, out, execution.trust), execution, out, data)
-        distributed.require_same("data", runner.data.identity)
+        distributed.require_same("their data", runner.data.identity)
         part = Part(out, seeds, runner.variant({}))
         with runner.claim(part):
             (outcome,) = runner.run([part], callback if processes.index() == 0 else None)

@@ -22,7 +22,7 @@ from ccgjax.sweeps.cells import Cell
 
 
 class Processes:
-    """One process for each family of cells. A crash fails one cell, and the rest start again."""
+    """One process for each family of cells. A crash takes only one cell with it."""
 
     def __init__(self, workers: int, job_for: Callable[[Sequence[Cell]], dict[str, Any]]) -> None:
         self.workers, self.job_for = workers, job_for
@@ -87,6 +87,12 @@ class Processes:
                     process.wait(5)
                 for cell in filter(Cell.is_finished, cells):
                     ended(cell)
-        if status and running.is_locked and (cell := next(filter(Cell.is_open, cells), None)):
+        left = list(filter(Cell.is_open, cells)) if status and running.is_locked else []
+        if left and left[0].varied:  # any row may be at fault, so each gets a process of its own
+            for row in dict.fromkeys(cell.folder.parent for cell in left):
+                own = [cell._replace(varied=()) for cell in left if cell.folder.parent == row]
+                if running.is_locked:
+                    self._run_process(own, place, running, ended)
+        elif left:
             how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
-            cell.fail(f"its process {how}" + f"; see {log}" * (self.workers > 1))
+            left[0].fail(f"its process {how}" + f"; see {log}" * (self.workers > 1))

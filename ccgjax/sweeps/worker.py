@@ -113,8 +113,12 @@ def _run(runner: Runner, ours: Sequence[tuple[Cell, Part]]) -> None:
             _record(ours[0][0], error)
             return
         for cell, part in ours:  # alone and with plain numbers, so that only a cell at fault fails
-            alone = part._replace(variant=runner.variant(cell.options(), shared=False))
-            _run(runner, [(cell._replace(varied=()), alone)])
+            try:
+                alone = part._replace(variant=runner.variant(cell.options(), shared=False))
+            except Exception as own:
+                _record(cell, own)
+            else:
+                _run(runner, [(cell._replace(varied=()), alone)])
         return
     for (cell, _), outcome in zip(ours, outcomes, strict=True):
         if isinstance(outcome, NonFiniteError):

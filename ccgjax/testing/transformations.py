@@ -16,8 +16,9 @@ from ccgjax.testing.contract import first_batches, require
 from ccgjax.training.pure import measure, scan, stack
 
 Build = Callable[..., Learner[Any]]
-_enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # type: ignore
-_STEP = 1e-7  # of a finite difference
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # type: ignore
+# Of a finite difference. The second is for when the first changes a discrete choice.
+_STEPS = 1e-7, 1e-9
 
 
 def check_options(
@@ -46,7 +47,7 @@ def check_options(
     both = {name: jnp.array([value, value / 2]) for name, value in options.items()}
     try:
         together = jax.jit(jax.vmap(outcome, (0, None), axis_size=2))(both, stacked)
-    except jax.errors.ConcretizationTypeError as error:
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         raise AssertionError(
             "an option is read as a Python number, so it cannot be a tracer. Check it with "
             f"ccgjax.checks, and branch on it with checks.is_on or jnp.where. {error}"
@@ -80,18 +81,21 @@ def check_gradients(
         state, infos = scan(learner, key, state, moved)
         return infos.loss.sum() + measure(learner, state, stacked).log_loss
 
-    with _enable_x64(True):
+    with enable_x64(True):
         zero = dict.fromkeys([*options, "the first weights", "the inputs"], np.float64(0))
         at = functools.partial(jax.jit(jax.value_and_grad(loss)), stacked=_in_64_bits(stacked))
         value, slopes = at(zero)
         for name, slope in slopes.items():
             hint = "Adam needs an eps_root, such as 1e-30, as a square root has no slope at zero"
             require(np.isfinite(slope), f"the gradient for {name} is not finite. {hint}")
-            above, below = (at(zero | {name: np.float64(step)})[0] for step in (_STEP, -_STEP))
-            found = (above - below) / (2 * _STEP)
+            above, below = (
+                np.array([at(zero | {name: np.float64(sign * step)})[0] for step in _STEPS])
+                for sign in (1, -1)
+            )
+            found = (above - below) / (2 * np.array(_STEPS))
             require(
-                np.isclose(slope, found, 1e-3, 1e-6 * (1 + abs(value))),
-                f"the gradient for {name} is {slope:.6g}, but finite differences give {found:.6g}",
+                np.isclose(slope, found, 1e-3, 1e-6 * (1 + abs(value))).any(),
+                f"the gradient for {name} is {slope:.6g}, but finite differences give {found}",
             )
 
 

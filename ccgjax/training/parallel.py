@@ -108,8 +108,11 @@ def in_one_program(
 
 
 def _chunks_of_each(runs: Sequence[Run], pace: Pace) -> Iterator[dict[int, Chunk]]:
-    """Runs at the same place in one stream share its chunks, so the host stacks them once."""
-    places = [(id(run.batches), run.start, id(run.stops)) for run in runs]
+    """Runs at one place in a Stream share its chunks. A loader may shuffle anew for each."""
+    places = [
+        (id(run.batches), run.start, id(run.stops)) if hasattr(run.batches, "boundaries") else i
+        for i, run in enumerate(runs)
+    ]
     feeds = {
         place: chunks(run.learner, run.state, run.batches, run.start, run.stops, pace)
         for place, run in dict(zip(places, runs, strict=True)).items()

@@ -106,7 +106,8 @@ def measure(learner: Learner[State], state: State, tests: Batch) -> Measures:
     def totals(batch: Batch) -> tuple[Array, Array, Array]:
         x, y, mask, task, allowed = blank_padding(batch, batch.mask)[:5]
         log_probs = predict(x, task, allowed)
-        hits = jnp.where(jnp.isnan(log_probs).any(1), jnp.nan, log_probs.argmax(1) == y)
+        unsound = jnp.isnan(log_probs).any(1) | (y < 0) | (y >= log_probs.shape[1])
+        hits = jnp.where(unsound, jnp.nan, log_probs.argmax(1) == y)
         losses = label_losses(jnp.maximum(log_probs, LOG_FLOOR), y, mask)
         return hits.sum(where=mask), losses.sum(), mask.sum()
 

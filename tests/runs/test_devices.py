@@ -108,7 +108,9 @@ def test_two_processes_resume_after_a_kill_and_give_the_results_of_one():
     assert_close(outcome(Path("machine-0/out"))[0], outcome(Path("out"))[0])
 
     statuses = [each.wait(200) for each in processes(command, [*command, "--memory", "9"])]
-    assert all(statuses) and "process 1 has other options" in printed(0) + printed(1)
+    assert all(statuses) and "process 1 and process 0 differ in their options" in printed(
+        0
+    ) + printed(1)
 
 
 SHARING = """
@@ -149,6 +151,7 @@ def test_each_process_embeds_its_own_share_and_their_moments_are_summed():
         ({"devices": 2, "method": "bof"}, "learns row by row"),
         ({"processes": 2}, "need --distributed"),
         ({"distributed": True, "coordinator": "here"}, "takes HOST:PORT"),
+        ({"distributed": True, "processes": 2, "process": 2}, "must be below --processes"),
         ({"distributed": True}, r"call jax\.distributed\.initialize"),
     ],
 )

@@ -78,7 +78,7 @@ def sweep(workplace, monkeypatch):
 
     jax.monitoring.register_event_duration_secs_listener(note)
     yield call
-    jax.monitoring.unregister_event_duration_listener(note)
+    jax.monitoring.clear_event_listeners()
 
 
 def results():

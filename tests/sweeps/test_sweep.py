@@ -33,7 +33,7 @@ def means(num_classes, jitter=0.0, fault="none", pause=0.0):
         print(fault, file=log)
     if fault == "raise":
         raise RuntimeError("a fault in the user's code")
-    if fault == "kill":
+    if fault == "kill" and float(jitter) != 0.5:
         os.kill(os.getpid(), 9)
 
     def note(step):
@@ -180,6 +180,12 @@ def test_failing_cells_stop_no_others_and_finished_ones_are_skipped(sweep):
     table = sweep(text, "--only fault=raise,none")
     assert "1 failed" in table and table.count("100.00") == 2
     assert len(finished()) == 2 and before.items() <= finished().items()
+
+
+def test_a_process_that_dies_takes_no_other_row_of_its_family(sweep):
+    errors = sweep(TOP + 'fault = "kill"\njitter = [0.5, 0.7]', status=1)
+    assert "jitter 0.7, fault kill), seed 0: failed: its process was killed" in errors
+    assert len(finished()) == 1
 
 
 def test_cells_of_edited_code_are_named_and_run_again_on_request(sweep, capsys):

@@ -55,3 +55,14 @@ def test_mistakes_and_divergence():
     poisoned = [*STREAMS[1][:3], STREAMS[1][3]._replace(x=np.full((10, 8), np.nan, "f"))]
     with pytest.raises(ccgjax.NonFiniteError, match="step 4"):
         next(ccgjax.train_together(model, KEYS[:2], states, [STREAMS[0], poisoned]))
+
+
+def test_runs_that_share_a_loader_each_get_their_own_pass():
+    class Shuffling:
+        def __iter__(self):
+            return iter(ccgjax.data.shuffled(blobs(), seed=seeds.pop()))
+
+    model, seeds = learner("sgd"), [0, 1]
+    states = [model.init(KEY, next(iter(ccgjax.data.shuffled(blobs()))))] * 2
+    (chunks,) = ccgjax.train_together(model, [KEY] * 2, states, [Shuffling()] * 2)
+    assert not np.allclose(chunks[0].losses, chunks[1].losses)

@@ -66,8 +66,9 @@ def test_mistakes():
         ccgjax.stack([([[0.0]], [0]), ([[0.0, 1.0]], [0])])
     with pytest.raises(InputError, match="is outside 0 to 3"):
         ccgjax.scan(model, KEY, None, ccgjax.stack(stream))
-    _, infos = jax.jit(functools.partial(ccgjax.scan, model))(KEY, None, ccgjax.stack(stream))
-    assert np.isnan(infos.loss).any()
+    state, infos = jax.jit(functools.partial(ccgjax.scan, model))(KEY, None, ccgjax.stack(stream))
+    measures = jax.jit(functools.partial(ccgjax.measure, model))(state, ccgjax.stack(stream))
+    assert np.isnan(infos.loss).any() and np.isnan(measures.accuracy)
 
 
 def test_a_gradients_memory_hardly_grows_with_the_stream():
