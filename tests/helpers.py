@@ -57,6 +57,13 @@ def learner(method, net=NET, num_classes=6, optimiser=None, **options):
     return getattr(ccgjax, method)(net, optimiser, num_classes=num_classes, **options)
 
 
+def small(name, **flags):
+    """These flags, and those that make a method small, as far as it takes them."""
+    flags |= {"memory": 24, "random_features": 12, "first_examples": 30, "first_epochs": 2}
+    flags |= {"trees": 2, "depth": [3]}
+    return {key: value for key, value in flags.items() if key in METHODS[name].options}
+
+
 def built(name, stream, **flags):
     """A method's learner, as a run with these flags would build it."""
     problem = Problem.of(stream)

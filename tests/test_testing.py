@@ -7,29 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import FOR_ANY_DATA, NET, NormalisedNet, blobs, built, learner
+from helpers import FOR_ANY_DATA, NET, NormalisedNet, blobs, built, learner, small
 from jax.tree_util import Partial
 
 import ccgjax
 from ccgjax.settings.registry import METHODS
 from ccgjax.testing import check_learner
 
-SMALL = {
-    "net": "helpers:NormalisedNet",
-    "memory": 24,
-    "random_features": 12,
-    "first_examples": 30,
-    "first_epochs": 2,
-    "trees": 2,
-    "depth": [3],
-}
-
 
 @pytest.mark.parametrize("name", FOR_ANY_DATA)
 def test_every_registered_method_keeps_the_contract(name):
     method, stream = METHODS[name], ccgjax.data.window(blobs((13,) * 6))
     stream = method.arrange(stream) if method.arrange else stream
-    flags = {k: v for k, v in SMALL.items() if k in method.options}
+    flags = small(name, net="helpers:NormalisedNet")
     flags |= {"learning_rate": 0.01} if "head" in method.options else {}  # as for an MLP
     check_learner(built(name, stream, **flags), stream)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import FOR_ANY_DATA, KEY, NET, blobs, built_from_options, learner
+from helpers import FOR_ANY_DATA, KEY, NET, blobs, built_from_options, learner, small
 
 import ccgjax
 from ccgjax import InputError
@@ -16,15 +16,6 @@ from ccgjax.testing import check_gradients, check_options
 from ccgjax.testing.transformations import enable_x64
 
 STREAM = ccgjax.data.with_boundaries(ccgjax.data.window(blobs((13,) * 6)))
-SMALL = {
-    "width": 32,  # a narrower one embeds some rows alike, and DeepCCG's choice among those ties
-    "memory": 24,
-    "random_features": 12,
-    "first_examples": 30,
-    "first_epochs": 2,
-    "trees": 2,
-    "depth": [3],
-}
 # So that each continuous option of a method is on.
 ON = {
     "er-ace": {"output_rate": 0.2},
@@ -37,8 +28,8 @@ WITH_A_FOREST = [name for name in FOR_ANY_DATA if METHODS[name].row_by_row]
 
 
 def of_method(name):
-    flags = {k: v for k, v in SMALL.items() if k in METHODS[name].options} | ON.get(name, {})
-    return built_from_options(name, STREAM, **flags)
+    # A narrower network embeds some rows alike, and DeepCCG's choice among those is a tie.
+    return built_from_options(name, STREAM, **small(name, width=32), **ON.get(name, {}))
 
 
 @pytest.mark.parametrize("name", sorted(set(FOR_ANY_DATA) - {"blend", "class-means", "committee"}))

@@ -15,7 +15,8 @@ from ccgjax.settings.build import build
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings
 
-_SMALL_STATE, _MOST_ON_A_DEVICE = 2**24, 16
+_SMALL, _MOST_ON_A_DEVICE = 2**24, 16
+_MOST = 64  # as each cell holds files open
 
 
 def plan(
@@ -35,7 +36,7 @@ def plan(
     most = 1 if backend.on_cpu() else len(local)
     # Cells of one seed share their batches, and small ones leave a device room for many.
     if varied and not (convolves or tunes_a_backbone) and _is_small(settings, problem):
-        most = math.ceil(runs / math.ceil(runs / (_MOST_ON_A_DEVICE * len(local))))
+        most = math.ceil(runs / math.ceil(runs / min(_MOST_ON_A_DEVICE * len(local), _MOST)))
     if (at_once := min(execution.seeds_at_once or most, runs)) > 1 or execution.devices:
         return at_once, ()
     # A smaller step would lose more in waiting for the other devices than it gained.
@@ -45,6 +46,8 @@ def plan(
 
 
 def _is_small(settings: Settings, problem: Problem) -> bool:
+    """Each cell holds its state, and a chunk of up to 64 batches."""
     with contextlib.suppress(InputError):  # which is then reported for the cell that has it
-        return bytes_of(state_shapes(build(settings, problem), problem)) <= _SMALL_STATE
+        state = state_shapes(build(settings, problem), problem)
+        return bytes_of(state) + 64 * bytes_of(problem.blank_batch()) <= _SMALL
     return False
