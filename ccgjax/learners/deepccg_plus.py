@@ -22,7 +22,6 @@ from ccgjax.checks import (
 )
 from ccgjax.common.arrays import matmul, unit_length
 from ccgjax.common.kinds import require_batch, require_optimiser
-from ccgjax.common.loops import bounded_loop
 from ccgjax.embedding import as_embedding
 from ccgjax.learners.er_ace import asymmetric_loss
 from ccgjax.parts.wrappers import moving_average
@@ -166,7 +165,7 @@ def deepccg_plus(
         if not jax.tree.leaves(state.stats):
             return state.stats
         steps = _SETTLING_STEPS * state.memory.mask.any()
-        return bounded_loop(steps, _SETTLING_STEPS, step, state.stats)
+        return parts.bounded_loop(steps, _SETTLING_STEPS, step, state.stats)
 
     def scores(fitted: PyTree, h: Array, task: Any, allowed: Any) -> Array:
         standardisation, posterior, offsets = fitted

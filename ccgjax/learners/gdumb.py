@@ -10,7 +10,6 @@ from jax import Array
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor
 from ccgjax.checks import require_at_least
-from ccgjax.common.loops import bounded_loop
 
 
 class GDumbState(NamedTuple):
@@ -75,7 +74,7 @@ def gdumb(
         steps = passes * -(-state.memory.mask.sum() // replay_size)
         fresh = parts.start_schedules(state.model, steps)
         most = passes * -(-memory_size // replay_size)
-        return model.predictor(bounded_loop(steps, most, step, fresh))
+        return model.predictor(parts.bounded_loop(steps, most, step, fresh))
 
     return Learner(init, update, predictor)
 

@@ -11,7 +11,6 @@ from jax.tree_util import Partial
 from ccgjax import parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.checks import InputError, require_share
-from ccgjax.common.loops import bounded_loop
 
 # Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
 NOT_BEGUN, FREE = 2**31 - 2, 2**31 - 1
@@ -107,7 +106,7 @@ def packnet(
 
         present = jnp.unique(task, size=num_tasks, fill_value=-1)
         start = jnp.zeros_like(jax.eval_shape(seen_by, task[0]))
-        return bounded_loop((present >= 0).sum(), num_tasks, one_task, start)
+        return parts.bounded_loop((present >= 0).sum(), num_tasks, one_task, start)
 
     def predictor(state: PackNetState) -> Predictor:
         logits = classifier.predictor(state.model).scores

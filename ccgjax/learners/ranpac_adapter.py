@@ -10,7 +10,6 @@ from jax import Array
 from ccgjax import memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor
 from ccgjax.checks import InputError, require_at_least
-from ccgjax.common.loops import bounded_loop
 from ccgjax.learners.ranpac import ranpac
 
 _ROWS = 48  # a step of the adapter's, as the authors have it
@@ -99,9 +98,9 @@ def ranpac_adapter(
             return head.update(key, learnt, embedded(weights, piece(0, i)))[0]
 
         most = -(-first_examples // _ROWS)
-        weights = bounded_loop(first_epochs * pieces, first_epochs * most, step, state.model)
+        weights = parts.bounded_loop(first_epochs * pieces, first_epochs * most, step, state.model)
         blank = state.head.with_moments(jax.tree.map(jnp.zeros_like, state.head.moments))
-        learnt = bounded_loop(pieces, most, relearn, blank)
+        learnt = parts.bounded_loop(pieces, most, relearn, blank)
         emptied = jax.tree.map(jnp.zeros_like, state.memory)
         return RanPACState(weights, learnt, emptied, state.examples, jnp.ones((), bool))
 

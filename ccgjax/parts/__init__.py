@@ -2,6 +2,7 @@
 
 from ccgjax._fast.memory import embed_memory
 from ccgjax.common.arrays import log_softmax_among
+from ccgjax.common.loops import bounded_loop
 from ccgjax.common.rows import task_of
 from ccgjax.memory.sampling import reservoir_slots
 from ccgjax.parts.augmentation import views
@@ -31,6 +32,7 @@ __all__ = [
     "Teacher",
     "Weights",
     "among_own_classes",
+    "bounded_loop",
     "cross_entropy",
     "descend",
     "embed_memory",

@@ -32,15 +32,16 @@ def test_only_needed_examples_are_embedded_and_each_once():
     embedded = []
 
     def apply(params, stats, x, mask, key, train):
-        embedded.extend([] if train or isinstance(x, jax.core.Tracer) else x[:, 0].tolist())
+        if not train:
+            jax.debug.callback(lambda x: embedded.extend(x[:, 0].tolist()), x)
         return params * x, stats
 
     y = np.arange(24) % 6  # each task's slots are scattered
     stored = ccgjax.make_batch(np.arange(24)[:, None], y)._replace(mask=np.arange(24) != 2)
     queries = ccgjax.make_batch(np.ones((4, 1)), [4, 0, 4, 2], allowed=np.eye(6)[[4, 0, 4, 2]] > 0)
     state = jax.device_put(DeepCCGState(np.ones(1), (), (), stored, 0))
-    with jax.disable_jit():
-        net, loss = ccgjax.Embedding(None, apply), lambda z, stored_z: stored_z.sum()
-        chunked_gradient(net, loss, KEY, state, queries, by_task=True, chunk=4)
+    net, loss = ccgjax.Embedding(None, apply), lambda z, stored_z: stored_z.sum()
+    chunked_gradient(net, loss, KEY, state, queries, by_task=True, chunk=4)
+    jax.effects_barrier()
     # A spare place in a chunk reads the last slot.
     assert sorted(s for s in embedded if s < 23) == [0, *range(4, 24, 2)]
