@@ -19,6 +19,7 @@ STREAM = ccgjax.data.with_boundaries(ccgjax.data.window(blobs((13,) * 6)))
 # So that each continuous option of a method is on.
 ON = {
     "er-ace": {"output_rate": 0.2},
+    "packnet": {"share": 0.37},  # of no whole number of weights, where the loss would jump
     "deepccg-reservoir": {"head": "shared"},
     "bof": {"forgetting": 0.2, "prior": 0.01},
     **{name: {"shrinkage": 0.4} for name in ("lda", "ranpac", "ranpac-adapter", "adaptive-lda")},

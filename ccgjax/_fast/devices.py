@@ -67,7 +67,9 @@ def split_over_cores(net: Any) -> Embedding:
     Nor does it without two CPU devices, which `jax.config.update("jax_num_cpu_devices", 2)` gives
     if it comes before JAX computes anything.
     """
-    return split_over_devices(net, backend.devices()[: 1 + backend.tuning().cpu_kernels])
+    if not backend.tuning().cpu_kernels:
+        return as_embedding(net)
+    return split_over_devices(net, backend.devices()[:2])
 
 
 def summing_over_devices(learner: Learner[State], devices: Devices) -> Learner[State]:

@@ -17,8 +17,8 @@ from ccgjax.training.pure import measure, scan, stack
 
 Build = Callable[..., Learner[Any]]
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # type: ignore
-# Of a finite difference. The second is for when the first changes a discrete choice.
-_STEPS = 1e-7, 1e-9
+# Of a finite difference. A long one may change a discrete choice, and a short one drown in rounding.
+_STEPS = 1e-5, 1e-7, 1e-9
 
 
 def check_options(
