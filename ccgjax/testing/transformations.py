@@ -17,7 +17,7 @@ from ccgjax.training.pure import measure, scan, stack
 
 Build = Callable[..., Learner[Any]]
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # type: ignore
-# Of a finite difference. A long one may change a discrete choice, and a short one drown in rounding.
+# Of a finite difference. A long one may change a discrete choice, and a short one is noisy.
 _STEPS = 1e-5, 1e-7, 1e-9
 
 
