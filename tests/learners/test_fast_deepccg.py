@@ -41,7 +41,6 @@ def test_only_needed_examples_are_embedded_and_each_once():
     queries = ccgjax.make_batch(np.ones((4, 1)), [4, 0, 4, 2], allowed=np.eye(6)[[4, 0, 4, 2]] > 0)
     state = jax.device_put(DeepCCGState(np.ones(1), (), (), stored, 0))
     net, loss = ccgjax.Embedding(None, apply), lambda z, stored_z: stored_z.sum()
-    chunked_gradient(net, loss, KEY, state, queries, by_task=True, chunk=4)
-    jax.effects_barrier()
+    jax.block_until_ready(chunked_gradient(net, loss, KEY, state, queries, by_task=True, chunk=4))
     # A spare place in a chunk reads the last slot.
     assert sorted(s for s in embedded if s < 23) == [0, *range(4, 24, 2)]

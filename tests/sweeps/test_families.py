@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import outcome, save_blobs
+from jax._src.dispatch import runtime_tokens
 
 import ccgjax
 from ccgjax import cli
@@ -79,6 +80,7 @@ def sweep(workplace, monkeypatch):
     jax.monitoring.register_event_duration_secs_listener(note)
     yield call
     jax.monitoring.clear_event_listeners()
+    runtime_tokens.clear()  # or a callback that failed here would fail any later `effects_barrier`
 
 
 def results():
