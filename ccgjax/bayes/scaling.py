@@ -13,10 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 from jaxtyping import Bool, Float, Int, Real
 
-from ccgjax.checks import is_on
+from ccgjax.checks import is_on, is_traced
 
 Scaling = Literal["robust", "standard"]
 AnyArray = Array | np.ndarray
@@ -188,7 +187,7 @@ def standardise(scaler: Scaler, x: Real[AnyArray, "*shape"]) -> Float[AnyArray, 
 
     The columns are the last axes of x. NumPy's rows stay on the host, and compile nothing.
     """
-    on_host = isinstance(x, np.ndarray) and not isinstance(scaler.mean, Tracer)
+    on_host = isinstance(x, np.ndarray) and not is_traced(scaler.mean)
     xp: Any = np if on_host else jnp
     _, mean, deviation, sample, clip = jax.device_get(scaler) if on_host else scaler
     rows = xp.reshape(x, (-1, len(mean)))

@@ -139,8 +139,9 @@ class Classifier:
         require_at_least(1, num_classes=num_classes, num_tasks=layers)
         require_optimiser(optimiser=optimiser)
         require_one_of("head", head, ["linear", "cosine"])
-        if output_rate is not None and is_on(output_rate):
-            require_not_negative(output_rate=output_rate)
+        output_rate = 0.0 if output_rate is None else output_rate
+        require_not_negative(output_rate=output_rate)
+        if is_on(output_rate):
             rate = jnp.where(output_rate > 0, output_rate, jnp.nan)  # a traced 0 cannot mean off
             owners: Any = {"net": "net", "weights": "output", "bias": "output"}
             both: Any = {"net": optimiser, "output": optax.sgd(rate)}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from ccgjax import memory
 from ccgjax.base import Batch, PyTree, State
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, is_traced
 
 
 def grow(state: State, larger: State) -> State:
@@ -50,7 +50,7 @@ def _in_own_slots(stored: Batch, fresh: Batch) -> Batch:
     rank = jnp.argsort(order) - jnp.searchsorted(y[order], y)
     slots, by_class = jnp.searchsorted(owners, y) + rank, owners.any() & ~jnp.any(fresh.mask)
     crowded = by_class & (stored.mask & (slots >= jnp.searchsorted(owners, y, "right"))).any()
-    if not isinstance(crowded, jax.core.Tracer) and crowded:  # type: ignore[attr-defined]
+    if not is_traced(crowded) and crowded:
         raise InputError("cannot grow into a memory that has fewer slots for each class")
     moved = memory.write(fresh, stored, slots)._replace(
         progress=stored.progress, revisit=stored.revisit

@@ -86,8 +86,8 @@ def builder(
         for group in filter(_MAKERS.__contains__, method.all_groups):
             arguments = arguments | call_with(_MAKERS[group], varied.values | how)
         learner = _wrapped(varied, arguments)
-        splits_itself = net or method.row_by_row or len(devices) < 2
-        return learner if splits_itself else summing_over_devices(learner, devices)
+        # A network splits its own rows.
+        return learner if net or len(devices) < 2 else summing_over_devices(learner, devices)
 
     return with_options
 

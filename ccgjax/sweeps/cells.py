@@ -75,11 +75,13 @@ class Cell(NamedTuple):
 def in_families(cells: Sequence[Cell]) -> list[Cell]:
     """The same cells, each with the options that vary in its family."""
     values: dict[str, dict[str, set[float]]] = {}
-    for cell in cells:
+    members = [(cell, cell.family()) for cell in cells]
+    for cell, family in members:
+        own = values.setdefault(family, {})
         for key in _continuous(cell.settings):
-            values.setdefault(cell.family(), {}).setdefault(key, set()).add(cell.settings[key])
+            own.setdefault(key, set()).add(cell.settings[key])
     varied = {f: tuple(k for k, own in each.items() if len(own) > 1) for f, each in values.items()}
-    return [cell._replace(varied=varied.get(cell.family(), ())) for cell in cells]
+    return [cell._replace(varied=varied[family]) for cell, family in members]
 
 
 def _continuous(settings: Settings) -> list[str]:
