@@ -13,6 +13,7 @@ from ccgjax.learners.agem import agem
 from ccgjax.learners.blend import blend
 from ccgjax.learners.bof import bof, bof_uncertainty
 from ccgjax.learners.class_means import class_means
+from ccgjax.learners.cosine_lda import cosine_lda
 from ccgjax.learners.deepccg import deepccg, deepccg_loss, deepccg_select
 from ccgjax.learners.deepccg_plus import deepccg_plus
 from ccgjax.learners.deepccg_standard_head import deepccg_standard_head
@@ -101,6 +102,7 @@ __all__ = [
     "checks",
     "class_means",
     "committee",
+    "cosine_lda",
     "data",
     "deepccg",
     "deepccg_loss",

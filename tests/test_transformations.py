@@ -23,7 +23,7 @@ ON = {
     "deepccg-reservoir": {"head": "shared"},
     "bof": {"forgetting": 0.2, "prior": 0.01},
     **{name: {"shrinkage": 0.4} for name in ("lda", "ranpac", "ranpac-adapter", "adaptive-lda")},
-    "random-lda": {"shrinkage": 0.2},
+    **{name: {"shrinkage": 0.2} for name in ("random-lda", "cosine-lda")},
 }
 WITH_A_FOREST = [name for name in FOR_ANY_DATA if METHODS[name].row_by_row]
 

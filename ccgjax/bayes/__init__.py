@@ -3,12 +3,13 @@
 from ccgjax.bayes.gaussian import gaussian_head, pooled_variance_head
 from ccgjax.bayes.heads import Head, moments_head
 from ccgjax.bayes.ridge import ridge_head
-from ccgjax.bayes.shared import shared_covariance_head
+from ccgjax.bayes.shared import cosine_head, shared_covariance_head
 from ccgjax.bayes.statistics import Moments, merge, moments, subtract
 
 __all__ = [
     "Head",
     "Moments",
+    "cosine_head",
     "gaussian_head",
     "merge",
     "moments",

@@ -70,8 +70,24 @@ def shrunk_factor(
 
 
 def fit(moments: Moments, shrinkage: Shrinkage, target: float | None) -> SharedPosterior:
-    counts, means, factor = moments.counts, moments.means, shrunk_factor(moments, shrinkage, target)
-    centre = matmul(counts / jnp.maximum(counts.sum(), 1), means)  # keeps the scores small
+    # Any centre gives the same probabilities. This one keeps the scores small.
+    return _discriminant(moments, shrunk_factor(moments, shrinkage, target), moments.counts)
+
+
+def fit_directions(moments: Moments, shrinkage: Shrinkage) -> SharedPosterior:
+    """As if the whitened means all lay equally far from their average. `cosine_lda` says how."""
+    counts, size = moments.counts, moments.means.shape[1]
+    p = _discriminant(moments, shrunk_factor(moments, shrinkage, None), counts > 0)
+    squared_lengths, errors = -2 * p.bias, size / jnp.maximum(counts, 1)
+    usual = (counts * (squared_lengths - errors)).sum() / jnp.maximum(counts.sum(), 1)
+    gains = jnp.sqrt((usual.clip(0) + errors / 2) / squared_lengths.clip(1e-12))
+    return p._replace(weights=p.weights * gains, bias=jnp.zeros_like(p.bias))
+
+
+def _discriminant(moments: Moments, factor: Array, masses: Array) -> SharedPosterior:
+    """Centred on the average of the means under these masses."""
+    counts, means = moments.counts, moments.means
+    centre = matmul(masses / jnp.maximum(masses.sum(), 1), means)
     white = solve_triangular(factor, (means - centre).T, lower=True)
     weights = solve_triangular(factor, white, lower=True, trans="T")
     return SharedPosterior(counts, means, factor, centre, weights, -0.5 * jnp.square(white).sum(0))
@@ -107,3 +123,15 @@ def shared_covariance_head(shrinkage: Shrinkage = 0.5, target: float | None = 1.
         require_positive(target=target)
     shrunk_fit = partial(fit, shrinkage=shrinkage, target=target)
     return moments_head(scores, scatter="full", fit=shrunk_fit, kl=kl, whiten=whiten)
+
+
+def cosine_head(shrinkage: Shrinkage = "auto") -> Head:
+    """The cosine to each class's mean, after whitening. It is the head of `cosine_lda`.
+
+    Args:
+        shrinkage: as in `shared_covariance_head`.
+    """
+    if shrinkage != "auto":
+        require_share("(]", shrinkage=shrinkage)
+    directions = partial(fit_directions, shrinkage=shrinkage)
+    return moments_head(scores, scatter="full", fit=directions, kl=kl, whiten=whiten)

@@ -51,7 +51,7 @@ def streaming(
     """Keeps the moments of all inputs so far, and predicts from them with a head.
 
     It stores no example and forgets nothing, and the order of the stream matters only to rounding.
-    `class_means`, `lda` and `ranpac` are this learner with three heads. Its state is a
+    `class_means`, `lda`, `cosine_lda` and `ranpac` are this learner with four heads. Its state is a
     `parts.StreamingState`, or if it is calibrated, has one as `latest`.
 
     Args:

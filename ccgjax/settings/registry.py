@@ -12,6 +12,7 @@ from ccgjax.learners.agem import agem
 from ccgjax.learners.blend import blend
 from ccgjax.learners.bof import RECOMMENDED, bof
 from ccgjax.learners.class_means import class_means
+from ccgjax.learners.cosine_lda import cosine_lda
 from ccgjax.learners.deepccg import deepccg
 from ccgjax.learners.deepccg_plus import deepccg_plus
 from ccgjax.learners.deepccg_standard_head import deepccg_standard_head
@@ -118,6 +119,7 @@ METHODS = {
     "class-means": _head(class_means),
     "lda": _head(lda, (groups.covariance,), {"random_features": None}),
     "random-lda": _wide_head(lda, defaults=HEAD | {"random_features": 4000}),
+    "cosine-lda": _wide_head(cosine_lda),
     "ranpac": _wide_head(ranpac),
     "ranpac-adapter": Method(
         ranpac_adapter,

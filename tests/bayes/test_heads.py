@@ -16,6 +16,7 @@ HEADS = {
     "gaussian": bayes.gaussian_head(),
     "pooled": bayes.pooled_variance_head(),
     "shared": bayes.shared_covariance_head(),
+    "cosine": bayes.cosine_head(0.5),
     "ridge": bayes.ridge_head(0.5),
 }
 each_head = pytest.mark.parametrize("head", HEADS.values(), ids=HEADS)

@@ -93,6 +93,50 @@ def test_ranpacs_scores_are_those_of_offline_ridge_regression():
     assert np.isneginf(got[:, 3]).all()
 
 
+def test_the_cosine_heads_scores():
+    head, z = ccgjax.bayes.cosine_head(0.3), Z + 100
+    got = head.log_predictive(head.posterior(z, Y, ALL, 4), z, None)
+    means, counts = np.array([np.float64(z[c == Y]).mean(0) for c in range(3)]), np.bincount(Y)
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance(z, Y, 0.3))).T
+    rows, means = ((a - means.mean(0)) @ whitening for a in (z, means))
+    lengths = np.linalg.norm(means, axis=1)
+    usual = np.average(lengths**2 - 4 / counts, weights=counts)
+    want = log_softmax(rows @ means.T / lengths * np.sqrt(usual + 2 / counts), 1)
+    np.testing.assert_allclose(got[:, :3], want, atol=2e-3)
+    assert np.isneginf(got[:, 3]).all()
+
+
+def accuracies_by_distance_and_cosine(counts):
+    rng, classes = np.random.default_rng(0), np.arange(len(counts))
+    means, y = 0.4 * rng.normal(size=(len(counts), 200)), np.repeat(classes, counts)
+    labels = np.repeat(classes, 100)
+    train, test = (means[each] + rng.normal(size=(len(each), 200)) for each in (y, labels))
+    accuracies = []
+    for model in ccgjax.lda, ccgjax.cosine_lda:
+        model = model(num_classes=len(counts), random_features=None, calibrate=False)
+        found = ccgjax.predict_log_proba(model, fit(model, [ccgjax.make_batch(train, y)]), test)
+        accuracies.append((found.argmax(1) == labels).mean())
+    return accuracies
+
+
+def test_cosines_find_the_rare_classes_that_distances_drown():
+    by_distance, by_cosine = accuracies_by_distance_and_cosine([200] * 5 + [2] * 5)
+    assert by_cosine > by_distance + 0.2
+
+
+def test_between_two_classes_cosines_decide_as_distances_do():
+    by_distance, by_cosine = accuracies_by_distance_and_cosine([1000, 2])
+    assert by_cosine == by_distance
+
+
+@pytest.mark.parametrize("labels", [[1], [1, 1], [0, 2], [0, 0, 2]])
+def test_cosine_lda_starts_from_one_example(labels):
+    model, x = ccgjax.cosine_lda(num_classes=3, random_features=50), Z[: len(labels)]
+    found = ccgjax.predict_log_proba(model, fit(model, [ccgjax.make_batch(x, labels)]), x)
+    assert found.argmax(1).tolist() == labels
+    np.testing.assert_allclose(np.exp(found).sum(1), 1, rtol=1e-5)
+
+
 def test_every_product_asks_for_full_precision():
     model, batch = ccgjax.lda(num_classes=3, random_features=5), ccgjax.make_batch(Z, Y)
     head = shared_covariance_head()
