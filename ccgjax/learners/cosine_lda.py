@@ -22,9 +22,9 @@ def cosine_lda(
     in d dimensions has an error of about d / n in its squared length, and τ is the usual squared
     length without that. The error puts a rare class far from everything. It also lowers its
     cosines, though by less. The last term undoes half of that, which was best on validation data.
-    Between only two classes it decides as `lda` does.
 
-    Paper: none; it is this project's own.
+    Paper: none; it is this project's own. It departs from `lda` only in those scores, and between
+    just two classes it decides alike.
 
     Args:
         num_classes: how many classes there is room for.

@@ -30,6 +30,15 @@ def deepccg(data, words):
     return [f"{words}: `deepccg`", ours, beside]
 
 
+def si_blurry():
+    ours = record(stored("si-blurry"), "cosine-lda", "cifar100, si-blurry", "cosine-lda")
+    return [
+        "Si-Blurry CIFAR-100, none stored: `cosine-lda --backbone vit-base-21k`",
+        f"A_AUC {ours['a_auc']:.1%}, last {ours['accuracy']:.1%}",
+        "85.6% and 87.5% published for SinglePrompt, with other ViT-B/16 weights",
+    ]
+
+
 def headlines():
     speed, offline = measured("speed"), measured("offline")["results"]["logistic regression"]
     rows = [
@@ -45,6 +54,7 @@ def headlines():
             accuracy("frozen", "ranpac", "cifar100, class-incremental"),
             f"{offline['accuracy']:.1%} for offline logistic regression",
         ],
+        si_blurry(),
         deepccg("cifar100", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
         deepccg("cifar10", "Task-incremental CIFAR-10, 5 tasks, 100 stored, `--per-class 500`"),
         *model.headlines(),
