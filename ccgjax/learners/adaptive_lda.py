@@ -41,15 +41,15 @@ def adaptive_lda(
     replay_size: int = 32,
     drift: Literal["carry", "freeze"] = "carry",
     shrinkage: float | Literal["auto"] = "auto",
-    temperature: float = 4.0,
+    temperature: float = 8.0,
 ) -> Learner[Any]:
     r"""LDA over every example so far, on an embedding that learns under that same head.
 
     A settled copy of the network embeds each example for the moments, and predicts. The other
     copy steps on the head's cross-entropy, for the batch and for replayed examples. After every
-    half a memory's worth of rows, the settled copy moves halfway to it. The stored examples are
-    then embedded again. The moments of all others follow by the ridge regression
-    $z' \approx zA + b$ of the stored examples' new embeddings on their old ones:
+    half a memory's worth of rows, and for each predictor, the settled copy moves halfway to it.
+    The stored examples are then embedded again. The moments of all others follow by the ridge
+    regression $z' \approx zA + b$ of the stored examples' new embeddings on their old ones:
 
     $$\mu_c \leftarrow \mu_c A + b, \qquad S \leftarrow A^\top S A$$
 
@@ -99,10 +99,12 @@ def adaptive_lda(
     ) -> tuple[AdaptiveLDAState, Array]:
         known = posterior.counts > 0
         counted = rows.mask & known[rows.y]  # a class's first batch has no mean to go by
+        # The head's classes are equally likely, but a step's rows lean to the newest.
+        log_shares = jnp.log1p(jax.nn.one_hot(rows.y, num_classes).T @ counted)
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             z, stats = embedding.apply(params, state.stats, rows.x, rows.mask, key, True)
-            scores = head.scores(posterior, z, rows.allowed) / temperature
+            scores = head.scores(posterior, z, rows.allowed) / temperature + log_shares
             log_probs = parts.log_softmax_among(scores, known, rows.allowed)
             return label_losses(log_probs, rows.y, counted).sum() / counted.sum().clip(1), stats
 
@@ -118,6 +120,15 @@ def adaptive_lda(
         merged = bayes.merge(others, moments(new, stored))
         return {"settled": settled, "moments": merged, "embeddings": new}
 
+    def settled_if(due: Array, state: AdaptiveLDAState) -> AdaptiveLDAState:
+        # Only what changes goes through the condition, so that `repeated` can drop all of it.
+        kept = {name: getattr(state, name) for name in ("settled", "moments", "embeddings")}
+        changed = jax.lax.cond(due, settle, lambda _: kept, state)
+        return state._replace(**changed, unsettled=jnp.where(due, 0, state.unsettled))
+
+    def is_learning(state: AdaptiveLDAState) -> Array:
+        return (state.examples <= memory_size) | (drift == "carry")
+
     def update(key: Key, state: AdaptiveLDAState, batch: Batch) -> tuple[AdaptiveLDAState, Info]:
         replay_key, net_key, store_key = jax.random.split(key, 3)
         rows = memory.join(batch, memory.draw(replay_key, state.memory, replay_size))
@@ -131,19 +142,17 @@ def adaptive_lda(
         if drift == "carry":
             state, loss = step(net_key, state, rows, posterior)
         else:
-            learning = state.examples <= memory_size
+            learning = is_learning(state)
             due = learning & (due | (state.examples + new.mask.sum() > memory_size))
             idle = state, jnp.zeros(())
             state, loss = jax.lax.cond(
                 learning & batch.mask.any(), step, lambda *_: idle, net_key, state, rows, posterior
             )
-        # Only what changes goes through the condition, so that `repeated` can drop all of it.
-        kept = {name: getattr(state, name) for name in ("settled", "moments", "embeddings")}
-        changed = jax.lax.cond(due, settle, lambda _: kept, state)
-        state = state._replace(**changed, unsettled=jnp.where(due, 0, state.unsettled))
-        return state, Info(loss, predictions=head.log_predictive(posterior, z, batch.allowed))
+        predictions = head.log_predictive(posterior, z, batch.allowed)
+        return settled_if(due, state), Info(loss, predictions=predictions)
 
     def predictor(state: AdaptiveLDAState) -> Predictor:
+        state = settled_if(is_learning(state) & (state.unsettled > 0), state)
         features = parts.network_features(embedding, *state.settled)
         return parts.head_predictor(features, head, head.fit(state.moments))
 

@@ -225,7 +225,7 @@ def ranpac_recipe(
 
 def adaptive_recipe(adapter: str | None, optimiser: str | None) -> Values:
     """What adaptive-lda trains with, unless it is told otherwise."""
-    rate = 0.0005 if adapter and optimiser in (None, "adam") else None
+    rate = 0.001 if adapter and optimiser in (None, "adam") else None
     return {"optimiser": "adam", "learning_rate": rate, "augment": adapter and "crop-flip"}
 
 
@@ -240,7 +240,7 @@ def one_memory(problem: Problem, *, memory: int | None = None) -> Values:
     """A memory that all classes share.
 
     Args:
-        memory: stored examples in all (default: 10 a class).
+        memory: stored examples in all (default: 10 a class, but 2000 for adaptive-lda).
     """
     memory = 10 * problem.capacity if memory is None else memory
     require_at_least(1, **{"--memory": memory})

@@ -201,3 +201,26 @@ def test_adaptive_ldas_moments_follow_its_embedding(drift, tolerance):
     for got, exact, old in zip(last.moments[1:], want[1:], stale[1:], strict=True):
         assert np.abs(got - exact).max() < tolerance * np.abs(old - exact).max()
     assert np.array_equal(early.settled[0], last.settled[0]) == (drift == "freeze")
+
+
+@pytest.mark.parametrize(("drift", "room"), [("carry", 1000), ("freeze", 1000), ("freeze", 45)])
+def test_adaptive_lda_predicts_with_what_it_has_learnt_since_it_last_settled(drift, room):
+    stream = ccgjax.data.shuffled(ccgjax.data.with_label_noise(blobs(), 0.3))
+    sizes = {"num_classes": 6, "memory_size": room}
+    learner = ccgjax.adaptive_lda(LINEAR, optax.adam(0.03), **sizes, drift=drift)
+    state = fit(learner, stream)
+    (settled, _), learnt = state.latest.settled, state.latest.params
+    assert np.abs(learnt - settled).max() > 0.01
+    want = settled if room == 45 else (settled + learnt) / 2  # once frozen, it stays as it is
+    got = ccgjax.predict_features(learner, state, np.eye(8))
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_adaptive_ldas_loss_expects_the_classes_that_fill_a_step():
+    learner = ccgjax.adaptive_lda(LINEAR, optax.sgd(0.1), num_classes=2, memory_size=9)
+    x = np.zeros((4, 8))
+    state = fit(learner, [ccgjax.make_batch(x, [0, 0, 1, 1])])
+    stored = state.latest.memory
+    state = state._replace(latest=state.latest._replace(memory=stored._replace(mask=stored.y < 0)))
+    _, info = jax.jit(learner.update)(KEY, state, ccgjax.make_batch(x, [0, 0, 0, 1]))
+    np.testing.assert_allclose(info.loss, -np.log([4 / 6] * 3 + [2 / 6]).mean(), 1e-5)
