@@ -226,7 +226,8 @@ def ranpac_recipe(
 def adaptive_recipe(adapter: str | None, optimiser: str | None) -> Values:
     """What adaptive-lda trains with, unless it is told otherwise."""
     rate = 0.001 if adapter and optimiser in (None, "adam") else None
-    return {"optimiser": "adam", "learning_rate": rate, "augment": adapter and "crop-flip"}
+    augment = adapter and "crop-flip"
+    return {"optimiser": "adam", "learning_rate": rate, "augment": augment, "memory": 2000}
 
 
 def stored_moments(method: str, average: float | None) -> Values:

@@ -183,7 +183,8 @@ def complete(settings: Settings, problem: Problem) -> Settings:
 def widened(settings: Settings, earlier: Problem, later: Problem) -> Settings:
     """The settings under which a state that was made for one problem can `grow` to another."""
     values, method = {}, settings.method
-    if groups.one_memory in method.groups and "memory" not in settings.given:  # it keeps its share
+    by_class = groups.one_memory in method.groups and groups.adaptive_recipe not in method.groups
+    if by_class and "memory" not in settings.given:  # each class keeps its share
         share = max(settings["memory"] // earlier.capacity, 1)
         values["memory"] = settings["memory"] + share * (later.capacity - earlier.capacity)
     if method.first_width and later.form.shape != earlier.form.shape:

@@ -224,3 +224,11 @@ def test_adaptive_ldas_loss_expects_the_classes_that_fill_a_step():
     state = state._replace(latest=state.latest._replace(memory=stored._replace(mask=stored.y < 0)))
     _, info = jax.jit(learner.update)(KEY, state, ccgjax.make_batch(x, [0, 0, 0, 1]))
     np.testing.assert_allclose(info.loss, -np.log([4 / 6] * 3 + [2 / 6]).mean(), 1e-5)
+
+
+def test_adaptive_ldas_memory_does_not_depend_on_the_number_of_classes():
+    flags = {"method": "adaptive-lda", "eval_every": 0}
+    x, y = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 4
+    first, second = (ccgjax.data.from_arrays(x[rows], y[rows]) for rows in (y < 2, y >= 2))
+    assert ccgjax.run(first, "first", **flags)["settings"]["memory"] == 2000
+    assert ccgjax.run(second, "second", continue_from="first")["settings"]["memory"] == 2000
