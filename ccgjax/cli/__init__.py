@@ -30,6 +30,7 @@ from ccgjax.runs import machine
 from ccgjax.runs.commands import method_in, planned
 from ccgjax.runs.inspection import describe_data
 from ccgjax.runs.machine import Execution
+from ccgjax.runs.manifest import has_begun
 from ccgjax.runs.results import as_text
 from ccgjax.runs.runner import run
 from ccgjax.settings.experiment import Experiment
@@ -103,6 +104,8 @@ def _inspect(given: dict[str, Any]) -> int:
         machine.configure(Execution())
         print(Model.load(path).inspect())
         return 0
+    if has_begun(path):
+        raise InputError(f"{path} is a run's folder. For its results, run: ccgjax report {path}")
     experiment = Experiment.parse(given)
     print(
         describe_data(read(experiment.data, experiment.test, experiment.reading(MIXED_SIZE, None)))

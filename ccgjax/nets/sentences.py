@@ -230,4 +230,4 @@ def _tokenizers() -> Any:
         import tokenizers
 
         return tokenizers
-    raise InputError('text needs tokenizers, from the text extra, as in pip install ".[text]"')
+    raise InputError('text needs the text extra, as in pip install "ccgjax[text]"')

@@ -289,7 +289,9 @@ def _earlier_lines(runs: Sequence[Mapping[str, Any]]) -> list[str]:
     if not (kept := [run["earlier_accuracy"] for run in runs if run.get("earlier_accuracy")]):
         return []
     before, after = (statistics.fmean(k[when] for k in kept) for when in ("before", "after"))
-    return [f"On the earlier tasks: {before:.2%} before this run, and {after:.2%} after."]
+    line = f"On the earlier tasks: {before:.2%} before this run, and {after:.2%} after"
+    count = max(run.get("earlier_examples", 0) for run in runs)
+    return [line + f", from {count:,} example{'s' * (count > 1)}" * bool(count) + "."]
 
 
 def _percent(share: float | None) -> str:

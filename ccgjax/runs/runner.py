@@ -236,6 +236,9 @@ class Runner:
     def _write(self, part: Part, records: dict[int, Record]) -> dict[str, Any]:
         out, settings = part.out, part.variant.settings.with_seeds(list(records))
         results = summarise(settings, self.data.streams, records)
+        for run in results["runs"]:
+            if run.get("earlier_accuracy"):
+                run["earlier_examples"] = len(self.data.earlier_tests[run["seed"]].y)
         results["fingerprint"] = self.data.identity["fingerprint"]
         plot_accuracy(results, out / "accuracy.png")
         write_json(out / "results.json", results)  # last, as it marks the run as finished

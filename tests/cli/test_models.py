@@ -92,6 +92,7 @@ def test_an_export_gives_the_models_answers_and_none_of_its_examples(ccgjax, suf
         ("learn birds tuesday nowhere", "there is no folder nowhere"),
         ("learn birds tuesday --method lda", "made with another --method"),
         ("learn birds tuesday --backbone other", "other has other weights"),
+        ("learn birds notes.csv", "is a table, but the inputs must be images"),
         ("learn monday birds", "monday is a folder, and not a model"),
         ("learn notes.csv monday", "notes.csv is a file of another kind"),
         ("merge birds birds --out notes.csv", "notes.csv is a file of another kind"),

@@ -138,6 +138,9 @@ def test_the_manuals_table_program_with_times_codes_and_categories():
     assert not jax.config.jax_enable_x64
     with jax.enable_x64():
         assert_predicts("loans.jax", want, names["columns"])
+    loans(1, 30).assign(age="$1,640").to_csv("new.csv", index=False)
+    with pytest.raises(ValueError, match="1,640"):
+        program(TABLE)
 
 
 @pytest.mark.parametrize("blank_is_missing", [False, True])

@@ -94,7 +94,9 @@ def test_earlier_classes_in_the_test_set_are_scored_apart(setting, capsys):
     line = "run --data tuesday.csv --test all.csv --continue-from monday --out tuesday"
     assert cli.main(line.split()) == 0
     printed = capsys.readouterr()
-    assert "On the earlier tasks" in printed.out and "warning" not in printed.err
+    assert "On the earlier tasks" in printed.out and "after, from 80 examples." in printed.out
+    assert "warning" not in printed.err
+    assert cli.main(["inspect", "tuesday"]) == 2 and "ccgjax report" in capsys.readouterr().err
 
     def accuracy(run, tasks):
         each = []

@@ -106,7 +106,8 @@ def _plain_schema(sheet: Sheet, reading: Reading) -> Schema:
     """For a table that follows an array: its numbers in order, and then perhaps a label."""
     assert reading.like is not None
     if len(reading.like.shape) != 1:
-        raise InputError(f"{sheet.path} is a table, but the inputs must be {reading.like}")
+        wanted = "images" if reading.like.is_image else reading.like
+        raise InputError(f"{sheet.path} is a table, but the inputs must be {wanted}")
     names = [str(i) for i in range(reading.like.shape[0] + 1)]
     label = names[0 if reading.label is not None and sheet.find(reading.label) == 0 else -1]
     return Schema(names, False, label, {name: None for name in names if name != label})

@@ -64,7 +64,7 @@ def _run_jax(file: bytes, program: Program, inputs: Sequence[np.ndarray]) -> Seq
 def _write_onnx(program: Program) -> bytes:
     cumsum = jnp.cumsum
     try:
-        with explained('ONNX needs the extra onnx, as in pip install ".[onnx]"', ImportError):
+        with explained('ONNX needs the extra onnx, as in pip install "ccgjax[onnx]"', ImportError):
             import onnx_ir
             from jax2onnx import to_onnx
         model: Any = to_onnx(
