@@ -1,8 +1,9 @@
 """Records what a release offers and stores, for `test_releases.py` to hold later versions to.
 
-Run it once for each release, with that release's code, and never again:
+Run it once for each release, with that release's code, and never again. Models hold the path that
+they were made at, so it works outside the checkout:
 
-    python tests/releases/record.py tests/releases/VERSION
+    PYTHONPATH=tests python tests/releases/record.py /tmp/VERSION && mv /tmp/VERSION tests/releases
 """
 
 import contextlib
@@ -19,24 +20,42 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from helpers import save_transformer
+from text_helpers import save_encoder, tickets
 
 import ccgjax
 from ccgjax import cli
-from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
+from ccgjax.estimators import BayesianForestClassifier, CommitteeClassifier, DeepCCGClassifier
 
 MODULES = "base bayes checkpoint checks data estimators memory metrics nets parts testing"
+PLACE = "/the-release"  # stands for its folder, as a run names its backbone by an absolute path
+COMMANDS = "learn predict forget rename merge inspect export run sweep report clear-cache"
 GRADIENT_METHODS = """
 deepccg deepccg-plus deepccg-reservoir deepccg-standard-head er er-ace derpp agem gss entropy-ss
 ewc packnet sgd multitask mir gdumb scr icarl mkd lwf
 """
+WIDE_METHODS = "random-lda cosine-lda ranpac blend"
 ON_TABLE = {"data": "table.npz", "setting": "window", "batch_size": 10, "eval_every": 0}
-STOPPED = {
+WIDE = {"random_features": 12}
+FOREST = {"trees": 2, "depth": [2, 3]}
+TABULAR = {
     **{name: ON_TABLE | {"method": name, "width": 8} for name in GRADIENT_METHODS.split()},
-    "class-means": ON_TABLE | {"method": "class-means"},
-    "lda": ON_TABLE | {"method": "lda"},
-    "random-lda": ON_TABLE | {"method": "random-lda", "random_features": 12},
-    "ranpac": ON_TABLE | {"method": "ranpac", "random_features": 12},
-    "bof": ON_TABLE | {"method": "bof", "trees": 2, "depth": [2, 3]},
+    **{name: ON_TABLE | {"method": name} for name in ("class-means", "lda")},
+    **{name: ON_TABLE | WIDE | {"method": name} for name in WIDE_METHODS.split()},
+    **{name: ON_TABLE | FOREST | {"method": name} for name in ("bof", "committee")},
+}
+VIT = {"backbone": "vit", "backbone_size": 8}
+ADAPTED = {"data": "images.npz", **VIT, "adapter_size": 2, "batch_size": 4, "eval_every": 0}
+STOPPED = TABULAR | {
+    "single-prompt": ADAPTED | {"method": "single-prompt"},
+    "l2p": ADAPTED | {"method": "l2p"},
+    "adaptive-lda": ADAPTED | {"method": "adaptive-lda", "memory": 12, "setting": "si-blurry"},
+    "ranpac-adapter": ADAPTED | WIDE | {"method": "ranpac-adapter", "first_examples": 20},
+}
+MODELS = {
+    "photos": VIT | WIDE,
+    "text": {"backbone": "encoder"} | WIDE,
+    "table": FOREST,
 }
 # At low rates, as such tiny networks would otherwise amplify rounding.
 ON_IMAGES = {"data": "images.npz", "setting": "disjoint", "width": 2, "eval_every": 0}
@@ -82,7 +101,7 @@ average = 0.995
 output-layer = "shared"
 random-features = 4000
 depth = [5, 8]
-""".replace("METHODS", ", ".join(f'"{name}"' for name in STOPPED))
+""".replace("METHODS", ", ".join(f'"{name}"' for name in TABULAR))
 
 
 def interface():
@@ -101,7 +120,7 @@ def interface():
                 for place, (key, p) in enumerate(parameters.items())
                 if key not in ("parent", "name")  # Flax puts these last
             }
-    for command in ("run", "inspect", "predict", "sweep", "report"):
+    for command in COMMANDS.split():
         with contextlib.redirect_stdout(io.StringIO()) as text:
             for flag in ("--help", "--help-all"):
                 with contextlib.suppress(SystemExit):
@@ -114,7 +133,8 @@ def interface():
 def run(options, out):
     """The probabilities that the finished run gives to its first task's inputs."""
     ccgjax.run(out=out, checkpoint_seconds=0, **options)
-    return ccgjax.load_run(out).predict_proba(np.load(options["data"])["x"][:8], task=0)
+    task = None if "backbone" in options else 0
+    return ccgjax.load_run(out).predict_proba(np.load(options["data"])["x"][:8], task=task)
 
 
 def stop_halfway(options, out):
@@ -132,6 +152,28 @@ def stop_halfway(options, out):
         run(options, out)
 
 
+def examples(kind):
+    if kind == "text":
+        return tuple(map(np.array, tickets().values()))
+    return tuple(np.load("table.npz" if kind == "table" else "images.npz").values())
+
+
+def answers(model, kind):
+    """What a model that knows the first 24 examples says, and then after learning some more."""
+    x, y = examples(kind)
+    later = model.learn(x[20:32], y[20:32])
+    later = later if kind == "table" else later.forget(x[:2])
+    return [
+        [*each.predict_proba(x[-4:]).flat, *each.familiarity(x[-4:]), *each.counts.values()]
+        for each in (model, later)
+    ]
+
+
+def replace_in_json(old, new):
+    for file in Path().rglob("*.json"):
+        file.write_text(file.read_text("utf-8").replace(old, new), "utf-8")
+
+
 def main(folder):
     folder.mkdir()
     os.chdir(folder)
@@ -139,6 +181,8 @@ def main(folder):
     x = np.float32(np.eye(6)[y] + rng.normal(scale=0.5, size=(120, 6)))
     np.savez("table.npz", x=x, y=y)
     np.savez("images.npz", x=rng.integers(0, 256, (40, 16, 16, 1), np.uint8), y=y[:40])
+    save_transformer("vit")
+    save_encoder("encoder")
     Path("interface.json").write_text(json.dumps(interface(), indent=1))
 
     runs = {}
@@ -152,19 +196,25 @@ def main(folder):
     shutil.rmtree("whole")
 
     forest, net = BayesianForestClassifier(trees=2, depth=3), ccgjax.nets.MLP((8, 8))
-    for model in (forest, DeepCCGClassifier(net=net)):
+    for model in (forest, CommitteeClassifier(trees=2, depth=3), DeepCCGClassifier(net=net)):
         pickled = pickle.dumps(model.partial_fit(x[y < 3], y[y < 3]))
         Path(f"{type(model).__name__}.pickle").write_bytes(pickled)
         before = model.predict_proba(x[:8])
         after = model.partial_fit(x[:20], 2 + y[:20]).predict_proba(x[:8])
         np.savez(f"{type(model).__name__}.npz", before=before, after=after)
 
+    for kind, options in MODELS.items():
+        model = ccgjax.Model(**options).learn(*(a[:24] for a in examples(kind)))
+        model.save(f"{kind}.model")
+        np.savetxt(f"{kind}.csv", answers(model, kind), "%.5g", ",")
+
     Path("own.py").write_text(OWN_METHOD.lstrip())
     Path("grid.toml").write_text(GRID.lstrip())
     assert cli.main(["sweep", "grid.toml", "--out", "sweep", "--only", "name=unset"]) == 0
-    for pattern in (".lock", "*.png"):
+    for pattern in ("*.lock", "*.png"):
         for file in Path().rglob(pattern):
             file.unlink()
+    replace_in_json(str(Path.cwd()), PLACE)
 
 
 if __name__ == "__main__":

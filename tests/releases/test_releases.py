@@ -24,20 +24,24 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*under older defaults")
 each_release = pytest.mark.parametrize("release", RELEASES, indirect=True, ids=lambda p: p.name)
 
 
+def each_stored(pattern):
+    pairs = [(folder, path.stem) for folder in RELEASES for path in sorted(folder.glob(pattern))]
+    return pytest.mark.parametrize(
+        ("release", "name"), pairs, indirect=["release"], ids=lambda value: Path(value).name
+    )
+
+
 def read(path):
     return json.loads(Path(path).read_text("utf-8"))
-
-
-@pytest.fixture(autouse=True)
-def rehearsal_as_released(monkeypatch):
-    """So that a converted forest can be seen to learn on exactly as it did."""
-    monkeypatch.setattr("ccgjax.parts.quiet_classes._FIRST_ROWS", 0)
 
 
 @pytest.fixture
 def release(request, tmp_path, monkeypatch):
     """Works in a copy of the release's folder."""
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+    record.replace_in_json(record.PLACE, str(Path.cwd()))
+    if request.param.name in ("0.1.0", "0.2.0"):  # so that a converted forest learns as it did
+        monkeypatch.setattr("ccgjax.parts.quiet_classes._FIRST_ROWS", 0)
 
 
 @each_release
@@ -47,12 +51,7 @@ def test_every_public_name_parameter_and_flag_remains(release):
         assert parameters.items() <= now[name].items(), name
 
 
-@pytest.mark.parametrize(
-    ("release", "name"),
-    [(folder, run.name) for folder in RELEASES for run in sorted(folder.glob("stopped/*"))],
-    indirect=["release"],
-    ids=lambda value: Path(value).name,
-)
+@each_stored("stopped/*")
 def test_a_run_that_was_stopped_halfway_ends_as_it_would_have(release, name):
     run, stopped = read("runs.json")[name], Path("stopped", name)
     notes, record_before = (
@@ -68,18 +67,23 @@ def test_a_run_that_was_stopped_halfway_ends_as_it_would_have(release, name):
 @pytest.mark.parametrize("name", record.SEEDED)
 def test_a_seed_gives_the_same_run_on_images_as_it_did(release, name):
     run = read("runs.json")[name]
-    options = run["options"] | {"per_class": 1000}  # all of them, but the held-out ones unlearnt
-    np.testing.assert_allclose(record.run(options, "fresh"), run["probabilities"], atol=1e-3)
+    np.testing.assert_allclose(record.run(run["options"], "fresh"), run["probabilities"], atol=1e-3)
 
 
-@each_release
-@pytest.mark.parametrize("name", ["BayesianForestClassifier", "DeepCCGClassifier"])
+@each_stored("*.pickle")
 def test_a_pickled_estimator_predicts_and_learns_as_it_did(release, name):
     model = pickle.loads(Path(f"{name}.pickle").read_bytes())
     (x, y), (before, after) = np.load("table.npz").values(), np.load(f"{name}.npz").values()
     np.testing.assert_allclose(model.predict_proba(x[:8]), before, atol=1e-4)
     got = model.partial_fit(x[:20], 2 + y[:20]).predict_proba(x[:8])
     np.testing.assert_allclose(got, after, atol=1e-3)
+
+
+@each_stored("*.model")
+def test_a_model_predicts_learns_and_forgets_as_it_did(release, name):
+    model = ccgjax.Model.load(f"{name}.model", backbone=record.MODELS[name].get("backbone"))
+    want = np.loadtxt(f"{name}.csv", delimiter=",")
+    np.testing.assert_allclose(record.answers(model, name), want, atol=1e-3)
 
 
 @each_release
