@@ -59,7 +59,7 @@ def adaptive_lda(
 
     Args:
         net: `nets.adapted(backbone)`, or any other embedding.
-        optimiser: any Optax transformation.
+        optimiser: any Optax transformation. Clip its gradients, which leap at a new class.
         num_classes: how many classes there is room for.
         memory_size: how many examples to store.
         replay_size: stored examples replayed at each step.

@@ -138,7 +138,7 @@ def training(
         warmup: the share of the steps over which the rate rises (default: 0, or 0.05 with cosine).
         weight_decay: a step shrinks the weights by this times the rate.
         max_gradient_norm: clip a longer gradient; 0: never (default: 5 for sgd on an mlp with your
-            own data, and otherwise 0).
+            own data, 1 in l2p and adaptive-lda, and otherwise 0).
         augment: change the images at random in training (default: none; crop-flip in deepccg-plus).
         average: predict with weights averaged at this decay, as 0.995.
         steps_per_batch: optimiser steps on each batch.
@@ -226,8 +226,13 @@ def ranpac_recipe(
 def adaptive_recipe(adapter: str | None, optimiser: str | None) -> Values:
     """What adaptive-lda trains with, unless it is told otherwise."""
     rate = 0.001 if adapter and optimiser in (None, "adam") else None
-    augment = adapter and "crop-flip"
-    return {"optimiser": "adam", "learning_rate": rate, "augment": augment, "memory": 2000}
+    return {
+        "optimiser": "adam",
+        "learning_rate": rate,
+        "max_gradient_norm": 1.0,  # a new class's first steps could otherwise wreck the embedding
+        "augment": adapter and "crop-flip",
+        "memory": 2000,
+    }
 
 
 def stored_moments(method: str, average: float | None) -> Values:

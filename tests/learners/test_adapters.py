@@ -226,9 +226,10 @@ def test_adaptive_ldas_loss_expects_the_classes_that_fill_a_step():
     np.testing.assert_allclose(info.loss, -np.log([4 / 6] * 3 + [2 / 6]).mean(), 1e-5)
 
 
-def test_adaptive_ldas_memory_does_not_depend_on_the_number_of_classes():
+def test_adaptive_ldas_defaults_do_not_depend_on_the_number_of_classes():
     flags = {"method": "adaptive-lda", "eval_every": 0}
     x, y = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 4
     first, second = (ccgjax.data.from_arrays(x[rows], y[rows]) for rows in (y < 2, y >= 2))
-    assert ccgjax.run(first, "first", **flags)["settings"]["memory"] == 2000
+    settings = ccgjax.run(first, "first", **flags)["settings"]
+    assert (settings["memory"], settings["max_gradient_norm"]) == (2000, 1)
     assert ccgjax.run(second, "second", continue_from="first")["settings"]["memory"] == 2000
