@@ -46,16 +46,19 @@ def _mix(matrix: np.ndarray, planes: Sequence[Array], axis: int) -> Array:
 
 
 def _spread_axis(x: Array, axis: int, halo: bool) -> Array:
-    """Cuts an axis into tiles of 4, and puts each tile's 6 coefficients on a new first axis."""
+    """Cuts an axis into tiles of 4, and puts each tile's 6 coefficients on a new second axis.
+
+    As the first, it would have XLA read all of x six times over, from beyond the cache.
+    """
     tiles = x.reshape(*x.shape[:axis], -1, 4, *x.shape[axis + 1 :])
     planes = list(jnp.moveaxis(tiles, axis + 1, 0))
     if not halo:
-        return _mix(_OUT.T, planes, 0)
-    return _mix(_IN, [_shift(planes[3], axis, -1), *planes, _shift(planes[0], axis, 1)], 0)
+        return _mix(_OUT.T, planes, 1)
+    return _mix(_IN, [_shift(planes[3], axis, -1), *planes, _shift(planes[0], axis, 1)], 1)
 
 
 def _gather_axis(x: Array, axis: int, halo: bool) -> Array:
-    """The transpose of `_spread_axis`, but for a last reshape."""
+    """Undoes the tiling of `_spread_axis`, but for a last reshape. Coefficients come first."""
     if not halo:
         return _mix(_OUT, list(x), axis + 1)
     # Of a tile's coefficients, only the first and the last involve its neighbours.
@@ -67,11 +70,12 @@ def _gather_axis(x: Array, axis: int, halo: bool) -> Array:
 
 def _both_axes(matrix: np.ndarray) -> Array:
     """A transform of one axis, applied to both axes of a single tile."""
-    return jnp.asarray(np.einsum("ah,bw->bahw", matrix, matrix).reshape(36, -1))
+    return jnp.asarray(np.einsum("ah,bw->abhw", matrix, matrix).reshape(36, -1))
 
 
 def _pass(f: Callable[..., Array], x: Array, axis: int, halo: bool) -> Array:
-    return unfused(functools.partial(f, axis=axis, halo=halo))(x)
+    """A pass along the width swaps the first two axes as it reads, which then costs nothing."""
+    return unfused(lambda x: f(x.swapaxes(0, 1) if axis else x, axis, halo))(x)
 
 
 def _spread(x: Array, channels: int, halo: bool) -> Array:
