@@ -24,7 +24,7 @@ def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
     """Makes each device embed its share of a step's rows, new and replayed alike.
 
     The gradients and any batch statistics are summed over the devices, so results change only by
-    rounding. On a CPU, a network with batch statistics is split only when it predicts.
+    rounding. On a CPU, a network with batch statistics stays on one device, with XLA's threads.
 
     Make the first state with `jax.jit(learner.init)` to put it on all of them.
 
@@ -37,18 +37,25 @@ def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
         return embedding
     whole, by_row = (functools.partial(_placed, mesh, spec) for spec in (_WHOLE, _ROWS))
 
+    def stays_on_one(stats: PyTree) -> bool:
+        # Summing them costs more than it saves, and every device that holds them repeats the step.
+        return backend.tuning().cpu_kernels and bool(jax.tree.leaves(stats))
+
+    def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
+        params, stats = embedding.init(key, x)
+        return (params, stats) if stays_on_one(stats) else whole((params, stats))
+
     def apply(
         params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
     ) -> tuple[Array, PyTree]:
+        if stays_on_one(stats):
+            return embedding.apply(params, stats, x, mask, key, train)
         if get_abstract_mesh().manual_axes:
             raise InputError(
                 "a network that is split needs the devices to itself, so it cannot run in "
                 "train_together or shard_map; pass the plain network there"
             )
-        tied = train and bool(jax.tree.leaves(stats))  # batch statistics tie the rows together
-        if tied and backend.tuning().cpu_kernels:  # where summing them costs more than it saves
-            return embedding.apply(params, stats, x, mask, key, train)
-        if not tied:
+        if not (train and jax.tree.leaves(stats)):  # batch statistics tie the rows together
             z, is_random = _in_shares(embedding, mesh, train, (params, stats, key), x, mask)
             if not is_random:
                 return z, stats
@@ -57,8 +64,7 @@ def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
         z, stats = embedding.apply(params, stats, x, mask, key, train)
         return whole((by_row(z), stats))
 
-    init = jax.jit(lambda key, x: whole(embedding.init(key, x)))
-    return Embedding(init, jax.jit(apply, static_argnums=5))
+    return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))
 
 
 def split_over_cores(net: Any) -> Embedding:

@@ -51,6 +51,12 @@ def test_a_split_network_learns_what_a_whole_one_does_as_on_a_gpu(method, net):
         assert_close(fit(split, STREAM), fit(whole, STREAM))
 
 
+def test_cpu_devices_do_not_each_repeat_a_step_with_batch_statistics():
+    model = learner("er", ccgjax.nets.split_over_devices(NormalisedNet()))
+    state, _ = jax.jit(model.update)(KEY, jax.jit(model.init)(KEY, STREAM[0]), STREAM[0])
+    assert {len(array.devices()) for array in jax.tree.leaves(state)} == {1}
+
+
 def test_each_device_finds_the_moments_of_its_own_rows():
     whole = ccgjax.lda(num_classes=6, random_features=12)
     split = summing_over_devices(whole, jax.devices()[:2])
