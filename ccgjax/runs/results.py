@@ -40,6 +40,7 @@ class Record(NamedTuple):
     commonest_class_share: float | None = None
     prequential: dict[str, Any] | None = None
     earlier_accuracy: dict[str, float | None] | None = None
+    earlier_examples: int | None = None
     held_out_learnt: int | None = None
 
     def after_chunk(self, progress: Progress[Any], seconds: float) -> Self:
@@ -290,7 +291,7 @@ def _earlier_lines(runs: Sequence[Mapping[str, Any]]) -> list[str]:
         return []
     before, after = (statistics.fmean(k[when] for k in kept) for when in ("before", "after"))
     line = f"On the earlier tasks: {before:.2%} before this run, and {after:.2%} after"
-    count = max(run.get("earlier_examples", 0) for run in runs)
+    count = max(run.get("earlier_examples") or 0 for run in runs)
     return [line + f", from {count:,} example{'s' * (count > 1)}" * bool(count) + "."]
 
 

@@ -222,23 +222,21 @@ class Runner:
             seed.predictions = prequential.Predictions(part.out, number, stream, experiment.window)
         return seed
 
-    def _kept(self, variant: Variant, model: Fitted) -> dict[str, float | None] | None:
-        """The accuracy on the earlier run's tasks, before and after this one."""
+    def _kept(self, variant: Variant, model: Fitted) -> dict[str, Any]:
+        """For its Record: the accuracy on the earlier run's tasks, before and after this one."""
         test = self.data.earlier_tests.get(model.seed)
         if test is None or not len(test.y):
-            return None
+            return {}
         tasks = len(self.earlier[model.seed].problem.tasks)
         allowed = np.array([model.problem.allowed(task) for task in range(tasks)])
         scoring = test, allowed, tasks, 0 if model.problem.task_labels else None
         states = {"before": self._start(variant, model.seed).state, "after": model.state}
-        return {k: score_tasks(model.learner, s, *scoring).accuracy for k, s in states.items()}
+        found = {k: score_tasks(model.learner, s, *scoring).accuracy for k, s in states.items()}
+        return {"earlier_accuracy": found, "earlier_examples": len(test.y)}
 
     def _write(self, part: Part, records: dict[int, Record]) -> dict[str, Any]:
         out, settings = part.out, part.variant.settings.with_seeds(list(records))
         results = summarise(settings, self.data.streams, records)
-        for run in results["runs"]:
-            if run.get("earlier_accuracy"):
-                run["earlier_examples"] = len(self.data.earlier_tests[run["seed"]].y)
         results["fingerprint"] = self.data.identity["fingerprint"]
         plot_accuracy(results, out / "accuracy.png")
         write_json(out / "results.json", results)  # last, as it marks the run as finished

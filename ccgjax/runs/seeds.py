@@ -112,12 +112,12 @@ class Seed:
             self.predictions.sync()
         self._write()
 
-    def conclude(self, on_earlier_tasks: Callable[[Fitted], Any]) -> None:
+    def conclude(self, on_earlier_tasks: Callable[[Fitted], dict[str, Any]]) -> None:
         """Takes the last score, and then learns the rows that were held out for scoring."""
         model, record = self.latest
         if self.failure or record.held_out_learnt is not None:
             return
-        self.latest = model, (record := record._replace(earlier_accuracy=on_earlier_tasks(model)))
+        self.latest = model, (record := record._replace(**on_earlier_tasks(model)))
         if self.held_out is not None:
             key, state = jax.random.fold_in(model.key, model.steps), model.state
             for progress in train(model.learner, key, state, self.held_out):
