@@ -10,11 +10,13 @@ from jax import Array
 
 from ccgjax import bayes, memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
-from ccgjax.checks import require_at_least, require_one_of, require_positive
+from ccgjax.checks import require_at_least, require_not_negative, require_one_of, require_positive
 from ccgjax.common.arrays import label_losses, matmul
 from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import as_embedding
-from ccgjax.parts.calibration import calibrated
+from ccgjax.parts.calibration import CalibratedState, tempered
+from ccgjax.parts.optimisers import clipped
+from ccgjax.parts.statistics import streaming
 
 _RIDGE = 0.03  # of the map, in units of the stored embeddings' mean scatter
 _CHUNK = 100
@@ -25,11 +27,15 @@ class AdaptiveLDAState(NamedTuple):
     stats: PyTree
     opt_state: PyTree
     settled: tuple[PyTree, PyTree]  # the params and stats that predict
-    moments: bayes.Moments  # of all examples so far, under the settled network
+    lda: CalibratedState[parts.StreamingState]  # of all examples, under the settled network
     memory: Batch
     embeddings: Array  # the memory's, likewise
     examples: Array  # how many so far
     unsettled: Array  # how many rows `params` has learnt since the network last settled
+
+    @property
+    def moments(self) -> bayes.Moments:
+        return self.lda.latest.moments
 
 
 def adaptive_lda(
@@ -42,7 +48,8 @@ def adaptive_lda(
     drift: Literal["carry", "freeze"] = "carry",
     shrinkage: float | Literal["auto"] = "auto",
     temperature: float = 8.0,
-) -> Learner[Any]:
+    max_gradient_norm: float = 1.0,
+) -> Learner[AdaptiveLDAState]:
     r"""LDA over every example so far, on an embedding that learns under that same head.
 
     A settled copy of the network embeds each example for the moments, and predicts. The other
@@ -54,12 +61,11 @@ def adaptive_lda(
     $$\mu_c \leftarrow \mu_c A + b, \qquad S \leftarrow A^\top S A$$
 
     Paper: none. It departs from `lda` in that its features move, and from `deepccg` in that its
-    head also counts the examples that were not stored. Its probabilities are `calibrated`, so its
-    own state is `state.latest`.
+    head also counts the examples that were not stored. Its probabilities are `calibrated`.
 
     Args:
         net: `nets.adapted(backbone)`, or any other embedding.
-        optimiser: any Optax transformation. Clip its gradients, which leap at a new class.
+        optimiser: any Optax transformation.
         num_classes: how many classes there is room for.
         memory_size: how many examples to store.
         replay_size: stored examples replayed at each step.
@@ -67,20 +73,24 @@ def adaptive_lda(
             which keeps them exact.
         shrinkage: as in `lda`.
         temperature: divides the head's scores in the loss, as they are far too sure.
+        max_gradient_norm: clips longer gradients, as they leap at a new class. 0 never does.
 
     Examples:
         >>> net, key = ccgjax.nets.MLP((8,)), jax.random.key(0)
         >>> learner = ccgjax.adaptive_lda(net, optax.adam(0.001), num_classes=2, memory_size=2)
         >>> batch = ccgjax.make_batch([[0.0], [2.0], [8.0]], [0, 0, 1])
         >>> state, info = jax.jit(learner.update)(key, learner.init(key, batch), batch)
-        >>> state.latest.moments.counts.tolist(), state.latest.memory.mask.sum().item()
+        >>> state.moments.counts.tolist(), state.memory.mask.sum().item()
         ([2, 1], 2)
     """
     require_at_least(1, num_classes=num_classes, memory_size=memory_size, replay_size=replay_size)
     require_one_of("drift", drift, ["carry", "freeze"])
     require_optimiser(optimiser=optimiser)
     require_positive(temperature=temperature)
-    embedding, head = as_embedding(net), bayes.shared_covariance_head(shrinkage, target=None)
+    require_not_negative(max_gradient_norm=max_gradient_norm)
+    embedding, optimiser = as_embedding(net), clipped(optimiser, max_gradient_norm)
+    head = bayes.shared_covariance_head(shrinkage, target=None)
+    lda = streaming(head, num_classes=num_classes, calibrate=True)
 
     def moments(z: Array, rows: Batch) -> bayes.Moments:
         return bayes.moments(z, rows.y, rows.mask, num_classes)
@@ -90,9 +100,8 @@ def adaptive_lda(
         weights, stored = embedding.init(key, batch.x), memory.empty(batch, memory_size)
         z = jnp.zeros((memory_size, jax.eval_shape(embedding.infer, *weights, batch.x).shape[1]))
         opt_state, zero = optimiser.init(weights[0]), jnp.int32(0)
-        return AdaptiveLDAState(
-            *weights, opt_state, weights, moments(z, stored), stored, z, zero, zero
-        )
+        blank = lda.init(key, stored._replace(x=z))
+        return AdaptiveLDAState(*weights, opt_state, weights, blank, stored, z, zero, zero)
 
     def step(
         key: Key, state: AdaptiveLDAState, rows: Batch, posterior: Any
@@ -117,12 +126,12 @@ def adaptive_lda(
         embed = functools.partial(embedding.infer, *settled)
         new = parts.embed_memory(embed, stored.x, stored.mask, _CHUNK).astype(old.dtype)
         others = carried(bayes.subtract(state.moments, moments(old, stored)), old, new, stored.mask)
-        merged = bayes.merge(others, moments(new, stored))
-        return {"settled": settled, "moments": merged, "embeddings": new}
+        latest = state.lda.latest.with_moments(bayes.merge(others, moments(new, stored)))
+        return {"settled": settled, "lda": state.lda._replace(latest=latest), "embeddings": new}
 
     def settled_if(due: Array, state: AdaptiveLDAState) -> AdaptiveLDAState:
         # Only what changes goes through the condition, so that `repeated` can drop all of it.
-        kept = {name: getattr(state, name) for name in ("settled", "moments", "embeddings")}
+        kept = {name: getattr(state, name) for name in ("settled", "lda", "embeddings")}
         changed = jax.lax.cond(due, settle, lambda _: kept, state)
         return state._replace(**changed, unsettled=jnp.where(due, 0, state.unsettled))
 
@@ -134,7 +143,8 @@ def adaptive_lda(
         rows = memory.join(batch, memory.draw(replay_key, state.memory, replay_size))
         posterior, new = head.fit(state.moments), memory.first_visits(batch)
         z = embedding.infer(*state.settled, rows.x[: len(batch.y)])
-        state = state._replace(moments=bayes.merge(state.moments, moments(z, new)))
+        predictions = lda.predictor(state.lda)(z, None, batch.allowed)
+        state = state._replace(lda=lda.update(key, state.lda, new._replace(x=z))[0])
         state = memory.remember(store_key, state, batch, embeddings=z)
         state = state._replace(unsettled=state.unsettled + batch.mask.sum())
 
@@ -148,15 +158,14 @@ def adaptive_lda(
             state, loss = jax.lax.cond(
                 learning & batch.mask.any(), step, lambda *_: idle, net_key, state, rows, posterior
             )
-        predictions = head.log_predictive(posterior, z, batch.allowed)
         return settled_if(due, state), Info(loss, predictions=predictions)
 
     def predictor(state: AdaptiveLDAState) -> Predictor:
         state = settled_if(is_learning(state) & (state.unsettled > 0), state)
         features = parts.network_features(embedding, *state.settled)
-        return parts.head_predictor(features, head, head.fit(state.moments))
+        return tempered(parts.head_predictor(features, head, head.fit(state.moments)), state.lda)
 
-    return calibrated(Learner(init, update, predictor))
+    return Learner(init, update, predictor)
 
 
 def carried(moments: bayes.Moments, old: Array, new: Array, mask: Array) -> bayes.Moments:

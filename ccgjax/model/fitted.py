@@ -113,7 +113,7 @@ class Fitted:
 
         state, old = grow(earlier.state, self.state), earlier.encoding.with_form(self.encoding.form)
         if old.scaler and self.encoding.scaler and not old.scaler_inside:
-            state = moved(state, old.scaler, self.encoding.scaler)
+            state = moved(state, old.scaler, self.encoding.scaler, "net" in self.settings.values)
         state = jax.tree.map(placed, state, self.state)
         return self.replaced(state=state).with_encoding(self.encoding)
 

@@ -20,9 +20,10 @@ _SETTLED = 50  # values, from which a scale is not expected to move much
 
 def moves_for(state: PyTree, has_network: bool) -> Moves:
     """Moments move exactly. A network's weights do not, but follow its memory as it is replayed."""
-    if {part.projection is None for part in nodes_of(StreamingState, state)} == {True}:
-        return "all"
-    return "far off" if has_network else "constant"
+    if has_network:
+        return "far off"
+    is_exact = {part.projection is None for part in nodes_of(StreamingState, state)} == {True}
+    return "all" if is_exact else "constant"
 
 
 def later_scaler(old: Scaler, pieces: Iterable[np.ndarray], robust: bool, moves: Moves) -> Scaler:
@@ -57,8 +58,8 @@ def later_scaler(old: Scaler, pieces: Iterable[np.ndarray], robust: bool, moves:
     )
 
 
-def moved(state: PyTree, old: Scaler, new: Scaler) -> PyTree:
-    """The state with its stored inputs and its moments in the new scale."""
+def moved(state: PyTree, old: Scaler, new: Scaler, has_network: bool) -> PyTree:
+    """The state with its stored inputs, and any moments of the inputs, in the new scale."""
 
     def rescaled(z: Any) -> Any:
         return scaling.standardise(new, scaling.unscaled(old, np.asarray(z)))
@@ -66,7 +67,7 @@ def moved(state: PyTree, old: Scaler, new: Scaler) -> PyTree:
     def move(node: Any) -> Any:
         if isinstance(node, Batch):
             return node._replace(x=jnp.asarray(rescaled(node.x)))
-        if not isinstance(node, StreamingState) or node.projection is not None:
+        if has_network or not isinstance(node, StreamingState) or node.projection is not None:
             return node
         # Each column's slope is exact, unless it is scaled by rank on one side.
         rows = scaling.typical_rows(old)

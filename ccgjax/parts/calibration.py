@@ -109,9 +109,14 @@ def calibrated(learner: Learner[State], interval: int = 0) -> Learner[Calibrated
         return state._replace(latest=latest, counts=state.counts.at[rows.y].add(rows.mask)), info
 
     def predictor(state: CalibratedState[State]) -> Predictor:
-        return Partial(_predict, learner.predictor(state.latest), _best(state.power_losses))
+        return tempered(learner.predictor(state.latest), state)
 
     return Learner(init, update, predictor)
+
+
+def tempered(predictor: Predictor, state: CalibratedState[Any]) -> Predictor:
+    """With its probabilities raised to the power that this state has found."""
+    return Partial(_predict, predictor, _best(state.power_losses))
 
 
 def _score_in_turn(

@@ -226,13 +226,7 @@ def ranpac_recipe(
 def adaptive_recipe(adapter: str | None, optimiser: str | None) -> Values:
     """What adaptive-lda trains with, unless it is told otherwise."""
     rate = 0.001 if adapter and optimiser in (None, "adam") else None
-    return {
-        "optimiser": "adam",
-        "learning_rate": rate,
-        "max_gradient_norm": 1.0,  # a new class's first steps could otherwise wreck the embedding
-        "augment": adapter and "crop-flip",
-        "memory": 2000,
-    }
+    return {"optimiser": "adam", "learning_rate": rate, "augment": adapter and "crop-flip"}
 
 
 def stored_moments(method: str, average: float | None) -> Values:

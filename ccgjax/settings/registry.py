@@ -133,7 +133,7 @@ METHODS = {
     "adaptive-lda": Method(
         adaptive_lda,
         (groups.adaptive_recipe, *UNDER_MOMENTS, groups.one_memory),
-        defaults=ADAPTING | {"adapter": "lora"},
+        defaults=ADAPTING | {"adapter": "lora", "memory_size": 2000},
     ),
     "bof": _with_a_forest(bof, defaults=FOREST | RECOMMENDED),
     "committee": _with_a_forest(table_committee, defaults=FOREST),

@@ -183,7 +183,7 @@ def complete(settings: Settings, problem: Problem) -> Settings:
 def widened(settings: Settings, earlier: Problem, later: Problem) -> Settings:
     """The settings under which a state that was made for one problem can `grow` to another."""
     values, method = {}, settings.method
-    by_class = groups.one_memory in method.groups and groups.adaptive_recipe not in method.groups
+    by_class = groups.one_memory in method.groups and "memory_size" not in method.defaults
     if by_class and "memory" not in settings.given:  # each class keeps its share
         share = max(settings["memory"] // earlier.capacity, 1)
         values["memory"] = settings["memory"] + share * (later.capacity - earlier.capacity)
@@ -224,6 +224,8 @@ def _implied(settings: Settings) -> Values:
         "batch_size": prequential or _usual_batch_size(settings),
         "backbone_size": settings["backbone"] and USUAL_SIZE,
     }
+    if "memory_size" in defaults:
+        values["memory"] = defaults["memory_size"]
     if "adapter" in defaults and settings["backbone"] and not settings["fine_tune"]:
         values["adapter"] = defaults["adapter"]
     return {key: value for key, value in values.items() if settings[key] is None}

@@ -195,7 +195,7 @@ def test_adaptive_ldas_moments_follow_its_embedding(drift, tolerance):
     stream = ccgjax.data.shuffled(ccgjax.data.with_label_noise(blobs(), 0.3))
     sizes = {"num_classes": 6, "memory_size": 45}
     learner = ccgjax.adaptive_lda(LINEAR, optax.adam(0.03), **sizes, drift=drift)
-    early, last = (fit(learner, batches).latest for batches in (stream[:5], stream))
+    early, last = (fit(learner, batches) for batches in (stream[:5], stream))
     want, stale = (exact_moments(stream, matrix) for matrix in (last.settled[0], np.eye(8)))
     assert_equal(last.moments.counts, want.counts)
     for got, exact, old in zip(last.moments[1:], want[1:], stale[1:], strict=True):
@@ -209,7 +209,7 @@ def test_adaptive_lda_predicts_with_what_it_has_learnt_since_it_last_settled(dri
     sizes = {"num_classes": 6, "memory_size": room}
     learner = ccgjax.adaptive_lda(LINEAR, optax.adam(0.03), **sizes, drift=drift)
     state = fit(learner, stream)
-    (settled, _), learnt = state.latest.settled, state.latest.params
+    (settled, _), learnt = state.settled, state.params
     assert np.abs(learnt - settled).max() > 0.01
     want = settled if room == 45 else (settled + learnt) / 2  # once frozen, it stays as it is
     got = ccgjax.predict_features(learner, state, np.eye(8))
@@ -220,10 +220,29 @@ def test_adaptive_ldas_loss_expects_the_classes_that_fill_a_step():
     learner = ccgjax.adaptive_lda(LINEAR, optax.sgd(0.1), num_classes=2, memory_size=9)
     x = np.zeros((4, 8))
     state = fit(learner, [ccgjax.make_batch(x, [0, 0, 1, 1])])
-    stored = state.latest.memory
-    state = state._replace(latest=state.latest._replace(memory=stored._replace(mask=stored.y < 0)))
+    state = state._replace(memory=state.memory._replace(mask=state.memory.y < 0))
     _, info = jax.jit(learner.update)(KEY, state, ccgjax.make_batch(x, [0, 0, 0, 1]))
     np.testing.assert_allclose(info.loss, -np.log([4 / 6] * 3 + [2 / 6]).mean(), 1e-5)
+
+
+def test_adaptive_lda_clips_its_gradients():
+    rng, y = np.random.default_rng(0), np.arange(8) % 2
+    batches = [ccgjax.make_batch(rng.normal(size=(8, 8)), y) for _ in range(2)]
+
+    def step_length(**options):
+        sizes = {"num_classes": 2, "memory_size": 40, "temperature": 0.1}
+        learner = ccgjax.adaptive_lda(LINEAR, optax.sgd(1.0), **sizes, **options)
+        return np.linalg.norm(fit(learner, batches).params - np.eye(8))
+
+    assert step_length() == pytest.approx(1, 1e-4) and step_length(max_gradient_norm=0) > 2
+
+
+def test_adaptive_lda_is_not_sure_after_one_batch_of_noise():
+    rng, net = np.random.default_rng(0), ccgjax.nets.MLP((200,))
+    learner = ccgjax.adaptive_lda(net, optax.adam(0.001), num_classes=3, memory_size=40)
+    state = fit(learner, [ccgjax.make_batch(rng.normal(size=(24, 200)), np.arange(24) % 3)])
+    surest = ccgjax.predict_log_proba(learner, state, rng.normal(size=(200, 200))).max(1)
+    assert np.exp(surest).mean() < 0.5
 
 
 def test_adaptive_ldas_defaults_do_not_depend_on_the_number_of_classes():
