@@ -14,6 +14,7 @@ from flax import linen as nn
 from jax import Array
 
 from ccgjax._fast import backend
+from ccgjax._fast.products import wide_product
 from ccgjax.common.arrays import widened
 from ccgjax.nets.resize import bicubic
 
@@ -29,12 +30,6 @@ def attention(query: Array, key: Array, value: Array) -> Array:
     scores = query @ key.swapaxes(2, 3) / math.sqrt(query.shape[-1])
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     return weights @ value / weights.sum(-1, keepdims=True)
-
-
-def _wide_product(a: Array, b: Array, *axes: Any, **options: Any) -> Array:
-    """With bfloat16 inputs, the sums stay float32, which is what a CPU's matrix unit takes."""
-    wide = jnp.promote_types(a.dtype, jnp.float32)
-    return jax.lax.dot_general(a, b, *axes, **options, preferred_element_type=wide)
 
 
 class Block(nn.Module):
@@ -56,7 +51,7 @@ class Block(nn.Module):
     def __call__(self, x: Array, adapter: Mapping[str, Any]) -> Array:
         width, asked = x.shape[-1], slice(self.outputs)
         # An accelerator is faster if results stay in bfloat16, as their gradients then do too.
-        product = _wide_product if backend.tuning().cpu_kernels else None
+        product = wide_product if backend.tuning().cpu_kernels else None
         dense = functools.partial(nn.Dense, dtype=self.dtype, dot_general=product)
 
         def through(name: str, part: str, x: Array) -> Array:
@@ -116,7 +111,7 @@ class VisionTransformer(nn.Module):
         rows, side, dtype = x.shape[0], x.shape[1] // self.patch, x.dtype
         patches = x.reshape(rows, side, self.patch, side, self.patch, 3).swapaxes(2, 3)
         patches = patches.reshape(rows, side * side, 3 * self.patch**2)
-        x = nn.Dense(self.width, dtype=dtype, dot_general=_wide_product, name="patch")(patches)
+        x = nn.Dense(self.width, dtype=dtype, dot_general=wide_product, name="patch")(patches)
         x += self._positions(side).reshape(side * side, self.width)
         if self.registers:
             x = _prepended(self._weights("registers", self.registers, self.width), x)
