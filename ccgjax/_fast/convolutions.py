@@ -58,7 +58,7 @@ def _spread_axis(x: Array, axis: int, halo: bool) -> Array:
 
 
 def _gather_axis(x: Array, axis: int, halo: bool) -> Array:
-    """Undoes the tiling of `_spread_axis`, but for a last reshape. Coefficients come first."""
+    """The transpose of `_spread_axis`, but for a last reshape. Here coefficients come first."""
     if not halo:
         return _mix(_OUT, list(x), axis + 1)
     # Of a tile's coefficients, only the first and the last involve its neighbours.

@@ -70,7 +70,7 @@ class Encoding(NamedTuple):
                 f"{name} is a sentence encoder, but the inputs are {form}"
                 + "; --text-column names a table's sentences" * bool(form.schema)
             )
-        if settings["precision"] == "bfloat16" and not ("net" in settings.values or name):
+        if settings["precision"] == "bfloat16" and not (settings.has_network or name):
             raise InputError("--precision applies to a network, and this run has none")
         if name:
             if asked:
@@ -206,7 +206,7 @@ def _text_backbone(settings: Settings) -> Backbone:
             raise InputError(
                 f"{flag(option)} does not apply to text, whose encoder is used as it is"
             )
-    if settings["precision"] == "bfloat16" and "net" not in settings.values:
+    if settings["precision"] == "bfloat16" and not settings.has_network:
         raise InputError("--precision applies to a network that learns, and this run has none")
     return Backbone(name, None, None, f"{sentence_encoder(name).checksum:08x}")
 

@@ -97,7 +97,7 @@ class Fitted:
 
     def encoding_after(self, form: InputForm, train: Split) -> Encoding:
         """The encoding with which to learn these rows next."""
-        moves = moves_for(self.state, "net" in self.settings.values)
+        moves = moves_for(self.state, self.settings.has_network)
         return self.encoding.with_form(form).after(
             train, self.settings["scaling"] != "standard", moves
         )
@@ -113,7 +113,7 @@ class Fitted:
 
         state, old = grow(earlier.state, self.state), earlier.encoding.with_form(self.encoding.form)
         if old.scaler and self.encoding.scaler and not old.scaler_inside:
-            state = moved(state, old.scaler, self.encoding.scaler, "net" in self.settings.values)
+            state = moved(state, old.scaler, self.encoding.scaler, self.settings.has_network)
         state = jax.tree.map(placed, state, self.state)
         return self.replaced(state=state).with_encoding(self.encoding)
 

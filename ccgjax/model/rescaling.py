@@ -19,11 +19,13 @@ _SETTLED = 50  # values, from which a scale is not expected to move much
 
 
 def moves_for(state: PyTree, has_network: bool) -> Moves:
-    """Moments move exactly. A network's weights do not, but follow its memory as it is replayed."""
+    """The inputs' moments move exactly, and a network's weights follow its memory as it is
+    replayed. The moments of its embeddings, or of random features, can do neither.
+    """
+    heads = nodes_of(StreamingState, state)
     if has_network:
-        return "far off"
-    is_exact = {part.projection is None for part in nodes_of(StreamingState, state)} == {True}
-    return "all" if is_exact else "constant"
+        return "constant" if heads else "far off"
+    return "all" if heads and all(head.projection is None for head in heads) else "constant"
 
 
 def later_scaler(old: Scaler, pieces: Iterable[np.ndarray], robust: bool, moves: Moves) -> Scaler:

@@ -59,7 +59,7 @@ class FinishedRun:
         if model.problem.task_labels and task is None:
             task = len(self.tasks) - 1
         _require_task(self, task)
-        if "net" in model.settings.values and not nodes_of(StagedPredictor, model.predictor):
+        if model.settings.has_network and not nodes_of(StagedPredictor, model.predictor):
             raise InputError(
                 "this method's predictor does not offer its network's features; "
                 "make it a ccgjax.parts.StagedPredictor"

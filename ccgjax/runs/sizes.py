@@ -66,9 +66,7 @@ def explaining_lack_of_memory(settings: Settings | None, at_once: int = 1) -> It
         if settings:
             ways += ["a smaller --backbone-size"] * bool(settings["backbone"])
             ways += _smaller(_sizes(settings))
-            ways += ["--precision bfloat16"] * (
-                "net" in settings.values and not settings["precision"]
-            )
+            ways += ["--precision bfloat16"] * (settings.has_network and not settings["precision"])
         advice = f"give {', or '.join(ways)}" if ways else "set JAX_PLATFORMS=cpu"
         raise InputError(
             f"the device ran out of memory. Stop other programs on it, or {advice}"

@@ -60,6 +60,11 @@ class Settings:
     def experiment(self) -> Experiment:
         return Experiment(**{name: self.values[name] for name in Experiment.options()})
 
+    @property
+    def has_network(self) -> bool:
+        """Whether the method trains one. A frozen backbone does not count."""
+        return "net" in self.values
+
     def __getitem__(self, key: str) -> Any:
         """None for an option that the method does not have."""
         return self.values.get(key)

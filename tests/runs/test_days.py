@@ -45,7 +45,9 @@ def sites(names, seed=0):
     return pd.DataFrame({"noise": rng.normal(size=len(site)), "site": site, "label": site + "!"})
 
 
-@pytest.mark.parametrize("method", ["committee", "lda", "class-means", "random-lda", "deepccg"])
+@pytest.mark.parametrize(
+    "method", ["committee", "lda", "class-means", "random-lda", "deepccg", "adaptive-lda"]
+)
 def test_small_birds_and_then_large_ones(method):
     days, test = [birds([10, 18]), birds([500, 3500], 1)], birds([10, 18, 500, 3500], 2)
     later = by_class(taught(days, method), test)
@@ -67,6 +69,12 @@ def test_moments_move_exactly_with_the_scale():
         states.append((run.state.latest.means[np.argsort(run.classes)], run.state.latest.scatter))
     for later, at_once in zip(*states, strict=True):
         np.testing.assert_allclose(later, at_once, rtol=1e-3, atol=1e-4)
+
+
+def test_moments_under_a_frozen_network_still_hold_on_a_day_of_another_scale():
+    days = [birds([10, 18]), birds([30, 60], 1)]
+    model = taught(days, "adaptive-lda", drift="freeze", memory=20)
+    assert by_class(model, birds([10, 18, 30, 60], 2)).min() > 0.9
 
 
 def test_a_category_that_says_nothing_stays_harmless():
