@@ -69,6 +69,8 @@ def pytest_configure(config):
         ("jax_compilation_cache_dir", f"{os.environ['CCGJAX_CACHE_DIR']}/compiled"),
         ("jax_persistent_cache_min_compile_time_secs", 0),
         ("jax_traceback_in_locations_limit", 0),
+        # The oracles need exact products. A CPU's always are, so it tests what asks for them.
+        *([] if jax.default_backend() == "cpu" else [("jax_default_matmul_precision", "highest")]),
     ]:
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)

@@ -2,7 +2,7 @@
 
     JAX_PLATFORMS=cpu python -m experiments.collectives
 
-It needs what `experiments.launches` does. Delete its file in experiments/results to count again.
+It needs what `experiments.absent_gpu` does. Delete its file in experiments/results to count again.
 """
 
 import collections
@@ -19,8 +19,8 @@ from ccgjax.parts.wrappers import map_fields
 from ccgjax.settings.build import build
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import complete, resolve
+from experiments.absent_gpu import absent_gpus, benchmark
 from experiments.common import resumable
-from experiments.launches import absent_gpus, benchmark
 
 ROWS = {
     "er": {"method": "er"},

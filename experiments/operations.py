@@ -27,7 +27,7 @@ def operations(options):
     data = ccgjax.data.from_arrays(images, np.arange(100), images, np.arange(100))
     stream = ccgjax.data.with_boundaries(ccgjax.data.class_incremental(data, tasks=10))  # for icarl
     key = jax.random.key(0)
-    with backend.tuned(backend.TPU):
+    with backend.tuned(backend.PLAIN):
         learner = build(complete(settings, problem := Problem.of(stream)), problem)
         state = jax.eval_shape(learner.init, key, stream[0])
         return jax.jit(learner.update).lower(key, state, stream[0]).cost_analysis()["flops"]

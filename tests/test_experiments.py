@@ -34,13 +34,13 @@ def accelerator(tmp_path):
 
 
 def test_it_stops_in_time_and_goes_on_from_there(accelerator):
-    only = ["--only", "speed/er/conv*", "*/host", "*/er/seeds*", "run/float32", "forest/*cpu"]
+    only = ["--only", "step/er/ccgjax float32*", "command/er/*", "step/exact forest/cpu"]
     only += ["tests/bayes", "cells/table4"]
     printed, results = accelerator("--minutes", "0.26", *only)
     assert "time is up" in printed and not results
     printed, results = accelerator(*only)
-    assert len(results) == 7 and len(results["run/float32"]["accuracy"]) == 3
-    assert results["speed/er/convolutions in graphs"]["ms"] > 0
+    assert len(results) == 6 and len(results["command/er/bfloat16/16"]["runs"]) == 2
+    assert results["step/er/ccgjax float32 together"]["ms"] > 0
     assert results["tests/bayes"]["status"] == 0 and "deepccg-reservoir on cifar100" in printed
     assert accelerator("--minutes", "0", *only)[1] == results
 

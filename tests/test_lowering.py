@@ -31,11 +31,20 @@ def test_it_lowers_with_nothing_of_the_cpus(name, platform):
     options = {"net": "convnet"} if has_net and name not in ("deepccg", "er") else {}
     program = exported(name, platform, **options)
     assert "inlineable" not in program and "lapack" not in program
-    # GDumb's update only stores examples.
-    assert ("stablehlo.convolution" in program) == (has_net and name != "gdumb")
+    # These networks are narrow, so their products are banded. GDumb's update only stores examples.
+    assert "stablehlo.convolution" not in program
+    assert ("optimization_barrier" in program) == (has_net and name != "gdumb")
 
 
-@pytest.mark.parametrize("options", [{}, {"net": "convnet"}, {"backbone": "weights"}], ids=str)
+def test_in_bfloat16_every_banded_product_is_halved():
+    program = exported("deepccg", "cuda", precision="bfloat16")
+    factors = [line for line in program.splitlines() if "optimization_barrier" in line]
+    assert factors and not any("xf32>" in line for line in factors)
+
+
+@pytest.mark.parametrize(
+    "options", [{"width": 80}, {"net": "convnet", "width": 160}, {"backbone": "weights"}], ids=str
+)
 def test_in_bfloat16_every_convolution_is_halved(options, workplace):
     save_backbone("weights")
     options |= {"fine_tune": True, "backbone_size": 16} if "backbone" in options else {}

@@ -12,38 +12,35 @@ from jax.experimental.xla_metadata import set_xla_metadata
 class Tuning(NamedTuple):
     """How to compute. No choice here changes a result beyond rounding.
 
-    `python -m experiments.launches` counts what each of a GPU's choices saves, and
-    `python -m experiments.accelerator` times it against its opposite.
-
     Attributes:
-        cpu_kernels: use the convolutions, the fusion hints and the groups of trees that suit a CPU.
+        cpu_kernels: use the convolutions, the fusion hints and the groups of trees that suit a CPU,
+            and do no more arithmetic than a step needs.
+        accelerator: keep a Stream's examples on the device, and give a narrow network banded
+            products in place of convolutions.
+        gpu: write programs that never wait for the host, which a GPU does at each turn of a loop
+            whose length is data. Compile them with the options that suit one.
         images_to_score: how many go through a network at once in evaluation.
         images_to_embed: and through a frozen backbone.
-        single_pass: DeepCCG embeds all that a step can need in one pass of fixed size, if it fits.
-        unroll: write out the loops of DeepCCG's selection.
-        host_loop: queue each step from the host, in place of a compiled loop.
-        always_vmap: for runs that share a device, which otherwise may go in turn.
+        frozen: the network being traced will get no gradient, so it may use cuDNN's attention.
         deterministic: ask XLA for GPU kernels that repeat bit for bit.
         beam: a deep pruned tree predicts from its likeliest nodes, and not from all at once.
     """
 
     cpu_kernels: bool = False
+    accelerator: bool = False
+    gpu: bool = False
     images_to_score: int = 256
     images_to_embed: int = 256
-    single_pass: bool = True
-    unroll: bool = False
-    host_loop: bool = False
-    always_vmap: bool = True
+    frozen: bool = False
     deterministic: bool = False
     beam: bool = False
 
 
+PLAIN = Tuning()
 # Larger batches of images fall out of a CPU's cache.
-CPU = Tuning(
-    cpu_kernels=True, images_to_score=50, images_to_embed=16, single_pass=False, always_vmap=False
-)
-GPU = Tuning(unroll=True, host_loop=True)
-TPU = Tuning()
+CPU = Tuning(cpu_kernels=True, images_to_score=50, images_to_embed=16)
+GPU = Tuning(accelerator=True, gpu=True)
+TPU = Tuning(accelerator=True)
 # An exported file has only operations that every runtime has, and most often runs on a CPU.
 EXPORTED = Tuning(beam=True)
 
@@ -66,6 +63,16 @@ def on_cpu() -> bool:
 
 def tuning() -> Tuning:
     return _override.get() or {"cpu": CPU, "gpu": GPU}.get(platform(), TPU)
+
+
+def has_fused_attention(dtype: Any, head_size: int) -> bool:
+    """Whether to use cuDNN's attention, which needs half precision and Ampere or a later GPU."""
+    if not (tuning().frozen and tuning().gpu and dtype == "bfloat16"):
+        return False
+    device = devices()[0]
+    if "cuda" not in device.client.platform_version:
+        return False
+    return float(device.compute_capability) >= 8 and head_size % 8 == 0 and head_size <= 128
 
 
 def preferring_cpu(wanted: bool = True) -> contextlib.AbstractContextManager[Any]:

@@ -1,15 +1,16 @@
 """The steps of `training.plain`, many at a time, with no wait for the host between them.
 
 A CPU or a TPU runs a chunk as one compiled loop. A GPU would ask the host at each turn whether the
-loop has ended, so there the host queues every step at once instead.
+loop has ended, so there the host queues loops of a fixed length, and the last may have idle turns.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
@@ -21,6 +22,8 @@ from ccgjax.common.rows import bytes_of
 
 Update = Callable[..., tuple[PyTree, Info]]
 RUNS = PartitionSpec("runs")
+#: The turns in a loop of fixed length.
+LOOP = 10
 _IN_TURN = {"cond", "cholesky", "lu", "triangular_solve", "custom_vmap_call"}
 
 
@@ -43,21 +46,43 @@ class Carry(NamedTuple):
 
 
 def learn(
-    update: Update, key: Key, state: PyTree, chunk: Chunk, steps: int, mesh: Mesh | None = None
+    update: Update,
+    key: Key,
+    state: PyTree,
+    chunk: Chunk,
+    steps: int,
+    turns: int,
+    mesh: Mesh | None = None,
 ) -> tuple[PyTree, Info, Array]:
     """The state after a chunk, each step's Info, and whether that state is finite.
 
-    With a mesh, the arguments have a first axis of runs, and `steps` is the most that any has.
+    Args:
+        update: the learner's.
+        key: the run's.
+        state: before the chunk. It stays readable.
+        chunk: the batches.
+        steps: the chunk's own, or the most that any run has.
+        turns: the length of each loop on a GPU.
+        mesh: with one, the key, the state and the chunk have a first axis of runs.
     """
-    if not backend.tuning().host_loop:
+    if not backend.tuning().gpu:
         return launch(whole, update, mesh, key, chunk, state)
     chunk = jax.device_put(chunk)
     carry = launch(begin, update, mesh, key, chunk, state)
-    for _ in range(steps):
-        carry = launch_in_place(
-            advance_unless_done if mesh else advance, update, mesh, key, chunk, carry
-        )
+    loop = advance if turns == 1 and mesh is None else _fixed_loop(turns)
+    for _ in range(0, steps, turns):
+        carry = launch_in_place(loop, update, mesh, key, chunk, carry)
     return carry.state, carry.infos, launch(is_sound, None, mesh, state, carry.state)
+
+
+def loop_length(ends: Sequence[int], most: int) -> int:
+    """The turns of a GPU's loop, for chunks of up to `most` steps that must stop at these ends.
+
+    It is one where longer loops would often be idle.
+    """
+    idle = (-np.diff(ends, prepend=0) % LOOP).sum()
+    pays = backend.tuning().gpu and most >= LOOP and idle <= max(ends[-1] / 10, 100)
+    return LOOP if pays else 1
 
 
 def whole(update: Update, key: Key, chunk: Chunk, state: PyTree) -> tuple[PyTree, Info, Array]:
@@ -75,13 +100,25 @@ def begin(update: Update, key: Key, chunk: Chunk, state: PyTree) -> Carry:
 
 def advance(update: Update, key: Key, chunk: Chunk, carry: Carry) -> Carry:
     state, info = _step(update, key, chunk, carry.state, carry.done)
-    infos = jax.tree.map(lambda column, value: column.at[carry.done].set(value), carry.infos, info)
-    return Carry(carry.done + 1, state, infos)
+
+    def noted(column: Array, value: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(column, value, carry.done, 0)
+
+    return Carry(carry.done + 1, state, jax.tree.map(noted, carry.infos, info))
 
 
-def advance_unless_done(update: Update, key: Key, chunk: Chunk, carry: Carry) -> Carry:
-    choose = partial(jnp.where, carry.done < chunk.steps)
-    return jax.tree.map(choose, advance(update, key, chunk, carry), carry)
+@cache  # JAX finds a compiled program by its function
+def _fixed_loop(turns: int) -> Callable[..., Carry]:
+    def loop(update: Update, key: Key, chunk: Chunk, carry: Carry) -> Carry:
+        def turn(carry: Carry, _: None) -> tuple[Carry, None]:
+            # An idle turn's result is dropped, but its indices must be in range too.
+            due, last = carry.done < chunk.steps, len(chunk.batches.y) - 1
+            new = advance(update, key, chunk, carry._replace(done=jnp.minimum(carry.done, last)))
+            return jax.tree.map(partial(jnp.where, due), new, carry), None
+
+        return jax.lax.scan(turn, carry, length=turns)[0]
+
+    return loop
 
 
 def is_sound(_: None, before: PyTree, after: PyTree) -> Array:
@@ -141,7 +178,7 @@ def _suits_vmap(one_run: Callable[..., Any], runs: PyTree) -> bool:
 
     `vmap` takes both branches of a condition, and batched factorisations can deadlock XLA.
     """
-    if backend.tuning().always_vmap:
+    if not backend.tuning().cpu_kernels:
         return True
     *_, state = first = jax.tree.map(lambda a: a[0], runs)
     found = [each.primitive.name for each in equations(jax.make_jaxpr(one_run)(*first).jaxpr)]

@@ -1,7 +1,10 @@
 """Compiling our own programs with XLA's options, which leaves the user's programs as they are."""
 
+import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -22,8 +25,33 @@ def jit(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
 
 
 def options(tuning: backend.Tuning) -> dict[str, Any]:
-    """Unless the user asks for more, XLA keeps its own defaults."""
-    return {"xla_gpu_deterministic_ops": True} if tuning.deterministic else {}
+    """XLA's options for one of our programs."""
+    chosen: dict[str, Any] = {}
+    if tuning.gpu:
+        # cuBLAS is as fast on our products, and Triton's take most of the time of compiling.
+        chosen["xla_gpu_enable_triton_gemm"] = False
+        # Our kernels are so short that even a few are launched sooner as a CUDA graph.
+        chosen["xla_gpu_graph_min_graph_size"] = 1
+    if tuning.deterministic:
+        chosen["xla_gpu_deterministic_ops"] = True
+    return chosen
+
+
+@contextlib.contextmanager
+def meanwhile(warm_up: Callable[[], object]) -> Iterator[None]:
+    """Calls a function on another thread, for the programs that it compiles.
+
+    Its errors are dropped, as the call that it prepares for will raise them.
+    """
+    device = jax.default_device.value  # which each thread has for itself
+
+    def call() -> None:
+        with jax.default_device(device):
+            warm_up()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(contextvars.copy_context().run, call)
+        yield
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:

@@ -172,7 +172,7 @@ def conv(x: Array, kernel: Array, stride: int) -> Array:
     return _winograd(x, kernel)[:height, :width] if stride == 1 else _strided(x, kernel)
 
 
-def max_pool(x: Array) -> Array:
+def max_pool(x: Array, channels: int) -> Array:
     """The maximum of each 2×2 block. An odd side gets a last block of its own."""
     x = jnp.pad(x, [(0, x.shape[0] % 2), (0, x.shape[1] % 2), (0, 0)], constant_values=-jnp.inf)
     x = x.reshape(x.shape[0] // 2, 2, x.shape[1] // 2, 2, -1)

@@ -17,7 +17,7 @@ from ccgjax._fast import backend
 from ccgjax._fast.memory import embed_memory, in_chunks
 from ccgjax.base import Batch, Key, PyTree
 from ccgjax.common.loops import bounded_loop
-from ccgjax.common.rows import bytes_of
+from ccgjax.common.rows import blank_padding, bytes_of, put_rows
 from ccgjax.embedding import Embedding
 
 Loss = Callable[[Array, Array], Array]
@@ -40,7 +40,7 @@ def fast_gradient(
     x, arguments = state.memory.x, (net, loss, key, state, queries)
     size = min(most, len(x)) if most and by_task and queries.allowed is not None else len(x)
     room = _rows_that_fit(net, state, chunk)
-    if backend.tuning().single_pass and size <= room:
+    if not backend.tuning().cpu_kernels and size <= room:
         return single_pass_gradient(*arguments, by_task=by_task, size=size)
     return chunked_gradient(*arguments, by_task=by_task, chunk=min(chunk, room))
 
@@ -99,15 +99,17 @@ def chunked_gradient(
     # slots may not all be filled yet, comes last and so shifts no other off its chunks.
     last_query = jnp.where(needs, jnp.arange(len(z))[:, None], -1).max(0)
     chunks, count = in_chunks(last_query, needs.any(0), chunk)
-    round_of = jnp.zeros(len(x), int).at[chunks].set(jnp.arange(len(chunks))[:, None], mode="drop")
+    rounds = jnp.arange(chunks.size) // chunks.shape[1]
+    round_of = put_rows(jnp.zeros(len(x), int), rounds, chunks.ravel())
     first_round = jnp.where(needs, round_of, len(chunks)).min(1, keepdims=True)
     early = (needs & (round_of > first_round)).any(0)
 
     def pull_back(i: Array, carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
         table, total = carry
-        embedded, vjp = jax.vjp(lambda p: net.infer(p, state.stats, x[chunks[i]]), params)
-        table = table.at[chunks[i]].set(embedded, mode="drop")
-        (grads,) = vjp(jax.grad(loss, 1)(z, table).at[chunks[i]].get(mode="fill", fill_value=0))
+        slots = jnp.minimum(chunks[i], len(x) - 1)
+        embedded, vjp = jax.vjp(lambda p: net.infer(p, state.stats, x[slots]), params)
+        table = put_rows(table, embedded, chunks[i])
+        (grads,) = vjp(blank_padding(jax.grad(loss, 1)(z, table)[slots], chunks[i] < len(x)))
         return table, jax.tree.map(jnp.add, total, grads)
 
     table = embed_memory(partial(net.infer, params, state.stats), x, early, chunk)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ccgjax.common.loops import bounded_loop
+from ccgjax.common.rows import put_rows
 
 
 def embed_memory(embed: Callable[[Array], Array], x: Array, wanted: Array, chunk: int) -> Array:
@@ -22,7 +23,7 @@ def embed_memory(embed: Callable[[Array], Array], x: Array, wanted: Array, chunk
     like = jax.eval_shape(embed, x[chunks[0]])
 
     def fill(i: Array, table: Array) -> Array:
-        return table.at[chunks[i]].set(embed(x[chunks[i]]), mode="drop")
+        return put_rows(table, embed(x[chunks[i]]), chunks[i])
 
     return bounded_loop(count, len(chunks), fill, jnp.zeros((len(x), like.shape[1]), like.dtype))
 

@@ -16,6 +16,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int, Real
 
 from ccgjax.checks import is_on, is_traced
+from ccgjax.common.rows import put_rows
 
 Scaling = Literal["robust", "standard"]
 AnyArray = Array | np.ndarray
@@ -300,11 +301,7 @@ def _sampled(sample: Sample, x: Array, real: Array, forgetting: Array | float | 
     if is_on(forgetting):
         horizon = jnp.minimum(count, jnp.maximum(1 / forgetting, _SAMPLE_ROWS))
     slot = _slot(count, horizon, _SAMPLE_ROWS)
-    rows = (
-        jnp.asarray(sample.rows)
-        .at[jnp.where(real, slot, _SAMPLE_ROWS)]
-        .set(as_bits(x), mode="drop")
-    )
+    rows = put_rows(sample.rows, as_bits(x), jnp.where(real, slot, -1)[None])
     # Sorting is slow, so it happens only as the count doubles, unless the stream drifts.
     due = (count & (count - 1) == 0) | ((forgetting > 0) & (count % _SAMPLE_ROWS == 0))
     quantiles = jax.lax.cond(

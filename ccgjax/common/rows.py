@@ -35,6 +35,22 @@ def blank_padding(rows: PyTree, mask: Array) -> PyTree:
     )
 
 
+def put_rows(column: Any, values: Any, slots: Array) -> Array:
+    """Sets column[slots[i]] to values[i], leaving out each i whose slot is not in the column.
+
+    A scatter could drop those itself, but XLA's deterministic one gets that wrong under `vmap`.
+    So they repeat one of the real writes, or if there is none, write back what is there.
+    """
+    column, slots = jnp.asarray(column), jnp.asarray(slots)
+    if not (len(column) and len(slots)):
+        return column
+    values = jnp.broadcast_to(values, (len(slots), *column.shape[1:])).astype(column.dtype)
+    real = (slots >= 0) & (slots < len(column))
+    rows = jnp.where(real, jnp.arange(len(slots)), real.argmax())
+    values = jnp.where(real.any(), values[rows], column[0])
+    return column.at[jnp.where(real.any(), slots[rows], 0)].set(values)
+
+
 def flat_floats(x: Array) -> Array:
     """Raw values as they are, with one axis for a row."""
     return jnp.asarray(x, jnp.float32).reshape(len(x), -1)

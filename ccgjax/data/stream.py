@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, Self, overload
 
+import jax
 import numpy as np
 
 from ccgjax.base import Batch
@@ -137,16 +138,23 @@ class Stream(Sequence[Batch]):
     def __getitem__(self, step: int | slice) -> Batch | list[Batch]:  # type: ignore[override]
         if isinstance(step, slice):
             return [self[i] for i in range(len(self))[step]]
-        rows, task, progress, revisit = self._plan(range(len(self))[step])
-        chosen = self.data.train.select(rows)
-        if self._repeats is not None:
-            revisit = self._repeats[rows] | bool(revisit)
-        labels: dict[str, Any] = {"revisit": revisit}
-        if self.task_labels or self.marks_boundaries:
-            labels["progress"] = progress
-        if self.task_labels:
-            labels |= {"allowed": self.allowed[task], "task": task + self.first_task}
-        return pad_rows(make_batch(chosen.inputs(), chosen.y, **labels), self.batch_size)
+        planned = self._numbered(range(len(self))[step])
+        x = self.data.train.source[planned.x]
+        allowed = None if planned.allowed is None else self.allowed[planned.allowed]
+        labels = {name: getattr(planned, name) for name in ("task", "progress", "revisit")}
+        return pad_rows(make_batch(x, planned.y, allowed=allowed, **labels), self.batch_size)
+
+    def planned(self) -> Batch:
+        """All its batches, stacked, with row numbers in place of inputs and allowed classes.
+
+        The numbers in `x` are of `data.train.source`, and those in `allowed` of `allowed`.
+        """
+        passes, step = [], 0
+        while step < len(self):
+            rows = self._numbered(step, batches=len(self) - step)
+            step += (batches := -(-len(rows.y) // self.batch_size))
+            passes.append(pad_rows(rows, batches * self.batch_size))
+        return jax.tree.map(lambda *each: np.concatenate(each).reshape(len(self), -1), *passes)
 
     def tasks_learnt(self, step: int) -> float:
         """How many tasks the first `step` batches cover, with a fraction for one under way."""
@@ -173,12 +181,34 @@ class Stream(Sequence[Batch]):
         counts = np.maximum(step - np.array([0, *self.boundaries[:-1]]), 0) * self.batch_size
         return np.concatenate([rows[:n] for rows, n in zip(self._examples, counts, strict=True)])
 
-    def _plan(self, step: int) -> tuple[np.ndarray, Any, np.ndarray | None, bool | None]:
-        """A batch's training rows, their task, their progress, and whether they are revisits."""
+    def _numbered(self, step: int, batches: int = 1) -> Batch:
+        """The rows of `_plan`, in the form that `planned` gives."""
+        rows, task, progress, revisit = self._plan(step, batches)
+        if self._repeats is not None:
+            revisit = self._repeats[rows] | bool(revisit)
+
+        def column(values: Any, dtype: type, wanted: bool = True) -> Any:
+            return np.full(len(rows), values, dtype) if wanted and values is not None else None
+
+        return Batch(
+            x=column(self.data.train.rows[rows], np.int64),
+            y=column(self.data.train.y[rows], np.int32),
+            mask=column(True, np.bool_),
+            task=column(task + self.first_task, np.int32, self.task_labels),
+            allowed=column(task, np.int32, self.task_labels),
+            progress=column(progress, np.float32, self.task_labels or self.marks_boundaries),
+            revisit=column(revisit, np.bool_),
+        )
+
+    def _plan(self, step: int, batches: int = 1) -> tuple[np.ndarray, Any, Any, bool | None]:
+        """Some batches' training rows, their task, their progress, and whether they are revisits.
+
+        They stop at the end of the pass over a task that the first is in.
+        """
         task = int(np.searchsorted(self.boundaries, step, side="right"))
         size = len(rows := self._examples[task])
         epoch, batch = divmod(step - (0, *self.boundaries)[task], -(-size // self.batch_size))
-        places = np.arange(batch * self.batch_size, min((batch + 1) * self.batch_size, size))
+        places = np.arange(batch * self.batch_size, min((batch + batches) * self.batch_size, size))
         progress = (epoch * size + places) / (self.epochs * size)
         if epoch and self._shuffle_seed is not None:
             places = _order(size, self._shuffle_seed, task, epoch)[places]

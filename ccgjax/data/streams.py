@@ -28,8 +28,8 @@ class _Mixed(Stream):
     def _rows_by(self, step: int) -> np.ndarray:
         return self._rows[: step * self.batch_size]
 
-    def _plan(self, step: int) -> tuple[np.ndarray, Any, None, None]:
-        span = slice(step * self.batch_size, (step + 1) * self.batch_size)
+    def _plan(self, step: int, batches: int = 1) -> tuple[np.ndarray, Any, None, None]:
+        span = slice(step * self.batch_size, (step + batches) * self.batch_size)
         return self._rows[span], self._tasks[span], None, None
 
 

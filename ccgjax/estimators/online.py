@@ -263,7 +263,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        with backend.preferring_cpu(settings.method.row_by_row):
+        with backend.preferring_cpu(settings.prefers_cpu):
             problem = problem._replace(batch_size=settings["batch_size"])
             return Fitted.start(settings, encoding, problem, int(seed))
 

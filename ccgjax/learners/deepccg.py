@@ -93,7 +93,7 @@ def deepccg_select(
     rows, every_z = memory.join(state.memory, batch), jnp.vstack([stored_z, z])
     posterior = head.posterior(every_z, rows.y, rows.mask, len(stored_z) // memory_per_class)
     stored_z, z = jnp.split(head.whiten(posterior, every_z), [len(stored_z)])
-    match_means = partial(memory.match_means, unroll=backend.tuning().unroll)
+    match_means = partial(memory.match_means, unroll=backend.tuning().gpu)
     return match_means(key, state.memory, stored_z, batch, z, memory_per_class, search)
 
 

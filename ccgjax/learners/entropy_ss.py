@@ -106,8 +106,7 @@ def evict_crowded(key: Key, stored: Batch, distances: Array, batch: Batch) -> tu
 
     kept = jax.lax.fori_loop(size, len(rows.y), enter, rows.mask.at[size:].set(False))
     slots = memory.vacancies(kept[:size], kept[size:])
-    source = jnp.arange(size).at[jnp.where(slots < 0, size, slots)]
-    source = source.set(size + jnp.arange(len(slots)), mode="drop")
+    source = memory.put(jnp.arange(size), size + jnp.arange(len(slots)), slots)
     return slots, distances[source][:, source]
 
 

@@ -65,7 +65,7 @@ def icarl(
     def update(key: Key, state: ICaRLState, batch: Batch) -> tuple[ICaRLState, Info]:
         replay_key, net_key, store_key = jax.random.split(key, 3)
         teacher, stored = state.teacher.renewed(state.model, batch, "icarl"), state.memory
-        old = teacher.classes.at[batch.y].min(~batch.mask)
+        old = teacher.classes.at[batch.y].min(~batch.mask, mode="clip")
         of_old = stored._replace(mask=stored.mask & old[stored.y])
         rows = memory.join(memory.draw(replay_key, of_old, replay_size), batch)
         taught = jax.nn.sigmoid(model.outputs(net_key, teacher.weights(), rows).logits)

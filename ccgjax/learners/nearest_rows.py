@@ -20,7 +20,7 @@ from ccgjax.bayes.scaling import (
     observe,
     standardise,
 )
-from ccgjax.common.arrays import matmul
+from ccgjax.common.arrays import matmul, true_places
 from ccgjax.common.rows import flat_floats
 from ccgjax.memory.store import first_visits
 from ccgjax.parts.class_reservoir import Store, empty, offer_each
@@ -98,7 +98,7 @@ def nearest_rows(
 
         rows = batch._replace(x=jnp.column_stack([x, y]))
         memory = offer_each(jax.random.wrap_key_data(state.key), state.memory, rows)
-        (kept,) = jnp.nonzero(jnp.append(mask[::-1], jnp.ones(_LATEST, bool)), size=_LATEST)
+        kept = true_places(jnp.append(mask[::-1], jnp.ones(_LATEST, bool)), _LATEST)
         latest = jnp.vstack([as_bits(x)[::-1], state.latest])[kept]
         labels = jnp.append(y[::-1], state.labels)[kept]
         scaler, _ = observe(state.scaler, x, mask, count=used_rows(mask))

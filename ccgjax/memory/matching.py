@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float, Integer
 
 from ccgjax.base import Array, Batch, Key
-from ccgjax.common.arrays import matmul
+from ccgjax.common.arrays import matmul, present_among
 from ccgjax.memory.store import vacancies
 
 
@@ -144,6 +144,6 @@ def match_means(
         return jnp.where(places < 0, -1, owned[places])
 
     # A batch holds no more classes than it has rows. The -1 that fills the list matches no row.
-    most = min(len(batch.y), len(memory.y) // per_class + 1)
-    labels = jnp.unique(jnp.where(batch.mask, batch.y, -1), size=most, fill_value=-1)
+    classes = len(memory.y) // per_class
+    labels = present_among(classes, jnp.where(batch.mask, batch.y, -1), min(len(batch.y), classes))
     return jax.vmap(place)(labels).max(0)

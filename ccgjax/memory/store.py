@@ -7,7 +7,7 @@ from jaxtyping import Bool, Integer, Real, Shaped
 from ccgjax.base import Array, Batch, Key
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_batch
-from ccgjax.common.rows import blank_padding, row_type
+from ccgjax.common.rows import blank_padding, put_rows, row_type
 
 
 def empty(like: Batch, size: int) -> Batch:
@@ -81,7 +81,7 @@ def put(
     slots: Integer[Array, "rows"],
 ) -> Shaped[Array, "slots *each"]:
     """`write` for one more column that is kept beside a memory."""
-    return jnp.asarray(column).at[jnp.where(slots < 0, len(column), slots)].set(values, mode="drop")
+    return put_rows(column, values, slots)
 
 
 def vacancies(stays: Bool[Array, "slots"], enters: Bool[Array, "rows"]) -> Integer[Array, "rows"]:

@@ -193,7 +193,7 @@ class Fitted:
 
     def on_its_device(self) -> Any:
         """A context in which to compute with it."""
-        return backend.preferring_cpu(self.settings.method.row_by_row)
+        return backend.preferring_cpu(self.settings.prefers_cpu)
 
     def save(self, path: Path, notes: Mapping[str, Any]) -> None:
         """What it has learnt. Its settings and encoding are for its owner to keep."""
@@ -219,7 +219,7 @@ class Fitted:
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         about = Encoding.from_json(stored["encoding"]), Problem.from_json(stored["problem"])
         settings = Settings.from_json(stored)
-        with backend.preferring_cpu(settings.method.row_by_row):
+        with backend.preferring_cpu(settings.prefers_cpu):
             model = cls.blank(settings, *about, stored["seed"])
             state = checkpoint.restored(
                 stored["arrays"], model.state, stored["format"], "the model"

@@ -75,7 +75,7 @@ def started(options: Mapping[str, Any], lesson: Lesson) -> Taught:
     problem = problem.with_classes(lesson.classes)
     problem = problem._replace(classes=[], spare=problem.capacity)
     settings = complete(settings, problem)
-    with backend.preferring_cpu(settings.method.row_by_row):
+    with backend.preferring_cpu(settings.prefers_cpu):
         fitted = Fitted.start(settings, encoding, problem, seed=0)
         return (
             Exact(fitted, Examples())

@@ -25,7 +25,6 @@ class ConvNet(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mask: Array | None = None, train: bool = False) -> Array:
         x = checked_images(x, "ConvNet", self.width, self.norm)
-        ops = choose_operations(self, x, self.fast)
         mask = jnp.ones(len(x), bool) if mask is None else mask
 
         def layer(name: str, x: Array, size: int, old: int, new: int, pool: bool = False) -> Array:
@@ -33,7 +32,9 @@ class ConvNet(nn.Module):
             return nn.relu(unit(x, mask, train))
 
         patches = (_patches(x) @ _whitening(x.shape[-1])).astype(x.dtype)
-        x, old = ops.pack(patches), patches.shape[-1]
+        *_, side, old = patches.shape
+        ops = choose_operations(self, x, self.fast, side * max(self.width, old))
+        x = ops.pack(patches)
         for stage in range(3):
             new = self.width << stage
             x = layer(f"stage{stage}_first", x, 3 if stage else 1, old, new, pool=stage > 0)

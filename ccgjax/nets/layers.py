@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from ccgjax._fast import backend, convolutions
+from ccgjax._fast import backend, banded, convolutions
 from ccgjax.base import Key
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.common.arrays import widened
@@ -42,7 +42,7 @@ class ConvNorm(nn.Module):
     def __call__(self, x: Array, mask: Array, train: bool) -> Array:
         channels = self.shape[-1:]
         x = self.ops.conv(x, self.param("kernel", _initial_kernel, self.shape), self.stride)
-        x = self.ops.max_pool(x) if self.pool else x
+        x = self.ops.max_pool(x, *channels) if self.pool else x
         scale = self.param("scale", nn.initializers.ones, channels)
         offset = self.param("offset", nn.initializers.zeros, channels)
         moments = _image_moments(self.ops, x, *channels)
@@ -108,12 +108,14 @@ def checked_images(x: Array, name: str, width: int, norm: str) -> Array:
     return x
 
 
-def choose_operations(module: nn.Module, x: Array, fast: bool | None) -> Any:
-    """The plain operations, or twins of theirs that suit the device."""
+def choose_operations(module: nn.Module, x: Array, fast: bool | None, row_length: int) -> Any:
+    """The plain operations, or twins of theirs that suit the device.
+
+    `row_length` is the network's most numbers in a row of pixels: its width times its channels.
+    """
     if module.is_initializing() or fast is False:  # the plain ones trace soonest
         return operations
-    if (
-        fast or backend.tuning().cpu_kernels
-    ) and x.dtype == jnp.float32:  # Winograd needs the precision
-        return convolutions
-    return operations
+    tuning = backend.tuning()
+    if fast or tuning.cpu_kernels:
+        return convolutions if x.dtype == jnp.float32 else operations  # Winograd needs precision
+    return banded if tuning.accelerator and row_length <= banded.LONGEST_ROW else operations

@@ -1,4 +1,7 @@
-"""The networks' array operations, as XLA provides them. `_fast/convolutions.py` has twins."""
+"""The networks' array operations, as XLA provides them.
+
+Their twins are in `_fast/convolutions.py` for a CPU, and in `_fast/banded.py` for an accelerator.
+"""
 
 import jax
 from flax import linen as nn
@@ -17,7 +20,7 @@ def conv(x: Array, kernel: Array, stride: int) -> Array:
     return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layouts)
 
 
-def max_pool(x: Array) -> Array:
+def max_pool(x: Array, channels: int) -> Array:
     """The maximum of each 2×2 block. An odd side gets a last block of its own."""
     return nn.max_pool(x, (2, 2), (2, 2), "SAME")
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ccgjax._fast import backend
 from ccgjax.base import Key, PyTree
 from ccgjax.embedding import Embedding, as_embedding, as_floats
 
@@ -36,7 +37,11 @@ def frozen_in_bfloat16(net: Any) -> Embedding:
         params, stats = mixed.init(key, x)
         return jax.tree.map(_halved, params), stats
 
-    return Embedding(init, mixed.apply)
+    def apply(*arguments: Any) -> tuple[Array, PyTree]:
+        with backend.tuned(backend.tuning()._replace(frozen=True)):
+            return mixed.apply(*arguments)
+
+    return Embedding(init, apply)
 
 
 def _halved(array: Array) -> Array:

@@ -14,8 +14,9 @@ class ResNet18(nn.Module):
     Attributes:
         width: channels in the first stage. The paper's "six times fewer filters" than 64 is 11.
         norm: "instance" (the paper's), "batch" or "layer".
-        fast: whether to use the operations tuned for CPUs. By default, only on a CPU. They have
-            the same parameters and results, but no forward-mode derivative.
+        fast: False uses XLA's own convolutions, and True those tuned for CPUs, which have no
+            forward-mode derivative. By default it uses what suits the device. The parameters
+            and the results are the same.
     """
 
     width: int = 11
@@ -25,7 +26,7 @@ class ResNet18(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mask: Array | None = None, train: bool = False) -> Array:
         x = checked_images(x, "ResNet18", self.width, self.norm)
-        ops = choose_operations(self, x, self.fast)
+        ops = choose_operations(self, x, self.fast, x.shape[2] * max(self.width, x.shape[3]))
         mask = jnp.ones(len(x), bool) if mask is None else mask
 
         def layer(name: str, x: Array, size: int, old: int, new: int, stride: int = 1) -> Array:

@@ -24,9 +24,11 @@ HEAD = 64
 
 def attention(query: Array, key: Array, value: Array) -> Array:
     """Of (rows, heads, tokens, size) arrays. JAX's own takes twice as long on a CPU."""
-    if not backend.tuning().cpu_kernels:
+    # JAX's takes its softmax in float32, whatever it is given.
+    if not backend.tuning().cpu_kernels and query.dtype != jnp.float64:
         by_token = (a.swapaxes(1, 2) for a in (query, key, value))
-        return jax.nn.dot_product_attention(*by_token).swapaxes(1, 2)
+        kind = "cudnn" if backend.has_fused_attention(query.dtype, query.shape[-1]) else None
+        return jax.nn.dot_product_attention(*by_token, implementation=kind).swapaxes(1, 2)
     scores = query @ key.swapaxes(2, 3) / math.sqrt(query.shape[-1])
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     return weights @ value / weights.sum(-1, keepdims=True)

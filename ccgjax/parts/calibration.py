@@ -10,8 +10,9 @@ from jax.tree_util import Partial
 
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, State
 from ccgjax.checks import require_at_least
+from ccgjax.common.arrays import true_places
 from ccgjax.common.kinds import require_learner
-from ccgjax.common.rows import blank_padding
+from ccgjax.common.rows import blank_padding, put_rows
 from ccgjax.memory.store import first_visits
 from ccgjax.parts.wrapping import count_classes, predicted
 
@@ -150,14 +151,14 @@ def _scored(
 def _losses_by_power(log_probs: Array, of_label: Array, usable: Array) -> Array:
     """(rows, powers). Rows that are not usable get 0, and cost next to nothing."""
     size = min(len(usable), _ROWS_AT_ONCE)
-    (chosen,) = jnp.nonzero(usable, size=len(usable) + size, fill_value=len(usable))
+    chosen = true_places(usable, len(usable) + size)
 
     def block(number: Array, losses: Array) -> Array:
         rows = jax.lax.dynamic_slice_in_dim(chosen, number * size, size)
         most = log_probs[rows].max(1, keepdims=True)
         sums = jnp.exp(_POWERS[:, None] * (log_probs[rows] - most)[:, None]).sum(-1)
         own = jnp.log(sums) + _POWERS * (most - of_label[rows, None])
-        return losses.at[rows].set(own, mode="drop")
+        return put_rows(losses, own, rows)
 
     start = jnp.zeros((len(usable), len(_POWERS)))
     return jax.lax.fori_loop(0, -(-usable.sum() // size), block, start)

@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
 
 from ccgjax._fast import processes
 from ccgjax.checks import InputError
@@ -30,7 +31,7 @@ def in_step() -> Iterator[None]:
     if len(set(counts.values())) > 1:
         raise InputError(f"each process needs as many devices, but they have {[*counts.values()]}")
     try:
-        with processes.in_step():
+        with processes.in_step(), _without_compile_cache():
             yield
     except (RuntimeError, ValueError) as error:
         if not any(sign in str(error) for sign in _SIGNS):
@@ -39,6 +40,22 @@ def in_step() -> Iterator[None]:
             "another process of this run has stopped, or cannot be reached. The last checkpoint "
             "is kept, and the same commands resume from it"
         ) from error
+
+
+@contextlib.contextmanager
+def _without_compile_cache() -> Iterator[None]:
+    """Processes tune a program together, so one that found it in its cache would hang the rest."""
+
+    def switch(on: bool) -> None:
+        jax.config.update("jax_enable_compilation_cache", on)
+        compilation_cache.reset_cache()  # JAX reads that setting only once
+
+    usual = jax.config.values["jax_enable_compilation_cache"]
+    switch(usual and jax.process_count() == 1)
+    try:
+        yield
+    finally:
+        switch(usual)
 
 
 @contextlib.contextmanager

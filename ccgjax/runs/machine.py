@@ -31,7 +31,8 @@ class Execution(OptionClass):
 
     Attributes:
         seeds_at_once: train this many seeds, or cells of a sweep, together over all devices
-            (default: 1 on a CPU, or one on each accelerator; more in a sweep of small runs).
+            (default: 1 on a CPU, and up to 16 on each accelerator where that is faster; more on a
+            CPU in a sweep of small runs).
         devices: split each step's rows over this many (default: two CPU cores for convolutions,
             all accelerators for a backbone that trains, and otherwise one).
         distributed: split each step over the devices of several processes, which all get this
@@ -42,7 +43,7 @@ class Execution(OptionClass):
         checkpoint_seconds: the time between checkpoints.
         deterministic: repeat bit for bit on a GPU, more slowly.
         tensorboard: also log for TensorBoard, which needs the tensorboard extra.
-        accelerator: use it even for a method that learns row by row, and so waits for it at each.
+        accelerator: use it even for a pruned forest, which is faster on the CPU.
         rerun_stale: run afresh if your code, the data or a default has changed since. The old
             result is kept.
         trust: run the code that a stored run names, such as the method of one that is continued.

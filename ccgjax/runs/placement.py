@@ -6,17 +6,21 @@ from typing import Any
 
 import jax
 
-from ccgjax._fast import backend
+from ccgjax._fast import backend, hardware
+from ccgjax._fast.compiler import equations
 from ccgjax.checks import InputError
 from ccgjax.common.rows import bytes_of
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.sizes import state_shapes
+from ccgjax.runs.sizes import state_shapes, stored_bytes, traced_step
 from ccgjax.settings.build import build
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings
+from ccgjax.training.chunking import CHUNK_BYTES, MOST_FROM_THE_HOST
 
 _SMALL, _MOST_ON_A_DEVICE = 2**24, 16
 _MOST = 64  # as each cell holds files open
+_COPIES = 6  # of a state: at the start, before a chunk and after it, each both alone and stacked
+_NO_GAIN = ("conv_general_dilated", "cond", "while")
 
 
 def plan(
@@ -33,11 +37,12 @@ def plan(
         return 1, every if execution.distributed else local[: execution.devices]
 
     convolves, tunes_a_backbone = settings["norm"], settings["fine_tune"] or settings["adapter"]
-    most = 1 if backend.on_cpu() else len(local)
-    # Cells of one seed share their batches, and small ones leave a device room for many.
-    if varied and not (convolves or tunes_a_backbone) and _is_small(settings, problem):
-        most = math.ceil(runs / math.ceil(runs / min(_MOST_ON_A_DEVICE * len(local), _MOST)))
-    if (at_once := min(execution.seeds_at_once or most, runs)) > 1 or execution.devices:
+    most = execution.seeds_at_once
+    if not most and runs > 1:
+        each = 1 if tunes_a_backbone else _runs_on_a_device(settings, problem, varied)
+        room = 1 if each == 1 and backend.on_cpu() else min(each * len(local), _MOST)
+        most = math.ceil(runs / math.ceil(runs / room))  # groups of equal size share a program
+    if (at_once := min(most or 1, runs)) > 1 or execution.devices:
         return at_once, ()
     # A smaller step would lose more in waiting for the other devices than it gained.
     if backend.on_cpu():
@@ -45,9 +50,33 @@ def plan(
     return 1, local if tunes_a_backbone else ()
 
 
-def _is_small(settings: Settings, problem: Problem) -> bool:
-    """Each cell holds its state, and a chunk of up to 64 batches."""
+def _runs_on_a_device(settings: Settings, problem: Problem, varied: bool) -> int:
+    """How many runs one device should train at once."""
     with contextlib.suppress(InputError):  # which is then reported for the cell that has it
-        state = state_shapes(build(settings, problem), problem)
-        return bytes_of(state) + 64 * bytes_of(problem.blank_batch()) <= _SMALL
-    return False
+        if backend.tuning().accelerator and (fitting := _as_many_as_pay(settings, problem)) > 1:
+            return fitting
+        # Cells of one seed share their batches, and small ones leave a device room for many.
+        if varied and not settings["norm"] and _is_small(settings, problem):
+            return _MOST_ON_A_DEVICE
+    return 1
+
+
+def _as_many_as_pay(settings: Settings, problem: Problem) -> int:
+    """Runs gain from sharing an accelerator if they take one path, and need no convolution.
+
+    `vmap` takes both sides of a branch, and cuDNN convolves for each run in turn.
+    """
+    state = state_shapes(learner := build(settings, problem), problem)
+    step = traced_step(learner, state, problem)
+    # A branch on the platform, as in `jnp.diagonal`, is settled when compiling.
+    running = (each for each in equations(step) if not each.params.get("branches_platforms"))
+    if any(each.primitive.name in _NO_GAIN for each in running):
+        return 1
+    needs = _COPIES * bytes_of(state) + 2 * CHUNK_BYTES + sum(stored_bytes(step))
+    return min(_MOST_ON_A_DEVICE, hardware.memory_bytes() // 2 // needs)
+
+
+def _is_small(settings: Settings, problem: Problem) -> bool:
+    """Each cell holds its state, and a chunk of batches."""
+    state = state_shapes(build(settings, problem), problem)
+    return bytes_of(state) + MOST_FROM_THE_HOST * bytes_of(problem.blank_batch()) <= _SMALL

@@ -114,9 +114,9 @@ class Runner:
     ) -> None:
         hardware.warn_of_idle_gpu()
         settings, self.execution = with_absolute_backbone(settings), execution
-        self.on_cpu = settings.method.row_by_row and not execution.accelerator
+        self.on_cpu = settings.prefers_cpu and not execution.accelerator
         if self.on_cpu and not backend.on_cpu():
-            message = f"{settings['method']} learns row by row, so it runs on the CPU"
+            message = f"{settings['method']} prunes its trees, so it runs on the CPU"
             print(f"{message}; --accelerator overrides that", file=sys.stderr)
 
         seeds, source = settings["seeds"], settings["continue_from"]
@@ -194,7 +194,9 @@ class Runner:
             shared = isinstance(places[0][0].variant.learner.update, Bound) and len(programs) == 1
             for first in range(0, len(places), self.at_once):
                 group = places[first : first + self.at_once]
-                yield group, self.at_once if shared else len(group)
+                # An accelerator trains a spare run sooner than it compiles for a smaller group.
+                padded = shared or (first > 0 and not backend.on_cpu())
+                yield group, self.at_once if padded else len(group)
 
     def _for_the_setting(self, learner: Learner[Any]) -> Learner[Any]:
         return predicting_first(learner) if self.settings["setting"] == "prequential" else learner

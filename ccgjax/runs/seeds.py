@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from ccgjax._fast import processes
+from ccgjax._fast import backend, compiler, processes
 from ccgjax.common.files import damaged
 from ccgjax.data import Stream
 from ccgjax.migrations.runs import converted_record
@@ -23,9 +23,10 @@ from ccgjax.runs.machine import Execution, device_name
 from ccgjax.runs.prequential import Predictions
 from ccgjax.runs.results import Record
 from ccgjax.settings.experiment import Schedule
+from ccgjax.training.chunking import MOST_ON_THE_DEVICE, Pace, Run
 from ccgjax.training.evaluation import Scores, evaluate
-from ccgjax.training.loop import NonFiniteError, Pace, Progress, train
-from ccgjax.training.parallel import Run, in_one_program
+from ccgjax.training.loop import NonFiniteError, Progress, train
+from ccgjax.training.parallel import in_one_program
 
 Outcome = Progress[Any] | NonFiniteError
 
@@ -58,6 +59,13 @@ class Seed:
     @property
     def record(self) -> Record:
         return self.latest[1]
+
+    def compile_evaluation(self, together: bool) -> None:
+        """Scores the first task and drops the result, which leaves its programs compiled."""
+        state = self.model.state
+        if together:  # as the state will then come back, since that too chooses a program
+            state = jax.device_put(state, backend.devices()[0])
+        evaluate(self.model.learner, state, self.stream, tasks=1)
 
     def _scores(self, progress: Progress[Any], begun: int) -> Scores:
         learner, stream = self.model.learner, self.stream
@@ -157,6 +165,8 @@ def finish(
         for seed in seeds:
             if seed.predictions:
                 stack.enter_context(seed.predictions.opened(seed.record.examples))
+        if not seeds[0].predictions and _is_on_one_accelerator(seeds[0].model.state):
+            stack.enter_context(compiler.meanwhile(lambda: seeds[0].compile_evaluation(room > 1)))
         name += f" on {device_name()}"
         bar = stack.enter_context(tqdm(desc=name, total=total, initial=done, unit="step"))
         try:
@@ -178,6 +188,12 @@ def finish(
                 seed.save(log)
 
 
+def _is_on_one_accelerator(state: Any) -> bool:
+    """A CPU has no core to spare, and two threads that each use several devices can deadlock."""
+    spread = any(len(leaf.devices()) > 1 for leaf in jax.tree.leaves(state))
+    return backend.tuning().accelerator and not spread
+
+
 def _chunks(seeds: Sequence[Seed], room: int) -> Iterator[dict[int, Outcome]]:
     seconds = 2 if processes.count() == 1 else None  # processes must cut their chunks alike
     runs = [
@@ -185,7 +201,7 @@ def _chunks(seeds: Sequence[Seed], room: int) -> Iterator[dict[int, Outcome]]:
         for s in seeds
     ]
     if room > 1:
-        yield from in_one_program(runs, Pace(64, seconds), room=room)
+        yield from in_one_program(runs, Pace(MOST_ON_THE_DEVICE, seconds), room=room)
         return
     learner, key, state, stream, start, stops = runs[0]
     alone = train(learner, key, state, stream, start=start, stops=stops, chunk_seconds=seconds)

@@ -40,7 +40,7 @@ def require_room(learner: Learner[Any], settings: Settings, problem: Problem) ->
             needs = f"{what} needs {size / 1e9:,.1f} GB, but there are {limit / 1e9:,.1f} GB"
             raise InputError(f"{needs}. {advice(settings, problem)}")
 
-    refuse_over_limit("a batch", bytes_of(batch := _batch(problem)))
+    refuse_over_limit("a batch", bytes_of(_batch(problem)))
     with explained(
         f"this run is too large. {_advice(settings, problem)}", OverflowError, MemoryError
     ):
@@ -50,8 +50,8 @@ def require_room(learner: Learner[Any], settings: Settings, problem: Problem) ->
             advice = _advice_on_the_state(settings, problem)
             warnings.warn(f"this method's state needs {held / 1e9:.1f} GB. {advice}", stacklevel=1)
         if _has_large_images(problem) or max(_sizes(settings).values()) > 2000:  # tracing is slow
-            step = jax.make_jaxpr(learner.update)(jax.random.key(0), state, batch).jaxpr
-            refuse_over_limit("a step", held + 2 * max(_stored_bytes(step), default=0))
+            step = traced_step(learner, state, problem)
+            refuse_over_limit("a step", held + 2 * max(stored_bytes(step), default=0))
 
 
 @contextlib.contextmanager
@@ -137,7 +137,11 @@ def state_shapes(learner: Learner[Any], problem: Problem) -> Any:
     return jax.eval_shape(jax.jit(learner.init), jax.random.key(0), _batch(problem))
 
 
-def _stored_bytes(jaxpr: Any) -> Iterator[int]:
+def traced_step(learner: Learner[Any], state: Any, problem: Problem) -> Any:
+    return jax.make_jaxpr(learner.update)(jax.random.key(0), state, _batch(problem)).jaxpr
+
+
+def stored_bytes(jaxpr: Any) -> Iterator[int]:
     """The size of each array that goes into or comes out of an operation which is never fused."""
     for equation in equations(jaxpr):
         if equation.primitive.name in ("dot_general", "conv_general_dilated", "sort", "scan"):

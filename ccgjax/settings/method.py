@@ -29,8 +29,7 @@ class Method:
         arrange: changes the stream that it sees.
         boundaries: it must be told where tasks begin, even without task labels.
         raw_inputs: it does its own scaling, and takes missing values.
-        row_by_row: it learns one row after another, whatever the batch. A GPU would wait for the
-            host at each, so it runs on the CPU.
+        row_by_row: it learns one row after another, whatever the batch.
         trains_among_all: classes, even where it has task labels.
         when_opened: own options that do not hold for a stored state, such as a limit on its size.
         first_width: an own option that is set to the number of inputs before a model gains more.

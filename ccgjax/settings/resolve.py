@@ -65,6 +65,11 @@ class Settings:
         """Whether the method trains one. A frozen backbone does not count."""
         return "net" in self.values
 
+    @property
+    def prefers_cpu(self) -> bool:
+        """Whether it has a pruned forest, which unlike an exact one is slower on a GPU."""
+        return self.method.row_by_row and self[self.method.key("cutoff")] != 0
+
     def __getitem__(self, key: str) -> Any:
         """None for an option that the method does not have."""
         return self.values.get(key)

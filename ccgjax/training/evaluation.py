@@ -18,7 +18,7 @@ from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.kinds import require_learner
 from ccgjax.common.rows import in_pieces, pad_rows
 from ccgjax.training.batches import checked_batches
-from ccgjax.training.loop import count_classes
+from ccgjax.training.chunking import count_classes
 
 if TYPE_CHECKING:  # importing them would load the readers of files
     from ccgjax.data.split import Split
@@ -117,14 +117,18 @@ def score_tasks(
         return Scores([None] * tasks, None, None, None)
     predictor, size = compiler.jit(learner.predictor)(state), _batch_size(test.source)
 
-    outcomes = []
+    queued = []
     for start in range(0, len(rows), size):
         piece = test.select(at := rows[start : start + size])
         x, y, task, counts = pad_rows((piece.inputs(), piece.y, tasks_of.T[at], scored.T[at]), size)
         task, counts = task.T.astype(np.int32), counts.T
         labels = (None, None) if first_task is None else (task + first_task, allowed[task])
-        found = _outcomes(predictor, x, y, *labels)
-        outcomes.append([np.broadcast_to(a, task.shape)[counts] for a in (task, y, *found)])
+        queued.append((counts, task, y, *_outcomes(predictor, x, y, *labels)))
+    # The host reads each piece while the device scores the one before, and waits only here.
+    outcomes = [
+        [np.broadcast_to(column, counts.shape)[counts] for column in columns]
+        for counts, *columns in jax.device_get(queued)
+    ]
     return _scores(outcomes, tasks)
 
 
@@ -177,8 +181,7 @@ def call_predictor(
     return predictor(x, task, allowed)
 
 
-@compiler.jit
-def _outcomes(
+def outcomes_of(
     predictor: Predictor, x: Array, y: Array, task: Array | None, allowed: Array | None
 ) -> tuple[Array, Array, Array, Array]:
     """In each task: the prediction, and the log probabilities of y, of it and of all allowed."""
@@ -189,3 +192,6 @@ def _outcomes(
     among = log_probs if allowed is None else log_probs[..., : allowed.shape[-1]]
     total = jax.nn.logsumexp(among, -1, where=allowed)
     return log_probs.argmax(-1), log_probs[..., np.arange(len(y)), y], log_probs.max(-1), total
+
+
+_outcomes = compiler.jit(outcomes_of)

@@ -1,8 +1,8 @@
 """Several runs at once: sharded over devices, and under `vmap` or in turn on each."""
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +15,8 @@ from ccgjax._fast.variants import unbound
 from ccgjax.base import Key, Learner, PyTree, State
 from ccgjax.checks import InputError
 from ccgjax.common.kinds import require_key
-from ccgjax.training.loop import NonFiniteError, Pace, Progress, checked, chunks
-
-
-class Run(NamedTuple):
-    """The arguments of `train`."""
-
-    learner: Learner[Any]
-    key: Key
-    state: PyTree
-    batches: Iterable[Any]
-    start: int
-    stops: Container[int]
+from ccgjax.training.chunking import MOST_ON_THE_DEVICE, Pace, Run, chunks_of
+from ccgjax.training.loop import NonFiniteError, Progress, checked
 
 
 def train_together(
@@ -37,7 +27,7 @@ def train_together(
     *,
     starts: Sequence[int] | None = None,
     stops: Sequence[Container[int]] | None = None,
-    chunk_size: int = 64,
+    chunk_size: int = MOST_ON_THE_DEVICE,
     chunk_seconds: float | None = None,
     devices: Sequence[Any] | None = None,
 ) -> Iterator[dict[int, Progress[State]]]:
@@ -79,23 +69,25 @@ def in_one_program(
     # Runs are dealt out like cards, so that every device has work even if there are few.
     places = [run % mesh.size * each + run // mesh.size for run in range(len(runs))]
 
-    def shard(stack: Callable[..., Any], values: dict[int, PyTree], spare: PyTree) -> PyTree:
+    def shard(values: dict[int, PyTree], spare: PyTree) -> PyTree:
         placed = {places[run]: value for run, value in values.items()}
         rows = [placed.get(place, spare) for place in range(each * mesh.size)]
-        return jax.device_put(jax.tree.map(lambda *a: stack(a), *rows), NamedSharding(mesh, RUNS))
+        return jax.device_put(jax.tree.map(_stacked, *rows), NamedSharding(mesh, RUNS))
 
     starts = jax.device_put({i: (run.key, run.state) for i, run in enumerate(runs)}, devices[0])
-    key, state = shard(_stacked, starts, starts[0])
+    key, state = shard(starts, starts[0])
     update, diverged = unbound(runs[0].learner.update)[0], set()
-    for ready in _chunks_of_each(runs, pace):
+    chunks, turns = _chunks_of_each(runs, pace)
+    for ready in chunks:
         if not (live := {run: chunk for run, chunk in ready.items() if run not in diverged}):
             return
         if len({str(jax.tree.map(np.shape, chunk)) for chunk in live.values()}) > 1:
             raise InputError("runs that train together need batches of the same shape")
-        stacked = shard(np.stack, live, next(iter(live.values()))._replace(steps=0))
+        stacked = shard(live, next(iter(live.values()))._replace(steps=0))
         with pace.timing(steps := max(chunk.steps for chunk in live.values())):
-            state, *rest = learn(update, key, state, stacked, steps, mesh)
-            rest, states = jax.device_get(rest), _unstacked(jax.device_put(state, devices[0]))
+            state, *rest = learn(update, key, state, stacked, steps, turns, mesh)
+            states = _unstacked(jax.device_put(state, devices[0]))
+            rest = jax.device_get([*rest, stacked.batches.mask])  # the chunk's one wait
         outcomes: dict[int, Progress[Any] | NonFiniteError] = {}
         for run, chunk in live.items():
             own = jax.tree.map(lambda a, at=places[run]: a[at], rest)
@@ -107,23 +99,29 @@ def in_one_program(
         yield outcomes
 
 
-def _chunks_of_each(runs: Sequence[Run], pace: Pace) -> Iterator[dict[int, Chunk]]:
+def _chunks_of_each(runs: Sequence[Run], pace: Pace) -> tuple[Iterator[dict[int, Chunk]], int]:
     """Runs at one place in a Stream share its chunks. A loader may shuffle anew for each."""
     places = [
         (id(run.batches), run.start, id(run.stops)) if hasattr(run.batches, "boundaries") else i
         for i, run in enumerate(runs)
     ]
-    feeds = {
-        place: chunks(run.learner, run.state, run.batches, run.start, run.stops, pace)
-        for place, run in dict(zip(places, runs, strict=True)).items()
-    }
+    distinct = dict(zip(places, runs, strict=True))
+    feeds, turns = chunks_of(list(distinct.values()), pace)
     options = [unbound(run.learner.update)[1] for run in runs]
-    for pieces in itertools.zip_longest(*feeds.values()):
-        ready = dict(zip(feeds, pieces, strict=True))
-        yield {i: ready[p]._replace(options=options[i]) for i, p in enumerate(places) if ready[p]}
+
+    def by_run(pieces: tuple[Any, ...]) -> dict[int, Chunk]:
+        ready = dict(zip(distinct, pieces, strict=True))
+        return {i: ready[p]._replace(options=options[i]) for i, p in enumerate(places) if ready[p]}
+
+    return map(by_run, itertools.zip_longest(*feeds)), turns
 
 
-_stacked = jax.jit(jnp.stack)
+def _stacked(*arrays: Any) -> Any:
+    """Stacks the arrays where they are: on the device, or on the host."""
+    return (_stacked_on_the_device if isinstance(arrays[0], jax.Array) else np.stack)(arrays)
+
+
+_stacked_on_the_device = jax.jit(jnp.stack)
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """Training and evaluation as pure functions, for `jit`, `vmap` and `grad`."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from ccgjax._fast.chunks import checked_update
+from ccgjax._fast.meshes import without_sharding_types
 from ccgjax.base import Batch, Info, Key, Learner, State
 from ccgjax.checks import InputError, is_traced
 from ccgjax.common.arrays import label_losses
@@ -18,7 +20,7 @@ from ccgjax.common.loops import frugal_scan
 from ccgjax.common.rows import blank_padding, pad_rows
 from ccgjax.metrics import LOG_FLOOR
 from ccgjax.training.batches import checked_batches, require_labels_within
-from ccgjax.training.loop import count_classes
+from ccgjax.training.chunking import count_classes
 
 
 class Measures(NamedTuple):
@@ -78,6 +80,14 @@ def scan(
     """
     require_key(key)
     require_learner(learner=learner)
+    return without_sharding_types(
+        functools.partial(_scan, learner), key, state, batches, first_step
+    )
+
+
+def _scan(
+    learner: Learner[State], key: Key, state: State | None, batches: Batch, first_step: int
+) -> tuple[State, Info]:
     first = _first_of(batches)
     state = learner.init(key, first) if state is None else state
     _require_labels(batches, num_classes := count_classes(learner, state, first))
@@ -100,6 +110,10 @@ def measure(learner: Learner[State], state: State, tests: Batch) -> Measures:
         tests: from `stack`. With `stack(stream.test_batches())`, each batch is a task.
     """
     require_learner(learner=learner)
+    return without_sharding_types(functools.partial(_measure, learner), state, tests)
+
+
+def _measure(learner: Learner[State], state: State, tests: Batch) -> Measures:
     _require_labels(tests, count_classes(learner, state, _first_of(tests)))
     predict = learner.predictor(state)
 

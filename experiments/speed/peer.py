@@ -101,11 +101,14 @@ class ER(Eager):
 
     def learn(self, replay, batch):
         x, y, _, allowed = (torch.cat(pair) for pair in zip(replay, batch, strict=True))
-        logits = self.head(self.net(x)).masked_fill(~allowed, -torch.inf)
-        losses = F.cross_entropy(logits, y, reduction="none")
         self.optimiser.zero_grad()
-        (losses[:REPLAY].mean() + losses[REPLAY:].mean()).backward()
+        self.loss(self.net(x), y, allowed).backward()
         self.optimiser.step()
+
+    def loss(self, z, y, allowed):
+        logits = self.head(z).masked_fill(~allowed, -torch.inf)
+        losses = F.cross_entropy(logits, y, reduction="none")
+        return losses[:REPLAY].mean() + losses[REPLAY:].mean()
 
 
 class DeepCCG(Eager):

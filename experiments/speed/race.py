@@ -25,35 +25,44 @@ class Race:
         self.ours = Steps(method, data)
         self.middle = (len(self.ours.stream.tasks) - 1) // 2
 
-    def rival(self, form, graphs):
-        if graphs:
-            return graphed.Graphed(self.ours.method, form, self.ours.stream, Search())
+    def forms(self, way):
+        by_task = (False, True) if self.ours.method == "deepccg" and way == "eager" else (False,)
+        return [peer.Form(*f) for f in itertools.product((False, True), (False, True), by_task)]
+
+    def rival(self, form, way):
+        """`way` is "eager", "graphs", or "compiled", which has graphs and bfloat16 too."""
+        if way != "eager":
+            return graphed.Graphed(
+                self.ours.method, form, self.ours.stream, Search(), compiled=way == "compiled"
+            )
         if self.ours.method == "er":
             return peer.ER(form, len(self.ours.stream.data.classes))
         return peer.DeepCCG(form, Search())
 
     def time_rival(self, rival, step, filled, steps):
+        """Its batches are on the device before the clock starts."""
         stored = rival.place(peer.Rows.of(filled))
+        batches = [peer.Rows.of(batch) for batch in self.ours.stream[step : step + steps]]
+        peer.wait()
 
         def work():
-            for i in range(step, step + steps):
-                rival.step(stored, peer.Rows.of(self.ours.stream[i]), 10 * i)
+            for i, batch in enumerate(batches, step):
+                rival.step(stored, batch, 10 * i)
             peer.wait()
 
         return timed(work) / steps
 
-    def fastest_rival(self, steps, graphs):
-        """Tries each form three times, on the same replay draws, and goes by its best time."""
-        by_task = (False, True) if self.ours.method == "deepccg" and not graphs else (False,)
-        forms = [peer.Form(*f) for f in itertools.product((False, True), (False, True), by_task)]
-        rivals, times = {form: self.rival(form, graphs) for form in forms}, {}
+    def fastest_rival(self, steps):
+        """Tries each eager form three times, on the same replay draws, and goes by its best."""
+        forms = self.forms("eager")
+        rivals, times = {form: self.rival(form, "eager") for form in forms}, {}
         position = self.ours.position(self.middle, steps)
         for form in forms * 3:
             torch.manual_seed(0)
             times.setdefault(form, []).append(self.time_rival(rivals[form], *position, steps))
         best = min(forms, key=lambda form: min(times[form]))
         if self.ours.method == "deepccg":
-            self.require_same_loss(self.rival(best, graphs))
+            self.require_same_loss(self.rival(best, "eager"))
         return best, rivals[best]
 
     def require_same_loss(self, rival):
@@ -63,13 +72,13 @@ class Race:
         rival.net.load(jax.device_get(self.ours.state.params))
         replayed = torch.tensor(self.ours.replayed_rows(), device=peer.DEVICE)
         theirs = rival.step(rival.place(peer.Rows.of(filled)), peer.Rows.of(batch), 0, replayed)
-        np.testing.assert_allclose(self.ours.loss(batch), theirs.item(), rtol=1e-2)
+        rounding = 5e-2 if getattr(rival, "compiled", False) else 1e-2  # that one is in bfloat16
+        np.testing.assert_allclose(self.ours.loss(batch), theirs.item(), rtol=rounding)
 
-    def run(self, steps, tasks=None, graphs=False):
-        """With `graphs` the peer is captured in a CUDA graph."""
-        tasks = tasks or range(len(self.ours.stream.tasks))
+    def run(self, steps):
+        tasks = range(len(self.ours.stream.tasks))
         compile_seconds = timed(lambda: self.ours.train(0, 1))
-        form, rival = self.fastest_rival(max(steps // 6, 1), graphs)
+        form, rival = self.fastest_rival(max(steps // 6, 1))
         if peer.DEVICE.type == "cuda":  # cuDNN tunes itself for each size of batch that it meets
             for task in tasks:
                 self.time_rival(rival, *self.ours.position(task, steps), steps)

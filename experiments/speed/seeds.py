@@ -4,12 +4,13 @@ python -m experiments.speed.seeds
 """
 
 import time
+from unittest import mock
 
 import jax
 import optax
 
 import ccgjax
-from ccgjax._fast import backend
+from ccgjax._fast import chunks
 from ccgjax._fast.cores import request_cpu_devices
 from experiments.common import save_result
 
@@ -34,7 +35,7 @@ def main():
 
     def together(devices):
         def run(batches):
-            with backend.tuned(backend.tuning()._replace(always_vmap=True)):
+            with mock.patch.object(chunks, "_suits_vmap", return_value=True):
                 yield from ccgjax.train_together(whole, keys, states, batches, devices=devices)
 
         return run

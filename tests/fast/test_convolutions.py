@@ -66,5 +66,5 @@ def test_the_tricks_are_off_on_accelerators(monkeypatch, backend, is_plain):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     net, x = split_over_cores(ResNet18(2)), jnp.zeros((2, 16, 16, 3))
     program = str(jax.make_jaxpr(net.infer)(*jax.eval_shape(net.init, jax.random.key(0), x), x))
-    assert ("conv_general_dilated" in program) == is_plain
+    assert ("inlineable" not in program) == is_plain
     assert ("shard_map" in program) != is_plain

@@ -14,6 +14,6 @@ def test_the_gram_space_gives_the_plain_step(shape, rank):
     step = random.normal(size=(*shape[:-1], rank)) @ random.normal(size=(rank, shape[-1]))
     with backend.tuned(backend.CPU):
         fast = orthogonalise(jnp.float32(step))
-    with backend.tuned(backend.TPU):
+    with backend.tuned(backend.PLAIN):
         plain = orthogonalise(jnp.float32(step))
     assert 0 < np.linalg.norm(fast - plain) < 1e-3 * np.linalg.norm(plain)

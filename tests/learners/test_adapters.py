@@ -103,6 +103,12 @@ def test_the_prompted_methods_keep_the_contract(name):
         check(*built_from_options(name, STREAM, **flags), STREAM, steps=3)
 
 
+def test_an_accelerators_attention_keeps_64_bits_for_finite_differences():
+    flags = VIT | {"adapter_size": 2, "augment": "none"}
+    with backend.tuned(backend.GPU):
+        check_gradients(*built_from_options("single-prompt", STREAM, **flags), STREAM, steps=3)
+
+
 @pytest.mark.parametrize("name", [name for name in METHODS if "adapter" in METHODS[name].options])
 def test_every_gradient_method_takes_an_adapter_as_on_a_gpu(name):
     flags = {} if "adapter" in METHODS[name].defaults else {"adapter": "lora"}

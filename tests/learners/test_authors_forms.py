@@ -123,7 +123,9 @@ def test_mkd_distils_from_a_teacher_that_lags():
     model, state, loss = after_old("mkd", teacher_rate=0.25)
     first, now = model.init(KEY, OLD).model.params, state.model.params
     teacher = 0.75 * logits(first, BOTH[0]) + 0.25 * (student := logits(now, BOTH[0]))
-    assert loss == pytest.approx(cross_entropy(student, BOTH[1]) + 5.5 * kl(teacher, student, 4))
+    want = cross_entropy(student, BOTH[1]) + 5.5 * kl(teacher, student, 4)
+    # A GPU's exponential is less exact, and the divergence's factor of 88 magnifies that.
+    assert loss == pytest.approx(want, rel=1e-6 if jax.default_backend() == "cpu" else 1e-4)
     want = log_softmax((teacher + student)[:, :2] / 2, 1)
     got = ccgjax.predict_log_proba(model, state, BOTH[0])[:, :2]
     np.testing.assert_allclose(got, want, atol=1e-5)

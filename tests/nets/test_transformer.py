@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -14,7 +15,10 @@ from scipy.special import erf, softmax
 import ccgjax
 from ccgjax import InputError
 from ccgjax._fast import backend
+from ccgjax.data.features import frozen
 from ccgjax.nets import backbones
+from ccgjax.nets.precision import frozen_in_bfloat16
+from ccgjax.nets.transformer import VisionTransformer
 
 pytestmark = pytest.mark.usefixtures("workplace")
 X = np.random.default_rng(0).integers(0, 256, (37, 8, 8, 3), np.uint8)
@@ -197,3 +201,40 @@ def test_another_architecture_is_refused_before_its_weights_are_fetched(hub, con
     with pytest.raises(InputError, match=message):
         ccgjax.nets.pretrained("owner/net")
     assert hub == [("owner/net", "main", "config.json")]
+
+
+@pytest.mark.parametrize(
+    ("capability", "head_size", "wrap", "wanted"),
+    [
+        ("9.0", 8, frozen_in_bfloat16, "cudnn"),
+        ("7.5", 8, frozen_in_bfloat16, None),
+        ("9.0", 6, frozen_in_bfloat16, None),
+        ("9.0", 8, ccgjax.nets.mixed_precision, None),
+        ("9.0", 8, ccgjax.as_embedding, None),
+    ],
+)
+def test_cudnn_attends_only_where_it_can(capability, head_size, wrap, wanted, monkeypatch):
+    asked, attend = set(), jax.nn.dot_product_attention
+    gpu = Mock(compute_capability=capability, client=Mock(platform_version="PJRT cuda 13000"))
+    monkeypatch.setattr(backend, "devices", lambda: [gpu])
+    monkeypatch.setattr(
+        jax.nn,
+        "dot_product_attention",
+        lambda *arrays, implementation: asked.add(implementation) or attend(*arrays),
+    )
+    net = wrap(random_transformer(head_size))
+    variables = jax.eval_shape(net.init, KEY, X)
+    asked.clear()
+    with backend.tuned(backend.GPU):
+        jax.eval_shape(net.infer, *variables, X)
+    assert asked == {wanted}
+
+
+def test_a_frozen_transformer_in_bfloat16_gives_the_features_of_float32():
+    net = ccgjax.as_embedding(random_transformer(64))
+    got, want = (frozen(each, X[:1])[0](X) for each in (frozen_in_bfloat16(net), net))
+    assert 0 < np.abs(got - want).max() < 0.05 * np.abs(want).max()
+
+
+def random_transformer(head_size):
+    return VisionTransformer(2 * head_size, 2, 2, 8, False, False, 1e-6, 4, 2, "direct", 0)

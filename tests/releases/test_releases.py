@@ -15,6 +15,7 @@ import record
 
 import ccgjax
 from ccgjax import checkpoint, cli
+from ccgjax._fast import backend
 from ccgjax.sweeps.cells import final_cells
 from ccgjax.sweeps.grid import read_sweep
 
@@ -61,6 +62,18 @@ def test_a_run_that_was_stopped_halfway_ends_as_it_would_have(release, name):
     assert 0 < notes["record"]["steps"] < notes["length"]
     np.testing.assert_allclose(record.run(run["options"], stopped), run["probabilities"], atol=1e-3)
     assert read(stopped / "run.json") == record_before
+
+
+@pytest.mark.parametrize("release", RELEASES[-1:], indirect=True, ids=lambda p: p.name)
+@pytest.mark.parametrize("name", ["er", "deepccg", "deepccg-plus"])
+def test_it_ends_so_too_on_a_gpus_path_beside_a_new_seed(release, name):
+    run, together = read("runs.json")[name], {"seeds": [0, 1], "seeds_at_once": 2}
+    manifest = read(path := Path("stopped", name, "run.json"))
+    manifest["settings"]["seeds"] = [0, 1]  # as if it had stopped before it came to the second
+    path.write_text(json.dumps(manifest))
+    with backend.tuned(backend.GPU):
+        got = record.run(run["options"] | together, Path("stopped", name))
+    np.testing.assert_allclose(got, run["probabilities"], atol=1e-3)
 
 
 @pytest.mark.parametrize("release", RELEASES[-1:], indirect=True, ids=lambda p: p.name)

@@ -84,6 +84,7 @@ def processes(*commands):
         (home := Path(f"machine-{number}").resolve()).mkdir(exist_ok=True)
         flags = f"--distributed --coordinator {address} --processes 2 --process {number}"
         own = os.environ | {"CCGJAX_CACHE_DIR": str(home / "cache"), "JAX_NUM_CPU_DEVICES": "1"}
+        own["JAX_COMPILATION_CACHE_DIR"] = str(home / "compiled")
         with (home / "printed").open("w") as file:
             command = [sys.executable, *command, *flags.split()]
             return subprocess.Popen(command, cwd=home, env=own, stdout=file, stderr=file)
@@ -110,6 +111,8 @@ def test_two_processes_resume_after_a_kill_and_give_the_results_of_one():
 
     assert [each.wait(200) for each in processes(command, command)] == [0, 0], printed(1)
     assert " 0/960" not in printed(1) and "/960" in printed(1)
+    # Only the first process would have written one, and then skipped compiling without the other.
+    assert not list(Path().glob("machine-*/compiled/*_for_each_run*"))
     assert not Path("machine-1/out").exists() and cli.main(flags.split()) == 0
     assert_close(outcome(Path("machine-0/out"))[0], outcome(Path("out"))[0])
 

@@ -49,16 +49,18 @@ def test_the_advice_is_only_what_shrinks_the_state(monkeypatch):
     assert "--batch-size" not in str(refusal.value) and "classes" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("accelerator", [False, True])
-def test_on_a_gpu_machine_the_forest_uses_the_cpu_and_says_so(accelerator, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("options", "platform"), [({}, "cpu"), ({"accelerator": True}, "gpu"), ({"cutoff": 0}, "gpu")]
+)
+def test_on_a_gpu_machine_only_a_pruned_forest_uses_the_cpu(options, platform, monkeypatch, capsys):
     platforms, devices = [], jax.local_devices()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_devices", lambda backend=None: devices)
     monkeypatch.setattr(hardware, "nvidia_gpus", list)
-    flags = {"method": "bof", "trees": 1, "depth": 1, "accelerator": accelerator}
+    flags = {"method": "bof", "trees": 1, "depth": 1, **options}
     ccgjax.run(blobs(), "out", callback=lambda _: platforms.append(backend.platform()), **flags)
-    assert set(platforms) == {"gpu" if accelerator else "cpu"}
-    assert ("so it runs on the CPU" in capsys.readouterr().err) != accelerator
+    assert set(platforms) == {platform}
+    assert ("so it runs on the CPU" in capsys.readouterr().err) == (platform == "cpu")
 
 
 def test_estimators_let_processes_share_a_gpu(monkeypatch):

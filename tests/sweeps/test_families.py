@@ -12,6 +12,7 @@ from jax._src.dispatch import runtime_tokens
 
 import ccgjax
 from ccgjax import cli
+from ccgjax._fast import backend
 from ccgjax.runs import seeds
 from ccgjax.sweeps import sweep as sweeps
 from ccgjax.sweeps import worker
@@ -78,7 +79,8 @@ def sweep(workplace, monkeypatch):
         return sum(compiled)
 
     jax.monitoring.register_event_duration_secs_listener(note)
-    yield call
+    with backend.tuned(backend.tuning()._replace(gpu=False)):  # whose chunk is three programs
+        yield call
     jax.monitoring.clear_event_listeners()
     runtime_tokens.clear()  # or a callback that failed here would fail any later `effects_barrier`
 

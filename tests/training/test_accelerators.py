@@ -14,7 +14,7 @@ import ccgjax
 from ccgjax._fast import backend, compiler
 
 assert_close = functools.partial(np.testing.assert_allclose, atol=1e-3)
-PLAIN = backend.TPU
+PLAIN = backend.PLAIN
 IMAGES = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)
 
 
@@ -44,7 +44,7 @@ def test_deepccgs_step_has_no_loop_and_no_spare_pass(norm, passes):
     batch = ccgjax.data.disjoint(ccgjax.data.from_arrays(IMAGES, np.arange(60) % 6))[0]
 
     def program(method, **options):
-        model = learner(method, ccgjax.nets.ResNet18(2, norm), **options)
+        model = learner(method, ccgjax.nets.ResNet18(2, norm, fast=False), **options)
         lowered = jax.jit(model.update).trace(KEY, jax.eval_shape(model.init, KEY, batch), batch)
         return lowered.lower(lowering_platforms=("cuda",)).as_text()
 
@@ -56,7 +56,7 @@ def test_deepccgs_step_has_no_loop_and_no_spare_pass(norm, passes):
     assert "stablehlo.while" not in ours and "tensor<24x16x16x2xf32>" not in ours
 
 
-def test_runs_of_different_lengths_together_under_the_loop_on_the_host():
+def test_runs_of_different_lengths_together_from_the_host():
     model, stream = learner("er", NET), ccgjax.data.disjoint(blobs())
     first, streams = model.init(KEY, stream[0]), [stream[:5], stream[:9]]
     with backend.tuned(backend.GPU):
@@ -114,7 +114,8 @@ def test_bfloat16(net):
     assert cosine > 0.9
 
 
-def test_xla_keeps_its_defaults_unless_the_user_asks():
-    assert not any(map(compiler.options, [backend.CPU, backend.GPU, backend.TPU]))
+def test_only_a_gpu_departs_from_xlas_defaults_and_xla_knows_those_options():
+    assert not any(map(compiler.options, [backend.CPU, backend.TPU]))
+    assert "xla_gpu_deterministic_ops" not in compiler.options(backend.GPU)
     with backend.tuned(asked := backend.GPU._replace(deterministic=True)):
-        assert compiler.options(asked) and compiler.jit(lambda x: x + 1)(1) == 2
+        assert len(compiler.options(asked)) > 1 and compiler.jit(lambda x: x + 1)(1) == 2

@@ -98,15 +98,16 @@ def test_chunks_do_not_change_a_bit(method):
     assert_equal(resumed, want)
 
 
-@pytest.mark.parametrize("host_loop", [False, True])
-def test_the_tuned_loop_gives_what_the_plain_one_does(host_loop):
+@pytest.mark.parametrize("tuning", ["PLAIN", "TPU", "GPU"])
+@pytest.mark.parametrize("kind", [list, lambda stream: stream], ids=["list", "stream"])
+def test_the_tuned_loop_gives_what_the_plain_one_does(tuning, kind):
     model, stream = learner("er", NormalisedNet()), ccgjax.data.window(blobs())
     first = model.init(KEY, stream[0])
     states, infos = zip(
         *train_step_by_step(model, KEY, first, stream[2:], first_step=2), strict=True
     )
-    with backend.tuned(backend.tuning()._replace(host_loop=host_loop)):
-        chunks = list(train(model, KEY, first, stream, start=2, stops=stream.boundaries))
+    with backend.tuned(getattr(backend, tuning)):
+        chunks = list(train(model, KEY, first, kind(stream), start=2, stops=stream.boundaries))
     close = functools.partial(np.testing.assert_allclose, atol=1e-5)
     for chunk in chunks:  # each stays readable, though the steps work in place
         jax.tree.map(close, chunk.state, states[chunk.step - 3])

@@ -7,7 +7,7 @@ import pytest
 from helpers import KEY, blobs, learner
 
 import ccgjax
-from ccgjax._fast import backend
+from ccgjax._fast import chunks
 
 KEYS = [jax.random.key(seed) for seed in range(3)]
 # Uneven classes, so that the seeds' streams differ in length and in their boundaries.
@@ -18,7 +18,7 @@ STREAMS = [ccgjax.data.disjoint(blobs((31, 9, 22, 14, 26, 18)), seed=seed) for s
     ("method", "devices", "always_vmap"),
     [("deepccg", 2, True), ("packnet", 1, True), ("packnet", 2, False), ("er", 3, False)],
 )
-def test_together_equals_alone(method, devices, always_vmap):
+def test_together_equals_alone(method, devices, always_vmap, monkeypatch):
     if jax.default_backend() != "cpu" and jax.device_count() < devices:
         pytest.skip(f"needs {devices} accelerators")
     assert jax.device_count() >= devices and len({len(stream) for stream in STREAMS}) > 1
@@ -26,12 +26,13 @@ def test_together_equals_alone(method, devices, always_vmap):
     states = [jax.jit(model.init)(key, STREAMS[0][0]) for key in KEYS]
     stops = [stream.boundaries for stream in STREAMS]
     options = {"starts": starts, "stops": stops, "devices": jax.devices()[:devices]}
-    with backend.tuned(backend.tuning()._replace(always_vmap=always_vmap)):
-        rounds = list(ccgjax.train_together(model, KEYS, states, STREAMS, **options))
+    if always_vmap:
+        monkeypatch.setattr(chunks, "_suits_vmap", lambda *_: True)
+    rounds = list(ccgjax.train_together(model, KEYS, states, STREAMS, **options))
 
     for run, arguments in enumerate(zip(KEYS, states, STREAMS, strict=True)):
         alone = list(ccgjax.train(model, *arguments, start=starts[run], stops=stops[run]))
-        together = [chunks[run] for chunks in rounds if run in chunks]
+        together = [found[run] for found in rounds if run in found]
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), together, alone)
 
 
