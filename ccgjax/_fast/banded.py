@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 #: The most numbers in a row of pixels. Beyond it, the band's zeros cost more than it saves.
-LONGEST_ROW = 1024
+LONGEST_ROW = 1000
 
 
 def pack(images: Array) -> Array:

@@ -50,7 +50,8 @@ def mean_error(
 ) -> Float[Array, ""]:
     """Eq. 4: the squared distance from the candidates' mean to their weighted mean."""
     weights = weights.astype(gram.dtype)
-    return matmul(weights, matmul(gram, weights)) / jnp.maximum(weights.sum(), 1e-6) ** 2
+    # As a sum, and not as products of matrices, it fuses with what comes before and after.
+    return (weights * (gram * weights).sum(1)).sum() / jnp.maximum(weights.sum(), 1e-6) ** 2
 
 
 def lasso_loss(

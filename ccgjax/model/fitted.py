@@ -68,7 +68,11 @@ class Fitted:
         learner = learner or build(settings, problem, scaler_inside=encoding.scaler_inside)
         init_key, key = jax.random.split(jax.random.key(seed))
         init, options = unbound(learner.init)
-        state = jax.jit(init)(*options, init_key, problem.blank_batch(settings.method.boundaries))
+        batch = problem.blank_batch(settings.method.boundaries)
+        # A GPU takes seconds longer to compile the same draws for our convolutional networks.
+        ours = bool(settings["norm"]) and not settings.method.users_name
+        with backend.preferring_cpu(ours and jax.device_count() == 1):
+            state = jax.jit(init)(*options, init_key, batch)
         return cls(settings, encoding, problem, seed, learner, state, key).with_encoding(encoding)
 
     @classmethod

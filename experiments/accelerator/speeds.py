@@ -1,6 +1,7 @@
 """The jobs that time a step, in ccgjax and in PyTorch, and those that time whole commands."""
 
 import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -40,7 +41,7 @@ def our_step(method, options, context, runs=1):
         places = {"starts": [start] * runs, "stops": [stream.boundaries] * runs}
         return ccgjax.train_together(ours.learner, keys, [ours.state] * runs, streams, **places)
 
-    next(chunks())  # compiles
+    list(itertools.islice(chunks(), 2))  # compiles, also for a state that a chunk has made
     context.await_turn()
     return {"ms": 1000 * timed(lambda: list(chunks())) / runs / (len(stream) - start)}
 
