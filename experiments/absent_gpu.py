@@ -101,7 +101,7 @@ def training(learner, stream, key, state, runs):
         return compiled(f"{name}, {runs} at once", each_run, *arguments)
 
     carry = part("a chunk's start", chunks.begin, key, chunk, state)
-    carry = part("a loop of steps", chunks._fixed_loop(chunks.LOOP), key, chunk, carry)
+    carry = part("a loop of steps", chunks.fixed_loop(50, may_idle=runs > 1), key, chunk, carry)
     part("a chunk's end", chunks.is_sound, state, carry.state)
 
 

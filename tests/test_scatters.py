@@ -11,7 +11,7 @@ from jax._src.lax import slicing
 
 import ccgjax
 from ccgjax._fast import backend
-from ccgjax.common.arrays import present_among, true_places
+from ccgjax.common.arrays import true_places
 from ccgjax.common.rows import put_rows
 
 SCATTERS = [
@@ -83,4 +83,3 @@ def test_what_replaces_them(numbers):
     want[slots[real]] = values[real]
     np.testing.assert_array_equal(put_rows(column, values, jnp.array(slots)), want)
     assert true_places(real, 6).tolist() == [*np.flatnonzero(real), *[4] * 6][:6]
-    assert present_among(5, slots, 4).tolist() == [*sorted(slots[real])[::-1], *[-1] * 4][:4]

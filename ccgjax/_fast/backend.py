@@ -22,6 +22,7 @@ class Tuning(NamedTuple):
         images_to_score: how many go through a network at once in evaluation.
         images_to_embed: and through a frozen backbone.
         frozen: the network being traced will get no gradient, so it may use cuDNN's attention.
+        autotune: let XLA time its candidates for each GPU kernel as it compiles.
         deterministic: ask XLA for GPU kernels that repeat bit for bit.
         beam: a deep pruned tree predicts from its likeliest nodes, and not from all at once.
     """
@@ -32,6 +33,7 @@ class Tuning(NamedTuple):
     images_to_score: int = 256
     images_to_embed: int = 256
     frozen: bool = False
+    autotune: bool = True
     deterministic: bool = False
     beam: bool = False
 

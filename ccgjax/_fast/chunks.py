@@ -22,8 +22,7 @@ from ccgjax.common.rows import bytes_of
 
 Update = Callable[..., tuple[PyTree, Info]]
 RUNS = PartitionSpec("runs")
-#: The turns in a loop of fixed length.
-LOOP = 10
+_LONG, _SHORT = 50, 10  # turns in a loop of fixed length
 _IN_TURN = {"cond", "cholesky", "lu", "triangular_solve", "custom_vmap_call"}
 
 
@@ -39,6 +38,13 @@ class Chunk(NamedTuple):
     options: Any = ()  # what the update takes before its key, as `variants.unbound` gives it
 
 
+class Loop(NamedTuple):
+    """A loop of fixed length. If it `may_idle`, turns past a chunk's end change nothing."""
+
+    turns: int = 1
+    may_idle: bool = False
+
+
 class Carry(NamedTuple):
     done: Array
     state: PyTree
@@ -51,7 +57,7 @@ def learn(
     state: PyTree,
     chunk: Chunk,
     steps: int,
-    turns: int,
+    loop: Loop,
     mesh: Mesh | None = None,
 ) -> tuple[PyTree, Info, Array]:
     """The state after a chunk, each step's Info, and whether that state is finite.
@@ -62,27 +68,36 @@ def learn(
         state: before the chunk. It stays readable.
         chunk: the batches.
         steps: the chunk's own, or the most that any run has.
-        turns: the length of each loop on a GPU.
+        loop: in which a GPU takes them.
         mesh: with one, the key, the state and the chunk have a first axis of runs.
     """
     if not backend.tuning().gpu:
         return launch(whole, update, mesh, key, chunk, state)
     chunk = jax.device_put(chunk)
     carry = launch(begin, update, mesh, key, chunk, state)
-    loop = advance if turns == 1 and mesh is None else _fixed_loop(turns)
-    for _ in range(0, steps, turns):
-        carry = launch_in_place(loop, update, mesh, key, chunk, carry)
+    program = fixed_loop(loop.turns, loop.may_idle or mesh is not None)  # runs may end apart
+    for _ in range(0, steps, loop.turns):
+        carry = launch_in_place(program, update, mesh, key, chunk, carry)
     return carry.state, carry.infos, launch(is_sound, None, mesh, state, carry.state)
 
 
-def loop_length(ends: Sequence[int], most: int) -> int:
-    """The turns of a GPU's loop, for chunks of up to `most` steps that must stop at these ends.
+def loop_for(cuts: Sequence[Sequence[int]], most: int) -> Loop:
+    """The longest loop that wastes few turns.
 
-    It is one where longer loops would often be idle.
+    Args:
+        cuts: for each run, in order, the steps at which a chunk must start or end.
+        most: the steps in a chunk.
     """
-    idle = (-np.diff(ends, prepend=0) % LOOP).sum()
-    pays = backend.tuning().gpu and most >= LOOP and idle <= max(ends[-1] / 10, 100)
-    return LOOP if pays else 1
+
+    def idle(turns: int) -> int:
+        return max((-np.diff(own, prepend=0) % turns).sum() for own in cuts)
+
+    if not backend.tuning().gpu or most < _SHORT:
+        return Loop()
+    if most >= _LONG and not idle(_LONG):
+        return Loop(_LONG)
+    # A hundred idle turns take less time than compiling a second program would.
+    return Loop(_SHORT, True) if idle(_SHORT) <= max(cuts[0][-1] / 10, 100) else Loop()
 
 
 def whole(update: Update, key: Key, chunk: Chunk, state: PyTree) -> tuple[PyTree, Info, Array]:
@@ -108,9 +123,11 @@ def advance(update: Update, key: Key, chunk: Chunk, carry: Carry) -> Carry:
 
 
 @cache  # JAX finds a compiled program by its function
-def _fixed_loop(turns: int) -> Callable[..., Carry]:
+def fixed_loop(turns: int, may_idle: bool) -> Callable[..., Carry]:
     def loop(update: Update, key: Key, chunk: Chunk, carry: Carry) -> Carry:
         def turn(carry: Carry, _: None) -> tuple[Carry, None]:
+            if not may_idle:
+                return advance(update, key, chunk, carry), None
             # An idle turn's result is dropped, but its indices must be in range too.
             due, last = carry.done < chunk.steps, len(chunk.batches.y) - 1
             new = advance(update, key, chunk, carry._replace(done=jnp.minimum(carry.done, last)))

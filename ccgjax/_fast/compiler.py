@@ -32,6 +32,7 @@ def options(tuning: backend.Tuning) -> dict[str, Any]:
         chosen["xla_gpu_enable_triton_gemm"] = False
         # Our kernels are so short that even a few are launched sooner as a CUDA graph.
         chosen["xla_gpu_graph_min_graph_size"] = 1
+    if not tuning.autotune:
         chosen["xla_gpu_autotune_level"] = 0
     if tuning.deterministic:
         chosen["xla_gpu_deterministic_ops"] = True

@@ -39,7 +39,7 @@ def suits(streams: Sequence[Any]) -> bool:
     # Several processes must run the same programs, whatever memory each has.
     if not backend.tuning().accelerator or jax.process_count() > 1:
         return False
-    if not all(hasattr(type(stream), "planned") for stream in streams):
+    if not all(hasattr(type(stream), "planned") and len(stream) for stream in streams):
         return False
     sources = {id(stream.data.train.source): stream for stream in streams}
     size = sum(len(s.data.train.y) * bytes_of(s[0].x[0]) for s in sources.values())

@@ -45,15 +45,6 @@ def true_places(mask: Bool[Array, "rows"], size: int) -> Integer[Array, "size"]:
     return jnp.searchsorted(jnp.cumsum(mask), jnp.arange(1, size + 1), method="scan_unrolled")
 
 
-def present_among(count: int, values: Integer[Array, "rows"], size: int) -> Integer[Array, "size"]:
-    """Those of 0 to count − 1 that are among the values, largest first, and then −1 up to `size`.
-
-    `jnp.unique` would scatter out of range, which `rows.put_rows` explains.
-    """
-    numbers = jnp.arange(count)
-    return jax.lax.top_k(jnp.where((values[:, None] == numbers).any(0), numbers, -1), size)[0]
-
-
 def unit_length(vectors: Float[Array, "*rows features"]) -> Float[Array, "*rows features"]:
     """Each vector along the last axis, scaled to length 1. Zero stays zero."""
     return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-8)

@@ -139,10 +139,10 @@ class Stream(Sequence[Batch]):
         if isinstance(step, slice):
             return [self[i] for i in range(len(self))[step]]
         planned = self._numbered(range(len(self))[step])
-        x = self.data.train.source[planned.x]
+        x = make_batch(self.data.train.source[planned.x], planned.y).x
         allowed = None if planned.allowed is None else self.allowed[planned.allowed]
-        labels = {name: getattr(planned, name) for name in ("task", "progress", "revisit")}
-        return pad_rows(make_batch(x, planned.y, allowed=allowed, **labels), self.batch_size)
+        batch = planned._replace(x=x, allowed=allowed)
+        return batch if len(x) == self.batch_size else pad_rows(batch, self.batch_size)
 
     def planned(self) -> Batch:
         """All its batches, stacked, with row numbers in place of inputs and allowed classes.

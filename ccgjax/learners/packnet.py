@@ -11,7 +11,6 @@ from jax.tree_util import Partial
 from ccgjax import parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.checks import InputError, require_share
-from ccgjax.common.arrays import present_among
 
 # Tasks take turns from 0, and each reads the weights of its own turn and of earlier ones.
 NOT_BEGUN, FREE = 2**31 - 2, 2**31 - 1
@@ -105,9 +104,10 @@ def packnet(
         def one_task(number: Array, z: Array) -> Array:
             return jnp.where((task == present[number])[:, None], seen_by(present[number]), z)
 
-        present = present_among(num_tasks, task, num_tasks)
+        is_present = (task[:, None] == jnp.arange(num_tasks)).any(0)
+        present = jnp.argsort(~is_present, stable=True)
         start = jnp.zeros_like(jax.eval_shape(seen_by, task[0]))
-        return parts.bounded_loop((present >= 0).sum(), num_tasks, one_task, start)
+        return parts.bounded_loop(is_present.sum(), num_tasks, one_task, start)
 
     def predictor(state: PackNetState) -> Predictor:
         logits = classifier.predictor(state.model).scores

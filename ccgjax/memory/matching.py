@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float, Integer
 
 from ccgjax.base import Array, Batch, Key
-from ccgjax.common.arrays import matmul, present_among
+from ccgjax.common.arrays import matmul
 from ccgjax.memory.store import vacancies
 
 
@@ -145,6 +145,7 @@ def match_means(
         return jnp.where(places < 0, -1, owned[places])
 
     # A batch holds no more classes than it has rows. The -1 that fills the list matches no row.
-    classes = len(memory.y) // per_class
-    labels = present_among(classes, jnp.where(batch.mask, batch.y, -1), min(len(batch.y), classes))
+    classes = jnp.arange(len(memory.y) // per_class)
+    present = (batch.mask[:, None] & (batch.y[:, None] == classes)).any(0)
+    labels, _ = jax.lax.top_k(jnp.where(present, classes, -1), min(len(batch.y), len(classes)))
     return jax.vmap(place)(labels).max(0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from ccgjax._fast import backend, hardware
+from ccgjax._fast import backend, banded, hardware
 from ccgjax._fast.compiler import equations
 from ccgjax.checks import InputError
 from ccgjax.common.rows import bytes_of
@@ -48,6 +48,16 @@ def plan(
     if backend.on_cpu():
         return 1, local[:2] if convolves else ()
     return 1, local if tunes_a_backbone else ()
+
+
+def tuning_for(settings: Settings, problem: Problem, execution: Execution) -> backend.Tuning:
+    """The device's tuning, with what a run's settings add to it."""
+    tuning = backend.tuning()._replace(deterministic=execution.deterministic)
+    if tuning.gpu and settings["net"] == "resnet18" and settings["precision"] == "bfloat16":
+        # cuBLAS's first choice is as fast for banded products in bfloat16, though not in float32.
+        is_banded = problem.form.shape[1] * settings["width"] <= banded.LONGEST_ROW
+        return tuning._replace(autotune=not is_banded)
+    return tuning
 
 
 def _runs_on_a_device(settings: Settings, problem: Problem, varied: bool) -> int:

@@ -171,7 +171,7 @@ class Runner:
         with (
             explaining_lack_of_memory(self.settings, self.at_once),
             backend.preferring_cpu(self.on_cpu),
-            backend.tuned(backend.tuning()._replace(deterministic=self.execution.deterministic)),
+            backend.tuned(placement.tuning_for(self.settings, self._first_problem, self.execution)),
         ):
             for places, room in self._groups(parts):
                 group = [

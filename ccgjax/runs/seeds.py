@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,7 @@ from ccgjax.training.loop import NonFiniteError, Progress, train
 from ccgjax.training.parallel import in_one_program
 
 Outcome = Progress[Any] | NonFiniteError
+_SMALL_TEST_SET = 2**26  # bytes
 
 
 @dataclasses.dataclass
@@ -60,6 +62,16 @@ class Seed:
     def record(self) -> Record:
         return self.latest[1]
 
+    @functools.cached_property
+    def _stream_to_score(self) -> Stream:
+        """An accelerator scores a small test set sooner than the host can read it from disk."""
+        data, test = self.stream.data, self.stream.data.test
+        size = len(test.y) * test.select(slice(1)).inputs().nbytes
+        if not backend.tuning().accelerator or size > _SMALL_TEST_SET:
+            return self.stream
+        in_memory = test._replace(source=test.inputs(), rows=np.arange(len(test.y)))
+        return self.stream.replaced(data=dataclasses.replace(data, test=in_memory))
+
     def compile_evaluation(self, together: bool) -> None:
         """Scores the first task and drops the result, which leaves its programs compiled."""
         state = self.model.state
@@ -68,7 +80,7 @@ class Seed:
         evaluate(self.model.learner, state, self.stream, tasks=1)
 
     def _scores(self, progress: Progress[Any], begun: int) -> Scores:
-        learner, stream = self.model.learner, self.stream
+        learner, stream = self.model.learner, self._stream_to_score
         try:
             if stream.test_period:
                 return evaluate(learner, progress.state, stream.seen_by(progress.step))

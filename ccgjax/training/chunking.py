@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from ccgjax._fast import resident
-from ccgjax._fast.chunks import Chunk, loop_length
+from ccgjax._fast.chunks import Chunk, Loop, loop_for
 from ccgjax._fast.variants import unbound
 from ccgjax.base import Batch, Key, Learner, PyTree, State
 from ccgjax.checks import InputError, require_at_least
@@ -50,32 +50,33 @@ class Pace:
             self.limit = min(self.most, steps * self.seconds / (time.perf_counter() - began))
 
 
-def chunks_of(runs: Sequence[Run], pace: Pace) -> tuple[list[Iterator[Chunk]], int]:
-    """Each run's chunks, and how many of their steps a GPU is to take in one loop."""
+def chunks_of(runs: Sequence[Run], pace: Pace) -> tuple[list[Iterator[Chunk]], Loop]:
+    """Each run's chunks, and the loop in which a GPU is to take their steps."""
     for run in runs:
         require_learner(learner=run.learner)
         require_at_least(0, start=run.start)
     streams: list[Any] = [run.batches for run in runs]
     if not (resident.suits(streams) and all(map(_is_sound, runs))):
-        return [_from_the_host(run, pace) for run in runs], 1
+        return [_from_the_host(run, pace) for run in runs], Loop()
 
     capacity = _capacity(streams[0][0], MOST_ON_THE_DEVICE)
     ends = [
         [step for step in range(1, len(stream)) if step in run.stops] + [len(stream)]
         for run, stream in zip(runs, streams, strict=True)
     ]
-    turns = min(loop_length(own, min(pace.most, capacity)) for own in ends)
+    starts = [run.start for run in runs]
+    cuts = [sorted([start, *own]) for start, own in zip(starts, ends, strict=True)]
+    loop = loop_for(cuts, min(pace.most, capacity))
 
     def on_the_device(stream: resident.Resident, start: int, ends: list[int]) -> Iterator[Chunk]:
         for end in ends:
             while start < end:
-                whole_loops = max(int(min(pace.limit, capacity)) // turns, 1)
-                steps = min(whole_loops * turns, end - start)
+                whole_loops = max(int(min(pace.limit, capacity)) // loop.turns, 1)
+                steps = min(whole_loops * loop.turns, end - start)
                 yield Chunk(resident.gathered(stream, start, capacity), start, steps)
                 start += steps
 
-    starts = [run.start for run in runs]
-    return list(map(on_the_device, resident.uploaded(streams, starts), starts, ends)), turns
+    return list(map(on_the_device, resident.uploaded(streams, starts), starts, ends)), loop
 
 
 def _is_sound(run: Run) -> bool:

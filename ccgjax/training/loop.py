@@ -81,12 +81,12 @@ def train(
     """
     require_key(key)
     pace = Pace(chunk_size, chunk_seconds)
-    (chunks,), turns = chunks_of([Run(learner, key, state, batches, start, stops)], pace)
+    (chunks,), loop = chunks_of([Run(learner, key, state, batches, start, stops)], pace)
     update, options = unbound(learner.update)
     for chunk in chunks:
         with pace.timing(chunk.steps):
             own = chunk._replace(options=options)
-            state, *rest = learn(update, key, state, own, chunk.steps, turns)
+            state, *rest = learn(update, key, state, own, chunk.steps, loop)
             rest = jax.device_get([*rest, chunk.batches.mask])  # the chunk's one wait
         yield checked(chunk, state, *rest)
 

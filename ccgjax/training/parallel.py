@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 
 from ccgjax._fast import backend
-from ccgjax._fast.chunks import RUNS, Chunk, learn
+from ccgjax._fast.chunks import RUNS, Chunk, Loop, learn
 from ccgjax._fast.variants import unbound
 from ccgjax.base import Key, Learner, PyTree, State
 from ccgjax.checks import InputError
@@ -77,7 +77,7 @@ def in_one_program(
     starts = jax.device_put({i: (run.key, run.state) for i, run in enumerate(runs)}, devices[0])
     key, state = shard(starts, starts[0])
     update, diverged = unbound(runs[0].learner.update)[0], set()
-    chunks, turns = _chunks_of_each(runs, pace)
+    chunks, loop = _chunks_of_each(runs, pace)
     for ready in chunks:
         if not (live := {run: chunk for run, chunk in ready.items() if run not in diverged}):
             return
@@ -85,7 +85,7 @@ def in_one_program(
             raise InputError("runs that train together need batches of the same shape")
         stacked = shard(live, next(iter(live.values()))._replace(steps=0))
         with pace.timing(steps := max(chunk.steps for chunk in live.values())):
-            state, *rest = learn(update, key, state, stacked, steps, turns, mesh)
+            state, *rest = learn(update, key, state, stacked, steps, loop, mesh)
             states = _unstacked(jax.device_put(state, devices[0]))
             rest = jax.device_get([*rest, stacked.batches.mask])  # the chunk's one wait
         outcomes: dict[int, Progress[Any] | NonFiniteError] = {}
@@ -99,21 +99,21 @@ def in_one_program(
         yield outcomes
 
 
-def _chunks_of_each(runs: Sequence[Run], pace: Pace) -> tuple[Iterator[dict[int, Chunk]], int]:
+def _chunks_of_each(runs: Sequence[Run], pace: Pace) -> tuple[Iterator[dict[int, Chunk]], Loop]:
     """Runs at one place in a Stream share its chunks. A loader may shuffle anew for each."""
     places = [
         (id(run.batches), run.start, id(run.stops)) if hasattr(run.batches, "boundaries") else i
         for i, run in enumerate(runs)
     ]
     distinct = dict(zip(places, runs, strict=True))
-    feeds, turns = chunks_of(list(distinct.values()), pace)
+    feeds, loop = chunks_of(list(distinct.values()), pace)
     options = [unbound(run.learner.update)[1] for run in runs]
 
     def by_run(pieces: tuple[Any, ...]) -> dict[int, Chunk]:
         ready = dict(zip(distinct, pieces, strict=True))
         return {i: ready[p]._replace(options=options[i]) for i, p in enumerate(places) if ready[p]}
 
-    return map(by_run, itertools.zip_longest(*feeds)), turns
+    return map(by_run, itertools.zip_longest(*feeds)), loop
 
 
 def _stacked(*arrays: Any) -> Any:

@@ -31,6 +31,7 @@ def our_step(method, options, context, runs=1):
     ours = Steps(method, ccgjax.data.load("cifar100"), False, **options | context.options)
     stream = ours.stream
     start, _ = ours.position(min(TASK, len(stream.tasks) - 1), 0)
+    start -= start % 50  # where a run's own chunks would start
 
     def chunks():
         run = ours.key, ours.state, stream
@@ -41,9 +42,10 @@ def our_step(method, options, context, runs=1):
         places = {"starts": [start] * runs, "stops": [stream.boundaries] * runs}
         return ccgjax.train_together(ours.learner, keys, [ours.state] * runs, streams, **places)
 
-    list(itertools.islice(chunks(), 2))  # compiles, also for a state that a chunk has made
-    context.await_turn()
-    return {"ms": 1000 * timed(lambda: list(chunks())) / runs / (len(stream) - start)}
+    with backend.tuned(ours.tuning):
+        list(itertools.islice(chunks(), 2))  # compiles, also for a state that a chunk has made
+        context.await_turn()
+        return {"ms": 1000 * timed(lambda: list(chunks())) / runs / (len(stream) - start)}
 
 
 def pytorch_step(method, way, forms, context):

@@ -10,6 +10,8 @@ import ccgjax
 from ccgjax._fast import backend
 from ccgjax.common.rows import pad_rows
 from ccgjax.memory import match_means
+from ccgjax.runs.machine import Execution
+from ccgjax.runs.placement import tuning_for
 from ccgjax.settings.build import build
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import complete, resolve
@@ -27,7 +29,8 @@ class Steps:
         self.method, self.stream = method, settings.experiment.stream_of(data, 0)
         problem = Problem.of(self.stream)
         cores = tuple(backend.devices()[:2]) if split_cores and backend.on_cpu() else ()
-        self.learner = build(complete(settings, problem), problem, devices=cores)
+        self.learner = build(settings := complete(settings, problem), problem, devices=cores)
+        self.tuning = tuning_for(settings, problem, Execution())
         self.key = jax.random.key(0)
         self.state = jax.jit(self.learner.init)(self.key, self.stream[0])
 

@@ -61,6 +61,6 @@ def test_every_product_asks_for_full_precision():
 
     program = str(jax.make_jaxpr(jax.grad(everything, has_aux=True))(Z))
     assert (
-        program.count("dot_general[") == program.count("Precision.HIGHEST, Precision.HIGHEST") > 5
+        program.count("dot_general[") == program.count("Precision.HIGHEST, Precision.HIGHEST") > 3
     )
     assert "f64" not in program

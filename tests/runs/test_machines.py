@@ -54,9 +54,10 @@ def test_the_advice_is_only_what_shrinks_the_state(monkeypatch):
 )
 def test_on_a_gpu_machine_only_a_pruned_forest_uses_the_cpu(options, platform, monkeypatch, capsys):
     platforms, devices = [], jax.local_devices()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(jax, "local_devices", lambda backend=None: devices)
-    monkeypatch.setattr(hardware, "nvidia_gpus", list)
+    if jax.default_backend() != "gpu":
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        monkeypatch.setattr(jax, "local_devices", lambda backend=None: devices)
+        monkeypatch.setattr(hardware, "nvidia_gpus", list)
     flags = {"method": "bof", "trees": 1, "depth": 1, **options}
     ccgjax.run(blobs(), "out", callback=lambda _: platforms.append(backend.platform()), **flags)
     assert set(platforms) == {platform}

@@ -20,6 +20,8 @@ from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import complete, resolve
 
 pytestmark = pytest.mark.usefixtures("workplace", "one_gpu")
+IMAGES = np.zeros((100, 32, 32, 3), np.uint8), np.arange(100)
+CIFAR = Problem.of(ccgjax.data.disjoint(ccgjax.data.from_arrays(*IMAGES, *IMAGES)))
 
 
 @pytest.fixture
@@ -50,10 +52,8 @@ def assert_same(first, second, seeds):
 )
 def test_how_many_go_together(flags, runs, gigabytes, at_once, monkeypatch):
     monkeypatch.setattr(hardware, "memory_bytes", lambda: gigabytes * 10**9)
-    x, y = np.zeros((100, 32, 32, 3), np.uint8), np.arange(100)
-    problem = Problem.of(ccgjax.data.disjoint(ccgjax.data.from_arrays(x, y, x, y)))
-    settings = complete(resolve({"data": "cifar100", **flags}), problem)
-    assert placement.plan(settings, problem, Execution(), runs, False)[0] in at_once
+    settings = complete(resolve({"data": "cifar100", **flags}), CIFAR)
+    assert placement.plan(settings, CIFAR, Execution(), runs, False)[0] in at_once
 
 
 @pytest.mark.parametrize(
@@ -110,3 +110,16 @@ def test_they_resume_after_a_kill():
     for out in ("killed", "whole"):
         ccgjax.run("blobs.npz", out, **flags)
     assert_same("killed", "whole", flags["seeds"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "autotune"),
+    [
+        ({}, True),
+        ({"precision": "bfloat16"}, False),
+        ({"precision": "bfloat16", "width": 64}, True),
+    ],
+)
+def test_only_banded_products_in_bfloat16_skip_autotuning(flags, autotune):
+    settings = complete(resolve({"data": "cifar100", **flags}), CIFAR)
+    assert placement.tuning_for(settings, CIFAR, Execution()).autotune == autotune

@@ -81,7 +81,8 @@ def test_a_gradients_memory_hardly_grows_with_the_stream():
         program = jax.jit(jax.grad(loss)).lower(0.1, batches).compile()
         return program.memory_analysis().temp_size_in_bytes / (4 * 256 * 256)
 
-    assert 20 < state_sizes(10_000) < 100
+    workspace = 0 if jax.default_backend() == "cpu" else state_sizes(1)  # cuBLAS's
+    assert 20 < state_sizes(10_000) - workspace < 100
 
 
 @pytest.mark.parametrize("length", [1, 32, 33, 1025])

@@ -101,17 +101,37 @@ def test_a_chunk_sends_the_device_only_step_numbers_and_waits_once(monkeypatch):
     assert next(training).step == 500
     leaves = jax.tree.leaves(sent)
     assert {type(a) for a in leaves if not (isinstance(a, jax.Array) or callable(a))} == {int}
-    assert len(waits) == 1 and len(sent) == 1 + 1 + 1 + 250 // chunks.LOOP + 1
+    assert len(waits) == 1 and len(sent) == 1 + 1 + 1 + 250 // 10 + 1
 
 
 def noting(function, calls):
     return lambda *arguments: calls.append(arguments) or function(*arguments)
 
 
-def test_loops_are_single_steps_where_most_turns_would_be_idle():
-    assert chunks.loop_length(range(250, 5001, 250), 250) == chunks.LOOP
-    assert chunks.loop_length([7], 250) == chunks.LOOP  # a few cost less than another program
-    assert chunks.loop_length(range(3, 5001, 3), 250) == chunks.loop_length([5000], 4) == 1
+def test_the_loop_is_the_longest_that_wastes_few_turns():
+    tasks = [*range(250, 5001, 250)]
+    assert chunks.loop_for([tasks], 250) == (50, False)
+    assert chunks.loop_for([tasks, [7, *tasks]], 250) == chunks.loop_for([[7]], 250) == (10, True)
+    assert chunks.loop_for([range(3, 5001, 3)], 250) == chunks.loop_for([tasks], 4) == (1, False)
+
+
+@pytest.mark.parametrize("start", [0, 50, 7])
+def test_loops_that_never_idle_give_what_the_host_does(start):
+    stream = data.with_epochs(data.shuffled(blobs((20,) * 5)), 15)
+    state = jax.jit(model("er").init)(KEY, stream[0])
+    got, want = (
+        list(ccgjax.train(model("er"), KEY, state, batches, start=start, stops=[100]))[-1]
+        for batches in (stream, list(stream))
+    )
+    assert got.step == want.step == 150
+    jax.tree.map(assert_close, got.state, want.state)
+
+
+def test_a_stream_with_nothing_left_gives_no_chunk():
+    stream = data.shuffled(BLOBS)
+    state, empty = model("er").init(KEY, stream[0]), stream.replaced(_examples=[np.zeros(0, int)])
+    assert not list(ccgjax.train(model("er"), KEY, state, stream, start=len(stream)))
+    assert not list(ccgjax.train(model("er"), KEY, state, empty))
 
 
 def test_data_that_does_not_fit_comes_from_the_host(uploads, monkeypatch):
