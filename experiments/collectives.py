@@ -2,7 +2,8 @@
 
     JAX_PLATFORMS=cpu python -m experiments.collectives
 
-It needs what `experiments.absent_gpu` does. Delete its file in experiments/results to count again.
+It needs what `experiments.absent_gpu` does.
+Delete its file in experiments/results to count again.
 """
 
 import collections

@@ -6,10 +6,19 @@ python -m experiments.pages
 import re
 from pathlib import Path
 
-from experiments.pages import adapters, beyond, committee, forest, headlines, model, paper
+from experiments.pages import (
+    accelerator,
+    adapters,
+    beyond,
+    committee,
+    forest,
+    headlines,
+    model,
+    paper,
+)
 
 TABLES = paper.TABLES | beyond.TABLES | forest.TABLES | committee.TABLES | headlines.TABLES
-TABLES |= adapters.TABLES | model.TABLES
+TABLES |= accelerator.TABLES | adapters.TABLES | model.TABLES
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 

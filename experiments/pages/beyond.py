@@ -77,7 +77,8 @@ def tiny_imagenet():
         for at in layout.cells
     ]
     return markdown_table(
-        ["method", "accuracy", *ENDS], [*rows, ["OTC as published", "31.6", "", ""]]
+        ["method", "accuracy", *ENDS],
+        [*rows, ["OTC as published, probably in 100 tasks", "31.6", "", ""]],
     )
 
 

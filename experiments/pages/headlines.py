@@ -1,10 +1,10 @@
-"""The README's table and picture, the step times, and a GPU's counts."""
+"""The README's table and picture, the step times on a CPU, and what eight GPUs exchange."""
 
 from ccgjax.reports.formats import markdown_table
 from ccgjax.reports.tables import record
 from ccgjax.runs.plot import draw_matrix, new_figure, save_figure
 from experiments.common import IMAGES
-from experiments.pages import forest, model
+from experiments.pages import accelerator, forest, model
 from experiments.pages.cells import measured, stored
 from experiments.pages.paper import PAPER
 
@@ -30,22 +30,13 @@ def deepccg(data, words):
     return [f"{words}: `deepccg`", ours, beside]
 
 
-def si_blurry():
-    ours = record(stored("si-blurry"), "cosine-lda", "cifar100, si-blurry", "cosine-lda")
-    return [
-        "Si-Blurry CIFAR-100, none stored: `cosine-lda --backbone vit-base-21k`",
-        f"A_AUC {ours['a_auc']:.1%}, last {ours['accuracy']:.1%}",
-        "85.6% and 87.5% published for SinglePrompt, with other ViT-B/16 weights",
-    ]
-
-
 def headlines():
     speed, offline = measured("speed"), measured("offline")["results"]["logistic regression"]
     rows = [
         [
             "Class-incremental CIFAR-100, 10 tasks, 2,000 stored: `deepccg-plus --preset large`",
             accuracy("large", "deepccg-plus --preset large", *stored("large").columns),
-            "48.2% for the best published that we know of. Ours uses mirror images",
+            "48.5% for the best published that we know of. Ours uses mirror images",
         ],
         plus("disjoint", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
         [
@@ -54,11 +45,11 @@ def headlines():
             accuracy("frozen", "ranpac", "cifar100, class-incremental"),
             f"{offline['accuracy']:.1%} for offline logistic regression",
         ],
-        si_blurry(),
         deepccg("cifar100", "Task-incremental CIFAR-100, 20 tasks, 1,000 stored"),
         deepccg("cifar10", "Task-incremental CIFAR-10, 5 tasks, 100 stored, `--per-class 500`"),
         *model.headlines(),
         forest.headline(),
+        *accelerator.headlines(),
         *(
             [
                 f"A step of `{method}` on task-incremental CIFAR-100, two CPU cores",
@@ -108,22 +99,6 @@ def draw_picture():
     save_figure(figure, IMAGES / "forgetting.png")
 
 
-def launches():
-    def at_least(counts, name):
-        return f"{counts[name]:,}" + " or more" * (counts["waits"] > 1)
-
-    rows = [
-        [
-            name,
-            *(at_least(counts, kind) for kind in ("waits", "launches")),
-            f"{counts['bytes'] / 1e9:.2f} GB",
-            f"{counts['processor_seconds']} s",
-        ]
-        for name, counts in measured("launches")["results"].items()
-    ]
-    return markdown_table(["", "waits for the host", "launches", "memory", "compiling"], rows)
-
-
 def collectives():
     def cell(found):
         return f"{found['count']}, {found['bytes'] / 1e3:,.0f} kB" if found else "none"
@@ -158,5 +133,5 @@ def sweeps():
     return markdown_table(["", "cells finished", "time", "ratio", "accuracy"], rows)
 
 
-TABLES = {"headlines": headlines, "steps": steps, "launches": launches}
+TABLES = {"headlines": headlines, "steps": steps}
 TABLES |= {"collectives": collectives, "sweeps": sweeps}
