@@ -61,10 +61,12 @@ def test_splitting_an_odd_number_of_rows_over_cores():
         assert len(got[1][0].devices()) == 2
 
 
-@pytest.mark.parametrize(("backend", "is_plain"), [("cpu", False), ("gpu", True), ("tpu", True)])
-def test_the_tricks_are_off_on_accelerators(monkeypatch, backend, is_plain):
+@pytest.mark.parametrize(
+    ("backend", "is_accelerator"), [("cpu", False), ("gpu", True), ("tpu", True)]
+)
+def test_the_tricks_are_off_on_accelerators(monkeypatch, backend, is_accelerator):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     net, x = split_over_cores(ResNet18(2)), jnp.zeros((2, 16, 16, 3))
     program = str(jax.make_jaxpr(net.infer)(*jax.eval_shape(net.init, jax.random.key(0), x), x))
-    assert ("inlineable" not in program) == is_plain
-    assert ("shard_map" in program) != is_plain
+    assert ("optimization_barrier" in program) == is_accelerator
+    assert ("shard_map" in program) != is_accelerator
