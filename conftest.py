@@ -57,16 +57,39 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+#: The tests that a person waits for, by how their names start. All others are marked `slow`.
+QUICK = (
+    *(f"tests/{name}/" for name in ("bayes", "memory", "data/readers")),
+    *(f"tests/data/test_{name}" for name in ("cache", "held_out", "streams")),
+    *(f"tests/learners/test_{name}.py" for name in ("authors_forms", "baselines", "deepccg")),
+    *(f"tests/model/test_{name}" for name in ("edits", "identity", "model")),
+    *(f"tests/training/test_{name}" for name in ("evaluation", "loop")),
+    "tests/cli/test_models",
+    "tests/test_checkpoint",
+    *(
+        f"tests/test_testing.py::test_every_registered_method_keeps_the_contract[{name}]"
+        for name in ("deepccg", "er", "lda", "bof")
+    ),
+)
+
+
+def pytest_itemcollected(item):
+    if not item.nodeid.startswith(QUICK):
+        item.add_marker(pytest.mark.slow)
+
+
 def pytest_configure(config):
-    """All processes of a session share one private cache, so that no program is compiled twice."""
+    """All processes share one cache of programs, which pytest keeps for the next run."""
     if getattr(config.option, "dist", None) == "load":
         config.option.dist = "worksteal"  # keeps a file's tests, and so their programs, together
     if not hasattr(config, "workerinput"):
         folder = os.environ["CCGJAX_CACHE_DIR"] = tempfile.mkdtemp(prefix="ccgjax-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    has_cache = config.pluginmanager.has_plugin("cacheprovider")
+    kept = config.cache.mkdir("jax") if has_cache else os.environ["CCGJAX_CACHE_DIR"]
     gc.set_threshold(100_000)  # tracing makes many small objects
     for name, value in [
-        ("jax_compilation_cache_dir", f"{os.environ['CCGJAX_CACHE_DIR']}/compiled"),
+        ("jax_compilation_cache_dir", f"{kept}/compiled"),
         ("jax_persistent_cache_min_compile_time_secs", 0),
         ("jax_traceback_in_locations_limit", 0),
         # The oracles need exact products. A CPU's always are, so it tests what asks for them.
