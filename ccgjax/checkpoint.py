@@ -19,17 +19,21 @@ from ccgjax.migrations.states import converted_state
 __all__ = ["load", "read_notes", "save"]
 
 FORMAT = 2
+#: A model's file holds a state of the format above, beside a table that has changed since.
+MODEL_FORMAT = 3
 _FAULTS = zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError
 
 
 def save(path: str | os.PathLike[str], state: PyTree, notes: Mapping[str, Any] = {}) -> None:
     """Writes any pytree of arrays, with notes: plain JSON values, such as the step."""
-    write_arrays(Path(path), arrays_of(state), notes)
+    write_arrays(Path(path), arrays_of(state), notes, FORMAT)
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any], notes: Mapping[str, Any]) -> None:
+def write_arrays(
+    path: Path, arrays: Mapping[str, Any], notes: Mapping[str, Any], format: int
+) -> None:
     dtypes = {name: array.dtype.name for name, array in arrays.items()}
-    header = json.dumps({"format": FORMAT, "dtypes": dtypes, "notes": dict(notes)})
+    header = json.dumps({"format": format, "dtypes": dtypes, "notes": dict(notes)})
     with atomic_write(path) as file:
         np.savez(file, allow_pickle=False, header=np.array(header.encode()), **arrays)
 
@@ -44,6 +48,12 @@ def load(path: str | os.PathLike[str], like: State) -> tuple[State, dict[str, An
     """Returns the state and the notes. `like` is any state of the same learner."""
     arrays, header = read_arrays(Path(path))
     return restored(arrays, like, header["format"], path), header["notes"]
+
+
+def read_header(path: Path, kind: str) -> tuple[dict[str, Any], list[int]]:
+    """The header alone, and the checksums that the archive records for its arrays."""
+    with _open(path, kind) as (archive, header):
+        return header, [entry.CRC for entry in archive.zip.infolist()]
 
 
 def read_arrays(path: Path, kind: str = "checkpoint") -> tuple[dict[str, Any], dict[str, Any]]:
@@ -111,7 +121,7 @@ def _open(path: Path, kind: str = "checkpoint") -> Iterator[tuple[Any, dict[str,
     with path.open("rb") as file, explained(problem, *_FAULTS):
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         header = json.loads(archive["header"].item())
-        require_format(path, header["format"], FORMAT)
+        require_format(path, header["format"], MODEL_FORMAT if kind == "model" else FORMAT)
         yield archive, header
 
 

@@ -1,5 +1,6 @@
 """The `ccgjax` command."""
 
+import contextlib
 import json
 import os
 import sys
@@ -16,6 +17,7 @@ from ccgjax.cli import models
 from ccgjax.cli.parser import parse
 from ccgjax.cli.predictions import predict
 from ccgjax.common.files import cache_dir
+from ccgjax.data.cache import keeping_nothing
 from ccgjax.data.clearing import clear_cache
 from ccgjax.data.forms import MIXED_SIZE
 from ccgjax.data.sources import read
@@ -107,9 +109,9 @@ def _inspect(given: dict[str, Any]) -> int:
     if has_begun(path):
         raise InputError(f"{path} is a run's folder. For its results, run: ccgjax report {path}")
     experiment = Experiment.parse(given)
-    print(
-        describe_data(read(experiment.data, experiment.test, experiment.reading(MIXED_SIZE, None)))
-    )
+    with keeping_nothing() if path.exists() else contextlib.nullcontext():  # it may be private
+        data = read(experiment.data, experiment.test, experiment.reading(MIXED_SIZE, None))
+        print(describe_data(data))
     return 0
 
 

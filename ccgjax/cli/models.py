@@ -10,12 +10,13 @@ from ccgjax.data.dataset import typed_labels
 from ccgjax.model import storage
 from ccgjax.model.lessons import READING_OPTIONS
 from ccgjax.model.model import Model
+from ccgjax.model.taught import counted
 from ccgjax.settings.experiment import Experiment
 
 
 def learn(given: dict[str, Any]) -> None:
     path, inputs, label, reading = given.pop("model"), *_examples(given)
-    reading["known_rows"] = given.pop("known_rows")
+    reading |= {name: given.pop(name) for name in ("known_rows", "id_column", "keep_last")}
 
     def taught() -> Model:
         if not path.exists():
@@ -27,16 +28,23 @@ def learn(given: dict[str, Any]) -> None:
 
 
 def forget(given: dict[str, Any]) -> None:
-    classes, (inputs, _, reading) = given.pop("classes"), _examples(given)
-    if inputs and classes:
-        raise InputError("give the examples to forget or their --class, but not both")
-
-    def forgotten() -> Model:
-        are_files = any(map(os.path.exists, inputs))  # or else sentences or names
-        chosen = [Path(item) if are_files else item for item in inputs]
-        return opened(given).forget(chosen or None, classes=classes, **reading)
-
-    _change(given["model"], forgotten)
+    which = {name: given.pop(name) for name in ("classes", "ids", "before")}
+    inputs, _, reading = _examples(given)
+    if sum(map(bool, (inputs, *which.values()))) > 1:
+        raise InputError("give only one of the examples to forget, --class, --id and --before")
+    are_files = any(map(os.path.exists, inputs))  # or else sentences or names
+    chosen = [Path(item) if are_files else item for item in inputs] or None
+    if not given["dry_run"]:
+        return _change(given["model"], lambda: opened(given).forget(chosen, **which, **reading))
+    model = opened(given)
+    known, gone = model._learnt().examples, model._chosen(chosen, None, **which, reading=reading)
+    names = known.names()[gone[known.order[gone].argsort()]]
+    print(
+        *names,
+        f"Would forget {counted(len(gone))}, and leave {len(known.y) - len(gone):,}.",
+        sep="\n",
+    )
+    return None
 
 
 def rename(given: dict[str, Any]) -> None:
@@ -52,7 +60,7 @@ def merge(given: dict[str, Any]) -> None:
         if out.exists() and not any(path.exists() and path.samefile(out) for path in paths):
             raise InputError(f"{out} exists. Merge it too, or choose another --out")
         first, *others = map(Model.load, paths)
-        return first.merge(*others)
+        return first.merge(*others, known_rows=given["known_rows"])
 
     _change(out, merged, may_be_new=True)
 
@@ -78,6 +86,7 @@ def _change(path: Path, changed: Callable[[], Model], may_be_new: bool = False) 
     """Holds the lock from reading to writing, so that no other command's change is lost."""
     if path.exists() or not may_be_new:
         storage.require_ours(path)
+        storage.require_writable(path)
     with storage.locked(path):
         summary = str(model := changed())
         model.save(path)

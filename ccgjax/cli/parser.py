@@ -115,8 +115,10 @@ def _add_learn(command: argparse.ArgumentParser) -> None:
         help="folders with a folder for each class, images or tables",
     )
     add("--class", metavar="NAME", help="the class of all these images or sentences")
-    known = "a table's rows that equal known ones are the same examples, or new (default: by file)"
-    add("--known-rows", choices=["same", "new"], help=known)
+    ids = "the columns that identify a table's rows. The model remembers them"
+    add("--id-column", metavar="NAME", nargs="+", action="extend", help=ids)
+    add("--keep-last", metavar="N", help='from now on, keep only the latest N examples, or "all"')
+    _add_known_rows(command)
     method = "for a new model (default: blend, or for a table committee). Its options work too"
     add("--method", metavar="NAME", default=absent, help=method)
     backbone = "for a new model (default: dinov2-small, or for text all-MiniLM-L6-v2)"
@@ -135,6 +137,9 @@ def _add_forget(command: argparse.ArgumentParser) -> None:
         help="files or folders as learn takes them, sentences, or names from inspect",
     )
     add("--class", dest="classes", nargs="+", action="extend", default=[], help=classes)
+    add("--id", dest="ids", nargs="+", action="extend", default=[], help="examples, by their ids")
+    add("--before", metavar="DATE", help="all that was learnt before a date, such as 2026-06-01")
+    add("--dry-run", action="store_true", help="list what would be forgotten, and change nothing")
     _add_reading(command, READING_OPTIONS)
 
 
@@ -148,6 +153,13 @@ def _add_merge(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("models", type=Path, nargs="+", help="their files. Where labels differ, the later counts")
     add("--out", type=Path, required=True, help="a new file, or one of those")
+    _add_known_rows(command)
+
+
+def _add_known_rows(command: argparse.ArgumentParser) -> None:
+    rows = "a table's rows that equal known ones are the same examples, or new ones"
+    help = f"{rows}. same also confirms a change of many labels"
+    command.add_argument("--known-rows", choices=["same", "new"], help=help)
 
 
 def _add_export(command: argparse.ArgumentParser) -> None:

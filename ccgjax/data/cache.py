@@ -104,7 +104,11 @@ def replayed(blocks: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Iterator
 
 def data_cache() -> Path:
     """The cache's folder for data, or if that cannot be written, one that ends with the process."""
-    return writable(cache_dir() / "data") or Path(_temporary().name)
+    if not (folder := writable(cache_dir() / "data")):
+        return Path(_temporary().name)
+    with contextlib.suppress(OSError):  # it holds people's data, so only its owner may read it
+        folder.chmod(0o700)
+    return folder
 
 
 _temporary = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="ccgjax-"))

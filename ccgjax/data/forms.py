@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ccgjax.checks import InputError, require_one_of
-from ccgjax.data.lazy import Source, mapped
+from ccgjax.data.lazy import Lazy, Source, mapped
 from ccgjax.data.schema import Schema
 
 #: The side given to images that differ in size.
@@ -120,6 +120,8 @@ class Reading(NamedTuple):
         labelled: False if labels are neither needed nor read.
         pixels: how to read image files, unless `like` says. None crops them, as benchmarks do.
         square: images are for a backbone, which would crop any that kept another shape.
+        id_columns: unless it is None, a table's rows are identified: by these columns if it names
+            any, and by those that are no inputs. A row with no label is then left out.
     """
 
     label: str | int | None = None
@@ -142,6 +144,7 @@ class Reading(NamedTuple):
     pixels: Pixels | None = Pixels(whole=True)
     square: bool = False
     text_column: str | int | None = None
+    id_columns: Sequence[str | int] | None = None
 
     def with_text(self, encoding: str | None, delimiter: str | None, decimal: str | None) -> Self:
         delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter or "", delimiter)
@@ -181,6 +184,8 @@ class Part(NamedTuple):
         tasks: the name of each example's task, if the file gives one.
         time_direction: 1 if a column of times rises through the rows, and -1 if it falls.
         names: where each example is, unless it is simply that row of the file.
+        rows: the number of each example's row, from 1, if some rows were left out.
+        ids, extras: each row's id, and a hash of its columns that are no inputs, if asked for.
     """
 
     x: Source
@@ -192,6 +197,9 @@ class Part(NamedTuple):
     pixels: Pixels | None = None
     time_direction: int = 0
     names: Sequence[str] = ()
+    rows: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    extras: np.ndarray | None = None
 
     @property
     def form(self) -> InputForm:
@@ -209,15 +217,31 @@ class Part(NamedTuple):
             raise InputError(f"every text in {name} is blank")
         if not (blanks := len(self.x) - len(kept)):
             return self
-        present, y = np.unique(self.y[kept], return_inverse=True)
         note = f"{WARNING}in {name}, {blanks:,} of the {len(self.x):,} texts are blank: left out."
+        part = self._only(kept, note)
+        return part._replace(names=[f"{name}:{row}" for row in np.asarray(part.rows).tolist()])
+
+    def without_unlabelled(self, name: object) -> Self:
+        """Leaves out the rows whose label is blank, as it may not be known yet."""
+        if "" not in self.classes:
+            return self
+        if not (kept := np.flatnonzero(self.y != self.classes.index(""))).size:
+            raise InputError(f"no row of {name} has a label")
+        blanks = f"{len(self.y) - len(kept):,} of the {len(self.y):,} rows"
+        return self._only(kept, f"In {name}, {blanks} have no label, and were left out.")
+
+    def _only(self, kept: np.ndarray, note: str) -> Self:
+        present, y = np.unique(self.y[kept], return_inverse=True)
+        in_memory = isinstance(self.x, np.ndarray)
         return self._replace(
-            x=self.x[kept],
+            x=self.x[kept] if in_memory else Lazy(len(kept), lambda rows: self.x[kept[rows]]),
             classes=[self.classes[c] for c in present],
             y=y.astype(np.int32),
             notes=[*self.notes, note],
-            names=[f"{name}:{row + 1}" for row in kept],
             tasks=self.tasks and [self.tasks[row] for row in kept.tolist()],
+            rows=kept + 1 if self.rows is None else self.rows[kept],
+            ids=None if self.ids is None else self.ids[kept],
+            extras=None if self.extras is None else self.extras[kept],
         )
 
 

@@ -15,6 +15,7 @@ from ccgjax.batch import make_batch
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import pad_rows
 from ccgjax.data.dataset import Dataset, hold_out, warn_of_unscored
+from ccgjax.data.labels import with_labels
 
 
 class Stream(Sequence[Batch]):
@@ -165,16 +166,13 @@ class Stream(Sequence[Batch]):
     def after(self, classes: Sequence[Any], tasks: int = 0) -> Self:
         """This stream for a learner that has met these classes, and this many tasks, before.
 
-        Those classes keep their indices, and new ones follow. Labels are matched as text.
+        Those classes keep their indices, and new ones follow. 3, 3.0 and "3" are one class.
         """
-        index = {str(label): i for i, label in enumerate(classes)}
-        new = [label for label in self.data.classes if str(label) not in index]
-        index |= {str(label): i for i, label in enumerate(new, len(classes))}
-        moved = np.array([index[str(label)] for label in self.data.classes], np.int32)
+        every, moved = with_labels(classes, self.data.classes)
         later = copy.copy(self)
-        later.data = self.data.map(lambda s: s._replace(y=moved[s.y]), classes=(*classes, *new))
-        later.allowed, later.first_task = np.zeros((len(self.tasks), len(index)), bool), tasks
-        later.allowed[:, moved] = self.allowed
+        later.data = self.data.map(lambda s: s._replace(y=moved[s.y]), classes=tuple(every))
+        later.allowed, later.first_task = np.zeros((len(self.tasks), len(every)), bool), tasks
+        np.logical_or.at(later.allowed.T, moved, self.allowed.T)
         return later
 
     def _rows_by(self, step: int) -> np.ndarray:

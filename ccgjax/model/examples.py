@@ -1,97 +1,144 @@
-"""A model's record of what it has learnt: for each example a hash, a class and where it was."""
+"""A model's table of examples: what each one is, its class, and where and when it was learnt."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from ccgjax.data.lazy import Lazy, joined
 
-_PER_EXAMPLE = ("hashes", "y", "source", "row")
-_ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
+#: The fields that have one entry for each example.
+COLUMNS = ("ids", "hashes", "extras", "y", "source", "row", "time", "order", "has_features")
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Examples(NamedTuple):
-    """
+    """The examples as columns.
+
     Attributes:
-        hashes: of their contents.
-        y: their class indices.
-        source: each one's index among the `sources`, which are the names of files.
-        row: its place there, from 1, or 0 if it is the whole file.
-        blocks: their features, if the model keeps those. Blocks spare a lesson copying them all.
+        ids: the id that the user gave each one, or "".
+        hashes: a hash of its inputs.
+        extras: for a table's row, a hash of the columns that are no inputs, or 0 if there are none.
+        y: its class index.
+        source: its index among the `sources`.
+        row: its place in that source, from 1, or 0 if it is the whole file.
+        time: when it was learnt as it now is, in UTC. It is NaT if that was not recorded.
+        order: a number that is highest for the example that was given last, even if it was known.
+        has_features: False if its features were not kept, and are zeros.
+        sources: the names of files. A name comes twice if two different files have had it.
+        blocks: the features, stored in chunks so that appending is cheap.
     """
 
-    hashes: np.ndarray = np.zeros(0, np.uint64)
-    y: np.ndarray = np.zeros(0, np.int32)
-    source: np.ndarray = np.zeros(0, np.int32)
-    row: np.ndarray = np.zeros(0, np.int32)
-    sources: tuple[str, ...] = ()
+    ids: np.ndarray
+    hashes: np.ndarray
+    extras: np.ndarray
+    y: np.ndarray
+    source: np.ndarray
+    row: np.ndarray
+    time: np.ndarray
+    order: np.ndarray
+    has_features: np.ndarray
+    sources: tuple[str, ...]
     blocks: tuple[np.ndarray, ...] = ()
 
     @classmethod
     def named(cls, hashes: np.ndarray, y: np.ndarray, names: Sequence[str] | str) -> Self:
-        """With a name each, or as the rows of one file."""
-        places = np.arange(len(y), dtype=np.int32)
-        if isinstance(names, str):
-            return cls(hashes, y, 0 * places, places + 1, (names,))
-        return cls(hashes, y, places, 0 * places, tuple(names))
+        """Makes examples that each have a name, or that are the rows of one file."""
+        places, is_one_file = np.arange(len(y), dtype=np.int32), isinstance(names, str)
+        return cls(
+            ids=np.full(len(y), "", object),
+            hashes=hashes,
+            extras=np.zeros(len(y), np.uint64),
+            y=y,
+            source=0 * places if is_one_file else places,
+            row=places + 1 if is_one_file else 0 * places,
+            time=np.full(len(y), "NaT", "datetime64[us]"),
+            order=places.astype(np.int64),
+            has_features=np.ones(len(y), bool),
+            sources=(names,) if isinstance(names, str) else tuple(names),
+        )
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls.named(np.zeros(0, np.uint64), np.zeros(0, np.int32), ())
 
     @property
     def features(self) -> Lazy:
         return joined(*self.blocks)
 
-    def name(self, index: int) -> str:
+    def place(self, index: Any) -> str:
+        """Says where an example was found, as in "monday.csv:21". Several may share a place."""
         source, row = self.sources[self.source[index]], self.row[index]
         return f"{source}:{row}" if row else source
 
-    def select(self, which: np.ndarray) -> Self:
-        """By their indices. Nothing of the others is left, not even a file's name."""
-        used, source = np.unique(self.source[which], return_inverse=True)
-        return type(self)(
-            self.hashes[which],
-            self.y[which],
-            source.astype(np.int32),
-            self.row[which],
-            tuple(self.sources[i] for i in used),
-            (self.features[which],) if self.blocks else (),
-        )
+    def tags(self) -> list[str]:
+        """Gives each example a short code, which tells apart those that share a place."""
+        mixed = made_distinct((self.hashes + self.extras) * _ODD + self.time.view(np.uint64)) * _ODD
+        return [f"{code:08x}" for code in (mixed >> 32).tolist()]
 
-    def plus(self, other: Self) -> Self:
-        blocks = [*self.blocks, *other.blocks]
+    def names(self) -> np.ndarray:
+        """Gives each example a name that matches it alone: its place, and if need be its tag."""
+        places = pd.Series([self.place(index) for index in range(len(self.y))], dtype=object)
+        if (shared := places.duplicated(keep=False)).any():
+            places = places.where(~shared, places + "#" + pd.Series(self.tags(), dtype=object))
+        return places.to_numpy()
+
+    def select(self, which: np.ndarray) -> Self:
+        """Keeps the examples at these indices. Nothing of the others is left, not even a name."""
+        used, source = np.unique(self.source[which], return_inverse=True)
+        columns = {name: getattr(self, name)[which] for name in COLUMNS}
+        columns["source"] = source.astype(np.int32)
+        columns["order"] = np.argsort(np.argsort(columns["order"], kind="stable"))
+        sources = tuple(self.sources[i] for i in used)
+        blocks = (self.features[which],) if self.blocks else ()
+        return self._replace(**columns, sources=sources, blocks=blocks)
+
+    def plus(self, later: Self) -> Self:
+        """Appends examples that are `following` these."""
+        blocks = [*self.blocks, *later.blocks]
         while len(blocks) > 1 and len(blocks[-2]) <= len(blocks[-1]):  # so that they stay few
             blocks[-2:] = [np.concatenate(blocks[-2:])]
-        other = other._replace(source=other.source + np.int32(len(self.sources)))
-        columns = (np.append(getattr(self, name), getattr(other, name)) for name in _PER_EXAMPLE)
-        return type(self)(*columns, self.sources + other.sources, tuple(blocks))  # type: ignore[call-arg]
+        columns = {name: np.append(getattr(self, name), getattr(later, name)) for name in COLUMNS}
+        return self._replace(**columns, sources=later.sources, blocks=tuple(blocks))
+
+    def following(self, earlier: Self) -> Self:
+        """Renumbers the sources and the order, so that they go on from those of other examples."""
+        return self._replace(
+            source=self.source + np.int32(len(earlier.sources)),
+            order=self.order + earlier.order.max(initial=-1) + 1,
+            sources=earlier.sources + self.sources,
+        )
 
     def changed(self, which: np.ndarray, **values: Any) -> Self:
-        """With new values of some fields, for the examples at these indices."""
-        columns = {name: getattr(self, name).copy() for name in values if len(which)}
-        for name, column in columns.items():
-            column[which] = values[name]
-        return self._replace(**columns)
+        """Gives new values of some columns, or new `features`, to the examples at these indices."""
+        if not len(which):
+            return self
+        changes = {}
+        for name, value in values.items():
+            column = (
+                np.concatenate(self.blocks) if name == "features" else getattr(self, name).copy()
+            )
+            column[which] = value
+            changes |= {"blocks": (column,)} if name == "features" else {name: column}
+        return self._replace(**changes)
 
-    def with_labels(self) -> np.ndarray:
-        """Hashes of the contents and classes together."""
-        return self.hashes + self.y.astype(np.uint64) * _OTHER_ODD
-
-    def sample(self, size: int) -> np.ndarray:
-        """The indices of the lowest hashes, which do not depend on the order of learning."""
-        return np.argpartition(self.hashes, min(size, len(self.y) - 1))[:size]
-
-    def as_stored(self) -> tuple[dict[str, np.ndarray], list[str]]:
+    def as_stored(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """Returns the arrays by name, and the texts."""
         tidy = self.select(np.arange(len(self.y)))
-        features = {"features": tidy.blocks[0]} if tidy.blocks else {}
-        return {name: getattr(tidy, name) for name in _PER_EXAMPLE} | features, list(tidy.sources)
+        arrays = {name: getattr(tidy, name) for name in COLUMNS if name != "ids"}
+        ids = tidy.ids.tolist() if tidy.ids.astype(bool).any() else []
+        return arrays | {"features": tidy.blocks[0]}, {"sources": list(tidy.sources), "ids": ids}
 
     @classmethod
-    def from_stored(cls, arrays: Mapping[str, np.ndarray], sources: Sequence[str]) -> Self:
-        blocks = (arrays["features"],) if "features" in arrays else ()
-        return cls(*(arrays[name] for name in _PER_EXAMPLE), tuple(sources), blocks)  # type: ignore[call-arg]
+    def from_stored(cls, arrays: Mapping[str, np.ndarray], texts: Mapping[str, Any]) -> Self:
+        columns = {name: arrays[name] for name in COLUMNS if name != "ids"}
+        ids = np.array(texts["ids"] or [""] * len(arrays["y"]), object)
+        return cls(ids, **columns, sources=tuple(texts["sources"]), blocks=(arrays["features"],))
 
 
 def occurrences(keys: np.ndarray) -> np.ndarray:
-    """For each, how many equal ones come before it."""
+    """Counts, for each key, how many equal ones come before it."""
     order = np.argsort(keys, kind="stable")
     found = np.empty(len(keys), np.int64)
     found[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
@@ -99,13 +146,5 @@ def occurrences(keys: np.ndarray) -> np.ndarray:
 
 
 def made_distinct(hashes: np.ndarray) -> np.ndarray:
-    """Each copy gets a hash of its own."""
+    """Gives each copy of a hash a value of its own."""
     return hashes + occurrences(hashes).astype(np.uint64) * _ODD
-
-
-def pairs(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of equal hashes, one to one. The many old ones are scanned, and not sorted."""
-    candidates = np.flatnonzero(np.isin(old, new))
-    distinct = made_distinct(old[candidates]), made_distinct(new)
-    _, in_old, in_new = np.intersect1d(*distinct, return_indices=True)
-    return candidates[in_old], in_new

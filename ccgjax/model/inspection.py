@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from ccgjax.model.classes import as_array, in_order
+from ccgjax.data.labels import as_array, in_order
 from ccgjax.model.taught import Taught
 
 _MOST_LINES = 20
@@ -53,7 +53,7 @@ def inspected(taught: Taught, summary: str) -> Inspection:
     wrong = np.flatnonzero(predicted != y)
     wrong = wrong[np.argsort(own[wrong], kind="stable")]
     suspects = {
-        "example": [taught.examples.name(index) for index in example[wrong]],
+        "example": taught.examples.names()[example[wrong]],
         "label": names[y[wrong]],
         "probability": np.exp(own[wrong], dtype=float),
         "likelier": names[predicted[wrong]],

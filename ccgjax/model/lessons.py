@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ccgjax.checks import InputError, explained
 from ccgjax.data import limits
@@ -13,12 +14,13 @@ from ccgjax.data.copies import row_hashes
 from ccgjax.data.dataset import checked_inputs, checked_part, listed, typed_labels
 from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Pixels, Reading
 from ccgjax.data.inputs import conform, is_a_path, pictures_in, privately, read_inputs
+from ccgjax.data.labels import checked_label, index_of
 from ccgjax.data.lazy import Source, mapped
 from ccgjax.data.readers import images
+from ccgjax.data.readers.row_ids import id_of
 from ccgjax.data.sentences import are_sentences
 from ccgjax.data.sources import existing, read_parts
 from ccgjax.data.split import Split
-from ccgjax.model.classes import checked_label, index_of
 from ccgjax.model.examples import Examples
 from ccgjax.model.sources import folders_names, require_unlabelled
 
@@ -26,6 +28,8 @@ READING_OPTIONS = (
     *("label", "ignore", "keep", "categorical", "header", "text_column", "sheet", "class_level"),
     *TEXT_OPTIONS,
 )
+#: The names of sources that are no files.
+IN_MEMORY = ("the DataFrame", "the inputs")
 _TEXT = InputForm((), "text")
 
 
@@ -48,8 +52,14 @@ class Lesson(NamedTuple):
     def rows(self) -> Split:
         return Split.whole(self.x, self.examples.y)
 
+    @property
+    def has_ids(self) -> bool:
+        return bool(self.examples.ids[0])
 
-def read_lesson(source: Any, labels: Any, reading: Reading, known: Sequence[Any] | None) -> Lesson:
+
+def read_lesson(
+    source: Any, labels: Any, reading: Reading, known: Sequence[Any] | None, ids: Any = None
+) -> Lesson:
     """One of `sources_in`.
 
     Args:
@@ -57,9 +67,10 @@ def read_lesson(source: Any, labels: Any, reading: Reading, known: Sequence[Any]
         labels: one for all or one for each, or None if the source has its own.
         reading: with the model's form as `like`, and the side of its photos as `mixed_size`.
         known: the model's classes, or None if no labels are needed.
+        ids: one for each input, in place of the reading's `id_columns`.
     """
     like, is_frame = reading.like, hasattr(source, "columns")
-    name = str(source) if is_a_path(source) else "the DataFrame" if is_frame else "the inputs"
+    name = str(source) if is_a_path(source) else IN_MEMORY[0 if is_frame else 1]
     if known is not None:
         require_unlabelled(source, labels, known)
     only_contents = known is None and like is not None and like.is_text
@@ -73,7 +84,32 @@ def read_lesson(source: Any, labels: Any, reading: Reading, known: Sequence[Any]
     form, x = _conformed(part, name, reading)
     hashes = _photo_hashes(x) if form.is_image else row_hashes(Split.whole(x, part.y))
     examples = Examples.named(hashes, part.y, [*map(named, part.names)] or name)
+    if part.rows is not None and not part.names:
+        examples = examples._replace(row=part.rows.astype(np.int32))
+    if part.extras is not None and not form.is_text:
+        examples = examples._replace(extras=part.extras)
+    if ids is not None or part.ids is not None:
+        examples = examples._replace(ids=part.ids if ids is None else _checked_ids(ids, part))
     return Lesson(form, x, part.classes, examples, is_a_path(source), part.notes)
+
+
+def id_text(value: Any) -> str:
+    """Writes an id as text: 7, 7.0 and "7" are one id, and a tuple is several columns."""
+    parts = value if isinstance(value, tuple) else (value,)
+    if any(np.any(pd.isna(part)) or not str(part).strip() for part in parts):
+        raise InputError(f"an id must be text or a number, not {value!r}")
+    return id_of(parts)
+
+
+def _checked_ids(ids: Any, part: Part) -> np.ndarray:
+    texts = np.array([id_text(each) for each in ([ids] if np.isscalar(ids) else ids)], object)
+    if part.rows is not None:
+        raise InputError("some inputs are blank, so give no ids for them, or name an id_column")
+    if len(texts) != len(part.y):
+        raise InputError(
+            f"there must be one id for each of {len(part.y):,} inputs, not {len(texts):,}"
+        )
+    return texts
 
 
 def _read_labelled(path: Path, name: str, reading: Reading) -> Part:

@@ -12,17 +12,27 @@ import pandas as pd
 from ccgjax.checks import InputError, require_one_of, require_share
 from ccgjax.common.files import damaged
 from ccgjax.data.forms import WARNING, InputForm, Reading
-from ccgjax.data.inputs import is_a_path
+from ccgjax.data.labels import (
+    as_array,
+    checked_label,
+    in_order,
+    index_of,
+    required_index,
+    spelling,
+)
 from ccgjax.data.sources import reading_of
-from ccgjax.model import storage
-from ccgjax.model.classes import as_array, checked_label, in_order, index_of, required_index
+from ccgjax.model import forgetting, storage
 from ccgjax.model.exact import Exact
+from ccgjax.model.examples import Examples
 from ccgjax.model.export import export
 from ccgjax.model.inspection import Inspection, inspected
-from ccgjax.model.lessons import READING_OPTIONS, read_lesson
+from ccgjax.model.learning import after_lesson, after_merging
+from ccgjax.model.lessons import READING_OPTIONS, Lesson, read_lesson
+from ccgjax.model.policy import Policy
 from ccgjax.model.sources import as_inputs, sources_in
-from ccgjax.model.starting import checked_options, relocated, settings_for, started
+from ccgjax.model.starting import EXACT_METHOD, checked_options, relocated, settings_for, started
 from ccgjax.model.taught import Taught, counted
+from ccgjax.model.trained import Trained, Trials
 from ccgjax.nets.backbones import USUAL_SIZE
 from ccgjax.settings.options import flag
 
@@ -38,7 +48,8 @@ class Model:
     Args:
         method: by default `blend` for photos and text, and `committee` for tables.
         backbone: by default dinov2-small for photos, and all-MiniLM-L6-v2 for text.
-        **options: `backbone_size`, and the method's own, as a run takes them.
+        **options: `keep_last`, as in `learn`; and `backbone_size` and the method's own options,
+            as a run takes them.
 
     Examples:
         >>> model = ccgjax.Model("lda").learn([[0.0], [1.0], [8.0], [9.0]], list("aabb"))
@@ -47,15 +58,17 @@ class Model:
         ({'a': 1, 'far': 2}, ['far'])
     """
 
-    __slots__ = ("_notes", "_options", "_taught")
+    __slots__ = ("_notes", "_options", "_policy", "_seen", "_taught")
 
     def __init__(
         self, method: str | None = None, backbone: StrPath | None = None, **options: Any
     ) -> None:
+        self._policy = Policy().told(keep_last=options.pop("keep_last", None))
         given = {"method": method, "backbone": backbone and os.fspath(backbone), **options}
         self._options = checked_options(given)
         self._taught: Taught | None = None
         self._notes: tuple[str, ...] = ()
+        self._seen: storage.Versions = {}  # shared with every model that is made from this one
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -71,6 +84,22 @@ class Model:
         return {taught.classes[c]: int(counts[c]) for c in in_order(taught.classes)}
 
     @property
+    def examples(self) -> Any:
+        """A DataFrame of each example's `name`, `id`, `label`, `source` and time `learnt`.
+
+        The one that was given last comes last. `forget` takes the names.
+        """
+        known = self._taught.examples if self._taught else Examples.none()
+        columns = {
+            "name": known.names(),
+            "id": np.where(known.ids == "", None, known.ids),  # type: ignore[arg-type]
+            "label": as_array(self._taught.classes if self._taught else [])[known.y],
+            "source": np.array(known.sources, object)[known.source],
+            "learnt": pd.to_datetime(known.time, utc=True),
+        }
+        return pd.DataFrame(columns).iloc[np.argsort(known.order)].reset_index(drop=True)
+
+    @property
     def accuracy(self) -> float | None:
         """Estimated from up to 1,000 examples, each left out in turn. None with too few."""
         right, scored = self._taught.score() if self._taught else (0, 0)
@@ -82,85 +111,105 @@ class Model:
         return self._notes
 
     def learn(
-        self, inputs: Any, labels: Any = None, *, known_rows: str | None = None, **reading: Any
+        self,
+        inputs: Any,
+        labels: Any = None,
+        *,
+        ids: Any = None,
+        id_column: str | int | Sequence[str | int] | None = None,
+        keep_last: int | str | None = None,
+        known_rows: str | None = None,
+        **reading: Any,
     ) -> Self:
-        """A model that has learnt these examples too.
-
-        A photo or a sentence that it knows is not learnt again, but takes its new label. A table's
-        file that comes again adds only its new rows.
+        """Returns a model that has learnt these examples too. One that it knows is replaced.
 
         Args:
             inputs: the examples.
             labels: one for each input, or one for all. A table or a folder may hold its own.
-            known_rows: a table's rows that equal known ones are the "same" examples, or "new".
+            ids: one for each input. Without ids, an example is known by its content.
+            id_column: the column or columns that hold a table's ids. The model remembers them.
+            keep_last: from now on, keep only this many examples, or "all".
+            known_rows: says that a table's rows which equal known ones are the "same" examples,
+                or "new" ones. "same" also confirms a change of many labels.
             **reading: the options of `ccgjax.data.load`, such as `label` for a table's column.
         """
         require_one_of("known_rows", known_rows or "new", ["same", "new"])
-        taught, notes = self._taught, []
-        for source in sources_in(inputs, self._form, labels is not None):
-            how = self._reading(reading, taught)
-            lesson = read_lesson(source, labels, how, taught.classes if taught else ())
-            taught, more = (taught or started(self._options, lesson)).after(lesson, known_rows)
+        taught, policy, notes = self._taught, self._policy.told(id_column, keep_last), []
+        sources = list(sources_in(inputs, self._form, labels is not None))
+        if ids is not None and (id_column is not None or len(sources) > 1):
+            raise InputError("ids are for the inputs of one lesson, and take no id_column")
+        for source in sources:
+            how = self._reading(reading, taught, policy.id_columns if ids is None else ())
+            names = [*taught.classes, *policy.aliases] if taught else ()
+            lesson = read_lesson(source, labels, how, names, ids)
+            if id_column is not None and not lesson.has_ids:
+                raise InputError("--id-column is for a table that has its own labels")
+            taught, more = after_lesson(taught or self._blank(lesson), lesson, policy, known_rows)
             notes += more
-        return self._with(taught, notes)
+        return self._with(taught, notes, policy=policy)
 
     def forget(
-        self, inputs: Any = None, labels: Any = None, *, classes: Any = (), **reading: Any
+        self,
+        inputs: Any = None,
+        labels: Any = None,
+        *,
+        classes: Any = (),
+        ids: Any = (),
+        before: Any = None,
+        **reading: Any,
     ) -> Self:
-        """A model that never learnt these examples, nor any of these classes.
+        """Returns a model that never learnt some examples. If any is unknown, none is forgotten.
 
-        The arguments are as in `learn`, but only a table's rows need their labels. A name that
-        `inspect` gives works too. If any example or class is unknown, none is forgotten.
+        Args:
+            inputs: examples as `learn` takes them, or their names in `examples`.
+            labels: those of a table's rows, if it does not hold them itself.
+            classes: whole classes.
+            ids: those that the examples were learnt with.
+            before: a date or a time. All that was learnt before it is forgotten.
+            **reading: as in `learn`.
         """
-        taught = self._exact("forget")
-        names = [classes] if np.isscalar(classes) else list(classes)
-        if inputs is None and not names:
-            raise InputError("name the examples or the classes to forget")
-        indices = [required_index(taught.classes, name) for name in names]
-        gone = [np.flatnonzero(np.isin(taught.examples.y, indices))]
-        inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
-        items = inputs if isinstance(inputs, list | tuple) else [inputs]
-        if items and all(map(is_a_path, items)):
-            absent = [item for item in items if not os.path.exists(item)]  # noqa: PTH110 (never raises)
-            by_name = {item: found for item in absent if len(found := taught.named(item))}
-            gone += by_name.values()
-            if by_name:
-                inputs = [item for item in items if item not in by_name] or None
-        if inputs is not None:
-            how, known = self._reading(reading, taught), taught.classes if taught.is_table else None
-            for source in sources_in(inputs, taught.form, labels is not None):
-                lesson = read_lesson(source, labels, how, known)
-                gone.append(taught.found(lesson, np.concatenate(gone)))
-        every = np.unique(np.concatenate(gone))
-        return self._with(taught.without(every), [f"Forgot {counted(len(every))}."])
+        gone = self._chosen(inputs, labels, classes, ids, before, reading)
+        return self._with(self._learnt().without(gone), [f"Forgot {counted(len(gone))}."])
 
     def rename(self, old: Any, new: Any) -> Self:
-        """A model in which a class has another name. If that is a class already, the two join."""
-        taught = self._learnt()
-        index, new = required_index(taught.classes, old), checked_label(new)
+        """Returns a model in which a class has another name. If that is a class, the two join.
+
+        Later examples that have the old name count as the new. Renaming the old name to itself
+        ends that.
+        """
+        taught, new = self._learnt(), checked_label(new)
+        if spelling(old) == spelling(new) and spelling(old) in self._policy.aliases:
+            policy = self._policy.renaming(old, new)
+            return self._with(taught, [f"{old!r} may now name a class of its own."], policy=policy)
+        index = required_index(taught.classes, old)
         if (other := index_of(taught.classes, new)) in (None, index):
             classes = [new if c == index else name for c, name in enumerate(taught.classes)]
-            return self._with(taught.with_classes(classes), [f"Renamed {old!r} to {new!r}."])
-        exact = self._exact("join classes")
-        examples = exact.examples.changed(np.flatnonzero(exact.examples.y == index), y=other)
-        joined = exact.afresh(examples, exact.classes, exact.form)
-        return self._with(joined, [f"Joined {old!r} to {new!r}."])
+            after, note = taught.with_classes(classes), f"Renamed {old!r} to {new!r}."
+        else:
+            examples = taught.examples.changed(np.flatnonzero(taught.examples.y == index), y=other)
+            after = taught.refit(examples, taught.classes, taught.form)
+            note = f"Joined {old!r} to {new!r}."
+        return self._with(after, [note], policy=self._policy.renaming(old, new))
 
-    def merge(self, *others: "Model") -> Self:
-        """A model that has learnt the others' examples too. Those that they share count once.
+    def merge(self, *others: "Model", known_rows: str | None = None) -> Self:
+        """Returns a model that has learnt the others' examples too, as `learn` would.
 
-        They need the same backbone and method. Where labels differ, the later model's count.
+        They need the same backbone and method. Examples that they share count once, and where
+        their labels differ, the later model's count. `known_rows` is as in `learn`.
         """
+        require_one_of("known_rows", known_rows or "new", ["same", "new"])
         if odd := [other for other in others if not isinstance(other, Model)]:
             raise InputError(f"merge takes models, not {type(odd[0]).__name__}; see Model.load")
         first, *rest = [model for model in (self, *others) if model._taught] or [self]
-        taught, notes = first._taught, []
+        taught, policy, notes = first._taught, first._policy, []
         for other in rest:
-            first._exact("merge")
-            assert isinstance(taught, Exact)
-            taught, more = taught.merged(other._exact("merge"))
+            assert taught
+            policy = policy.merged(other._policy, taught.classes)
+            taught, more = after_merging(taught, other._learnt(), policy, known_rows)
             notes += more
-        return self._with(taught, notes, first._options)
+        for other in others:
+            self._seen |= other._seen | self._seen
+        return self._with(taught, notes, first._options, policy)
 
     def predict(self, inputs: Any, *, reject: float | None = None, **text: str) -> np.ndarray:
         """The likeliest labels, or None for an input whose `familiarity` is below `reject`.
@@ -200,26 +249,30 @@ class Model:
             warnings.warn(note, stacklevel=2)
 
     def save(self, path: StrPath) -> None:
-        """Writes one file, in one step. It replaces a model, but nothing else."""
-        storage.write(Path(path).expanduser(), self.__getstate__())
+        """Writes one file, in one step. It replaces a model, but nothing else.
+
+        It refuses if another program has changed that file since this model was loaded from it.
+        """
+        storage.write(Path(path).expanduser(), self.__getstate__(), self._seen)
 
     @classmethod
     def load(cls, path: StrPath, *, backbone: StrPath | None = None) -> Self:
         """Opens a saved model, which runs no code. `backbone` says where its weights are now."""
-        model, stored = cls(), storage.read(path := Path(path).expanduser())
+        model = cls()
+        stored = storage.read(path := Path(path).expanduser(), model._seen)
         with damaged(path):
-            model.__setstate__(stored)
+            model._options, model._policy, model._taught = storage.from_stored(stored)
         if backbone is None:
             return model
         taught = model._taught and relocated(model._taught, os.fspath(backbone))
         return model._with(taught, [], model._options | {"backbone": os.fspath(backbone)})
 
     def __getstate__(self) -> storage.Stored:
-        return storage.as_stored(self._options, self._taught)
+        return storage.as_stored(self._options, self._policy, self._taught)
 
     def __setstate__(self, stored: storage.Stored) -> None:
-        self._options, self._notes = stored[1]["options"], ()
-        self._taught = storage.from_stored(*stored)
+        self._options, self._policy, self._taught = storage.from_stored(stored)
+        self._notes, self._seen = (), {}
 
     def __str__(self) -> str:
         if not (taught := self._taught):
@@ -240,7 +293,11 @@ class Model:
         return self._taught and self._taught.form
 
     def _with(
-        self, taught: Taught | None, notes: Sequence[str], options: Mapping[str, Any] | None = None
+        self,
+        taught: Taught | None,
+        notes: Sequence[str],
+        options: Mapping[str, Any] | None = None,
+        policy: Policy | None = None,
     ) -> Self:
         for note in notes:
             if note.startswith(WARNING):
@@ -248,17 +305,43 @@ class Model:
         model = type(self)()
         model._options, model._taught = dict(self._options if options is None else options), taught
         model._notes = tuple(note for note in notes if not note.startswith(WARNING))
+        model._policy = (policy or self._policy).among(taught.classes if taught else ())
+        model._seen = self._seen
         return model
 
     def _learnt(self) -> Taught:
         if not self._taught:
-            raise InputError("this model has learnt nothing. `learn` returns the model that has")
+            raise InputError("this model has learnt nothing. Write `model = model.learn(...)`")
         return self._taught
 
-    def _exact(self, edit: str) -> Exact:
-        if not isinstance(taught := self._learnt(), Exact):
-            raise InputError(f"nothing has changed. {taught.cannot(edit)}")
-        return taught
+    def _blank(self, lesson: Lesson) -> Taught:
+        fitted = started(self._options, lesson)
+        if fitted.settings["method"] == EXACT_METHOD:
+            return Exact(fitted, Examples.none())
+        with fitted.on_its_device():
+            return Trained(fitted, Examples.none(), Trials.blank(fitted), self._options)
+
+    def _chosen(
+        self, inputs: Any, labels: Any, classes: Any, ids: Any, before: Any, reading: Any
+    ) -> np.ndarray:
+        """Returns the indices of the examples that `forget` is asked to drop."""
+        taught = self._learnt()
+        classes, ids = ([each] if np.isscalar(each) else list(each) for each in (classes, ids))
+        if inputs is None and before is None and not (classes or ids):
+            raise InputError("name the examples or the classes to forget")
+        known, indices = taught.examples, [required_index(taught.classes, c) for c in classes]
+        gone = [np.flatnonzero(np.isin(known.y, indices)), forgetting.with_ids(known, ids)]
+        if before is not None:
+            gone.append(forgetting.learnt_before(known, before))
+        by_name, inputs = forgetting.by_names(known, inputs)
+        gone.append(by_name)
+        if inputs is not None:
+            how = self._reading(reading, taught)
+            names = [*taught.classes, *self._policy.aliases] if taught.is_table else None
+            for source in sources_in(inputs, taught.form, labels is not None):
+                lesson, taken = read_lesson(source, labels, how, names), np.concatenate(gone)
+                gone.append(forgetting.in_lesson(taught, lesson, self._policy, taken))
+        return np.unique(np.concatenate(gone))
 
     def _requiring(self, options: Mapping[str, Any]) -> Self:
         """For a command that repeats the options with which the model was made."""
@@ -272,13 +355,19 @@ class Model:
                 raise InputError(f"the model was made with another {flag(name)}, which it keeps")
         return self
 
-    def _reading(self, options: Mapping[str, Any], taught: Taught | None) -> Reading:
+    def _reading(
+        self, options: Mapping[str, Any], taught: Taught | None, id_columns: Sequence[Any] = ()
+    ) -> Reading:
         for name in options:
             require_one_of("argument", name, READING_OPTIONS)
         side = self._options.get("backbone_size", USUAL_SIZE)
         form = taught and taught.form
         return reading_of(**options)._replace(
-            like=form, growing=bool(form), mixed_size=side, square=True
+            like=form,
+            growing=bool(form),
+            mixed_size=side,
+            square=True,
+            id_columns=tuple(id_columns),
         )
 
     def _predicting(

@@ -12,6 +12,7 @@ from ccgjax.data.forms import InputForm
 from ccgjax.data.readers.columns import category_points
 from ccgjax.data.schema import Schema
 from ccgjax.data.split import Split
+from ccgjax.model.examples import Examples
 
 _OF_A_KIND = ("unit", "length", "unseen", "offset")  # another offset would round otherwise
 
@@ -45,6 +46,11 @@ def recoded(tables: Sequence[tuple[InputForm, np.ndarray]]) -> tuple[InputForm, 
 
     x = np.hstack([encoded(name) for name in schema.inputs], dtype=np.float32)
     return form._replace(shape=x.shape[1:], schema=schema), x
+
+
+def with_rows(examples: Examples, x: np.ndarray) -> Examples:
+    """Gives a table's examples their rows in a new encoding."""
+    return examples._replace(hashes=row_hashes(Split.whole(x, examples.y)), blocks=(x,))
 
 
 def _kinds(form: InputForm) -> set[tuple[Any, ...]]:

@@ -10,9 +10,9 @@ from ccgjax.checks import InputError
 from ccgjax.data.dataset import listed, typed_labels
 from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import is_a_path
+from ccgjax.data.labels import index_of
 from ccgjax.data.readers.files import files_under, is_image, visible, without_sidecars
 from ccgjax.data.sources import existing
-from ccgjax.model.classes import index_of
 
 _UNLABELLED = (".txt", ".npy", ".zip")
 _FILES = """.csv .tsv .txt .tab .dat .data .json .jsonl .ndjson .parquet .pq .xlsx .xlsm .xls .arff

@@ -1,6 +1,6 @@
 """From a model's options and the form of its first lesson to its learner."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -11,12 +11,9 @@ from ccgjax.data.forms import InputForm
 from ccgjax.data.split import Split
 from ccgjax.learners.blend import Heads
 from ccgjax.model.encoding import Encoding, with_absolute_backbone, with_text_backbone
-from ccgjax.model.exact import Exact
-from ccgjax.model.examples import Examples
 from ccgjax.model.fitted import Fitted
 from ccgjax.model.lessons import Lesson
 from ccgjax.model.taught import Taught, features_of
-from ccgjax.model.trained import Trained, Trials
 from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.options import flag
 from ccgjax.settings.problem import Problem
@@ -24,6 +21,7 @@ from ccgjax.settings.registry import METHODS, TABLE_METHOD
 from ccgjax.settings.resolve import Settings, code_in, complete, resolve
 
 EXACT_METHOD, PHOTO_BACKBONE = "blend", "dinov2-small"
+_OF_THE_BACKBONE = ("backbone", "backbone_size", "precision")
 
 
 def checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,25 +61,40 @@ def settings_for(options: Mapping[str, Any], form: InputForm | None) -> Settings
     return settings
 
 
-def started(options: Mapping[str, Any], lesson: Lesson) -> Taught:
-    """One that has learnt nothing yet."""
-    form, none = lesson.form, lesson.rows.select(slice(0))
-    settings = with_absolute_backbone(settings_for(options, form))
-    encoding = Encoding.fit(settings, form, none)
-    settings, is_exact = with_text_backbone(settings, encoding), settings["method"] == EXACT_METHOD
-    encoding = encoding._replace(scaler_inside=encoding.scaler is not None and not is_exact)
+def started(options: Mapping[str, Any], lesson: Lesson) -> Fitted:
+    """Makes the learner for a first lesson. It has learnt nothing yet."""
+    settings = with_absolute_backbone(settings_for(options, lesson.form))
+    encoding = Encoding.fit(settings, lesson.form, lesson.rows.select(slice(0)))
     shape = next(features_of(encoding, lesson.rows.select(slice(1)))).shape[1:]
-    problem = Problem([], [[0, 1]], False, InputForm(shape, "float32"), settings["batch_size"], 2)
-    problem = problem.with_classes(lesson.classes)
+    settings = with_text_backbone(settings, encoding)
+    return _blank(settings, encoding, InputForm(shape, "float32"), lesson.classes)
+
+
+def restarted(
+    options: Mapping[str, Any],
+    old: Fitted,
+    form: InputForm,
+    inputs: InputForm,
+    classes: Sequence[Any],
+) -> Fitted:
+    """Makes the learner that a first lesson of this form would, with the backbone of an old one."""
+    settings = settings_for(options, form)
+    if old.encoding.backbone:
+        settings = settings.overridden(**{name: old.settings[name] for name in _OF_THE_BACKBONE})
+        return _blank(settings, old.encoding._replace(form=form), inputs, classes)
+    no_rows = Split.whole(np.zeros((0, *form.shape), np.float32), np.zeros(0))
+    return _blank(settings, Encoding.fit(settings, form, no_rows), inputs, classes)
+
+
+def _blank(
+    settings: Settings, encoding: Encoding, inputs: InputForm, classes: Sequence[Any]
+) -> Fitted:
+    scales = encoding.scaler is not None and settings["method"] != EXACT_METHOD
+    problem = Problem([], [[0, 1]], False, inputs, settings["batch_size"], 2).with_classes(classes)
     problem = problem._replace(classes=[], spare=problem.capacity)
     settings = complete(settings, problem)
     with backend.preferring_cpu(settings.prefers_cpu):
-        fitted = Fitted.start(settings, encoding, problem, seed=0)
-        return (
-            Exact(fitted, Examples())
-            if is_exact
-            else Trained(fitted, Examples(), Trials.blank(fitted))
-        )
+        return Fitted.start(settings, encoding._replace(scaler_inside=scales), problem, seed=0)
 
 
 def relocated(taught: Taught, backbone: str) -> Taught:

@@ -1,7 +1,11 @@
-"""A model as one file: a checkpoint that also holds its settings and its record of examples."""
+"""A model as one file: a checkpoint that also holds its settings and its table of examples."""
 
 import contextlib
+import itertools
+import os
+import shutil
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,50 +14,86 @@ from filelock import FileLock, Timeout
 
 from ccgjax import checkpoint
 from ccgjax.checks import InputError
-from ccgjax.common.files import damaged
+from ccgjax.common.files import atomic_write, damaged
+from ccgjax.migrations.models import converted_model
 from ccgjax.model.exact import Exact
 from ccgjax.model.examples import Examples
 from ccgjax.model.fitted import Fitted
+from ccgjax.model.policy import Policy
 from ccgjax.model.taught import Taught
 from ccgjax.model.trained import Trained, Trials
 from ccgjax.settings.resolve import code_in
 
 Stored = tuple[dict[str, Any], dict[str, Any]]  # arrays by name, and plain values
+Versions = dict[Path, list[int]]  # the checksums that each file had when a program last saw it
 
 
-def as_stored(options: Mapping[str, Any], taught: Taught | None) -> Stored:
+def as_stored(options: Mapping[str, Any], policy: Policy, taught: Taught | None) -> Stored:
+    about = {"options": dict(options), "policy": policy._asdict(), "fitted": None}
     if taught is None:
-        return {}, {"options": dict(options), "fitted": None}
-    fitted, (examples, sources) = taught.fitted.as_stored(), taught.examples.as_stored()
+        return {}, about
+    fitted, (examples, texts) = taught.fitted.as_stored(), taught.examples.as_stored()
     arrays = fitted.pop("arrays") | {"key": fitted.pop("key")} | _under("examples", examples)
     if isinstance(taught, Trained):
         arrays |= _under("trials", checkpoint.arrays_of(taught.trials))
-    return arrays, {"options": dict(options), "fitted": fitted, "sources": sources}
+    return arrays, about | {"fitted": fitted, **texts}
 
 
-def from_stored(arrays: Mapping[str, Any], about: Mapping[str, Any]) -> Taught | None:
-    if (stored := about["fitted"]) is None:
-        return None
-    if code := code_in(stored["settings"]):
+def from_stored(stored: Stored) -> tuple[dict[str, Any], Policy, Taught | None]:
+    arrays, about = converted_model(*stored)
+    options, policy = about["options"], Policy(**about["policy"])
+    if (learner := about["fitted"]) is None:
+        return options, policy, None
+    if code := code_in(learner["settings"]) + code_in(options):
         raise InputError(f"the model names the code {code[0]}, and opening one runs none")
     state = {name: array for name, array in arrays.items() if name.startswith("state/")}
-    fitted = Fitted.from_stored(stored | {"arrays": state, "key": arrays["key"]})
-    examples = Examples.from_stored(_inside("examples", arrays), about["sources"])
+    fitted = Fitted.from_stored(learner | {"arrays": state, "key": arrays["key"]})
+    examples = Examples.from_stored(_inside("examples", arrays), about)
     if not (trials := _inside("trials", arrays)):
-        return Exact(fitted, examples)
+        return options, policy, Exact(fitted, examples)
     with fitted.on_its_device():
-        blank = Trials.blank(fitted)
-        return Trained(
-            fitted, examples, checkpoint.restored(trials, blank, stored["format"], "the model")
+        trials = checkpoint.restored(trials, Trials.blank(fitted), learner["format"], "the model")
+    return options, policy, Trained(fitted, examples, trials, options)
+
+
+def write(path: Path, stored: Stored, seen: Versions) -> None:
+    """Replaces a model, and nothing else. Through a link, it is the link's target that changes."""
+    with locked(path):
+        if path.exists():
+            _prepare_to_replace(path, seen)
+        notes = {"model": stored[1]}
+        checkpoint.write_arrays(path.resolve(), stored[0], notes, checkpoint.MODEL_FORMAT)
+        seen[path.resolve()] = checkpoint.read_header(path, "model")[1]
+
+
+def _prepare_to_replace(path: Path, seen: Versions) -> None:
+    """Refuses a file that must stay, and keeps a copy of one that an earlier release can open."""
+    header, version = checkpoint.read_header(path, "model") if is_ours(path) else ({}, [])
+    if "model" not in header.get("notes", ()):
+        raise InputError(f"{path} exists and is not a model, so it was left as it is")
+    require_writable(path)
+    if seen.get(path.resolve(), version) != version:
+        raise InputError(
+            f"{path} has been changed since this program loaded or saved it, so it was left as it "
+            "is. Load it again and repeat your change, or save to another path"
+        )
+    if header["format"] < checkpoint.MODEL_FORMAT:
+        names = (f"{path.name}.format-{header['format']}{'+' * n}" for n in itertools.count())
+        copy = next(each for each in map(path.with_name, names) if not each.exists())
+        with atomic_write(copy) as file, path.open("rb") as old:
+            os.chmod(file.name, path.stat().st_mode)  # noqa: PTH101 (before it has any content)
+            shutil.copyfileobj(old, file)
+        warnings.warn(
+            f"{path} is now in a format that earlier releases cannot open. The old file is {copy}, "
+            "which still holds any example that you forget. Delete it once you do not need it",
+            stacklevel=4,
         )
 
 
-def write(path: Path, stored: Stored) -> None:
-    """Replaces a model, and nothing else. Through a link, it is the link's target that changes."""
-    with locked(path):
-        if path.exists() and "model" not in (checkpoint.read_notes(path) if is_ours(path) else ()):
-            raise InputError(f"{path} exists and is not a model, so it was left as it is")
-        checkpoint.write_arrays(path.resolve(), stored[0], {"model": stored[1]})
+def require_writable(path: Path) -> None:
+    """Replacing a file needs only its folder's permission, so its own is checked here."""
+    if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise InputError(f"{path} is read-only, so it was left as it is")
 
 
 def require_ours(path: Path) -> None:
@@ -64,8 +104,10 @@ def require_ours(path: Path) -> None:
         raise InputError(f"{path} is {kind}, and not a model. The model's name comes first")
 
 
-def read(path: Path) -> Stored:
+def read(path: Path, seen: Versions) -> Stored:
     require_ours(path)
+    # Noted first, so that a change in between makes a later save fail, and not succeed.
+    seen[path.resolve()] = checkpoint.read_header(path, "model")[1]
     arrays, header = checkpoint.read_arrays(path, "model")
     with damaged(path):
         if "model" not in header["notes"]:

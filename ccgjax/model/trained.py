@@ -1,8 +1,8 @@
-"""Any other learner. What it has learnt stays learnt, so it is scored on examples beforehand."""
+"""Any other learner. It cannot leave an example out, so it is scored before it learns some."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,8 +20,8 @@ from ccgjax.data.split import Split
 from ccgjax.learners.gaussian_classes import GaussianState, gaussian_classes, likeness
 from ccgjax.model.examples import Examples, occurrences
 from ccgjax.model.fitted import Fitted
-from ccgjax.model.matching import copies
-from ccgjax.model.taught import LeftOut, Taught, applied, features_of, progress
+from ccgjax.model.starting import restarted
+from ccgjax.model.taught import LeftOut, Taught, applied, progress
 from ccgjax.parts.growing import grow
 from ccgjax.training.loop import NonFiniteError
 
@@ -53,7 +53,7 @@ class Trials(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trained(Taught):
     trials: Trials
-    is_exact = False
+    options: Mapping[str, Any]  # the model's, from which a refit starts again
 
     @functools.cached_property
     def familiarity(self) -> Callable[[Array], Array]:  # type: ignore[override]
@@ -66,36 +66,43 @@ class Trained(Taught):
     def left_out(self) -> LeftOut:
         return LeftOut(*(column[self.trials.example >= 0] for column in self.trials[1:4]))
 
-    def _learning(
-        self, new: Examples, rows: Split, classes: list[Any], form: InputForm, corrected: bool
-    ) -> Self:
-        # A label that only corrects, which this learner cannot, makes no class.
-        used = [*range(len(self.classes)), *np.unique(new.y[new.y >= len(self.classes)])]
-        y = np.searchsorted(used, new.y).astype(np.int32)
-        if not self.is_table:
-            rows = Split.whole(np.concatenate([*features_of(self.fitted.encoding, rows)]), y)
-        with self.fitted.on_its_device():
-            taught = self._with_room([classes[c] for c in used], form)
-            return taught._in_two_parts(new._replace(y=y), rows._replace(y=y))
+    def chosen_options(self) -> dict[str, Any]:
+        return dict(self.options)
 
-    def _in_two_parts(self, new: Examples, rows: Split) -> Self:
-        """Shuffles the lesson, and keeps up to a fifth of each class back until it is scored."""
-        taught, y = self, new.y
+    def extended(self, examples: Examples, classes: Sequence[Any], form: InputForm) -> Self:
+        with self.fitted.on_its_device():
+            return self._with_room(list(classes), form)._in_two_parts(examples)
+
+    def _fitted_afresh(self, examples: Examples, classes: list[Any], form: InputForm) -> Self:
+        """Learns them as one lesson, in an order that depends on nothing but the examples."""
+        examples, blank = examples.select(np.lexsort((examples.y, examples.hashes))), self
+        if len(self.examples.y):
+            inputs = InputForm(examples.features.shape[1:], "float32")
+            fitted = restarted(self.options, self.fitted, form, inputs, classes)
+            with fitted.on_its_device():
+                blank = type(self)(fitted, Examples.none(), Trials.blank(fitted), self.options)
+        return blank.extended(examples, classes, form)
+
+    def _in_two_parts(self, examples: Examples) -> Self:
+        """Shuffles the new examples, and keeps a fifth of each class back until it is scored."""
+        taught, known = self, len(self.examples.y)
+        rows = Split.whole(examples.features, examples.y).select(slice(known, None))
+        y, hashes = rows.y, examples.hashes[known:]
         order = np.random.default_rng([self.fitted.seed, self.fitted.steps]).permutation(len(y))
         revisit = np.zeros(len(y), bool)
         if self.is_table and not repeat_by_chance(rows):  # so that no memory stores a row twice
-            revisit[order] = copies(self.examples, new.hashes[order])
+            equal = examples.hashes[:known][np.isin(examples.hashes[:known], hashes)]
+            revisit[order] = (occurrences(hashes[order]) > 0) | np.isin(hashes[order], equal)
         if taught.fitted.encoding.scaler_inside:
             encoding = taught.fitted.encoding_after(self.form, rows.select(~revisit))
             taught = taught.replaced(fitted=taught.fitted.with_encoding(encoding))
 
-        examples = self.examples.plus(new)
-        fair = order[~np.isin(new.hashes[order], new.hashes[revisit])]  # no copy gives them away
+        fair = order[~np.isin(hashes[order], hashes[revisit])]  # no copy gives them away
         held = fair[occurrences(y[fair]) < np.bincount(examples.y)[y[fair]] // 5][:_SAMPLE]
         first = order[~np.isin(order, held)]
         taught = taught._trained_on(rows.select(first), revisit[first])
         if len(held):
-            taught = taught._tried_on(rows.select(held), len(self.examples.y) + held)
+            taught = taught._tried_on(rows.select(held), known + held)
         return taught._trained_on(rows.select(held), revisit[held]).replaced(examples=examples)
 
     def _with_room(self, classes: list[Any], form: InputForm) -> Self:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ccgjax.checks import InputError
 from ccgjax.data.dataset import Dataset, listed
+from ccgjax.data.labels import spelling, with_labels
 from ccgjax.data.split import Split
 
 
@@ -18,8 +19,8 @@ def without_unseen_classes(data: Dataset, earlier: Sequence[Any]) -> Dataset:
     train, test = (relabelled(split, data, classes) for split in (data.train, data.test))
     if len(data.test.y) and not len(test.y) and not earlier:
         raise InputError("the test set has none of the training data's classes")
-    known, notes = {str(label) for label in (*classes, *earlier)}, data.notes
-    if odd := [c for c in data.test.present() if str(data.classes[c]) not in known]:
+    known, notes = {spelling(label) for label in (*classes, *earlier)}, data.notes
+    if odd := [c for c in data.test.present() if spelling(data.classes[c]) not in known]:
         note = (
             f"The classes {listed([data.classes[c] for c in odd])} have no training examples, so "
             f"their {np.isin(data.test.y, odd).sum():,} test examples are not scored."
@@ -31,6 +32,5 @@ def without_unseen_classes(data: Dataset, earlier: Sequence[Any]) -> Dataset:
 
 def relabelled(split: Split, data: Dataset, classes: Sequence[Any]) -> Split:
     """Its examples of these classes, under their indices there."""
-    index = {str(label): i for i, label in enumerate(classes)}  # as text, like `Stream.after`
-    y = np.array([index.get(str(label), -1) for label in data.classes], np.int32)[split.y]
-    return split._replace(y=y).select(y >= 0)
+    y = with_labels(classes, data.classes)[1][split.y]
+    return split._replace(y=y).select(y < len(classes))

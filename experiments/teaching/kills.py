@@ -22,8 +22,9 @@ from experiments.common import save_result
 
 
 def same(first, second):
-    (ours, about), (theirs, other) = map(checkpoint.read_arrays, (first, second))
-    return about == other and all(np.array_equal(ours[name], theirs[name]) for name in ours)
+    (ours, about), (theirs, other) = (checkpoint.read_arrays(p, "model") for p in (first, second))
+    names = ours.keys() - {"examples/time"}
+    return about == other and all(np.array_equal(ours[name], theirs[name]) for name in names)
 
 
 def kills(verb, old, lesson, rng):

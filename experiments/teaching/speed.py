@@ -23,8 +23,8 @@ def ten_times_larger(model):
     z, y = np.tile(np.concatenate(taught.examples.blocks), (9, 1)), np.tile(taught.examples.y, 9)
     z += 0.3 * z.std() * rng.standard_normal(z.shape, np.float32)
     copies = Examples.named(rng.integers(2**64, size=len(y), dtype=np.uint64), y, "copies")
-    examples = taught.examples.plus(copies._replace(blocks=(z,)))
-    return model._with(taught.afresh(examples, taught.classes, taught.form), [])
+    examples = taught.examples.plus(copies._replace(blocks=(z,)).following(taught.examples))
+    return model._with(taught.refit(examples, taught.classes, taught.form), [])
 
 
 def main():

@@ -125,6 +125,54 @@ def test_what_inspect_names_can_be_forgotten_once_it_is_deleted(ccgjax):
     assert "Forgot 11 examples." in ccgjax("forget birds monday/red/")
 
 
+def test_ids_dates_and_a_dry_run(ccgjax):
+    rows = "".join(f"00{i},{i % 7},{'ab'[i % 2]}\n" for i in range(30))
+    Path("day.csv").write_text(f"customer,visits,plan\n{rows}")
+    ccgjax("learn churn day.csv --id-column customer --method lda")
+    before = Path("churn").read_bytes()
+    printed = ccgjax("forget churn --id 007 003 --dry-run").splitlines()
+    assert printed == ["day.csv:4", "day.csv:8", "Would forget 2 examples, and leave 28."]
+    assert Path("churn").read_bytes() == before
+    assert "has not learnt the id '7'" in ccgjax("forget churn --id 7", 2)
+    assert "Forgot 1 example." in ccgjax("forget churn --id 007")
+    assert "Forgot 0 examples." in ccgjax("forget churn --before 2020-06-01")
+    assert "takes a date such as" in ccgjax("forget churn --before 1/6/2020", 2)
+    assert "Dropped the oldest 20 examples" in ccgjax("learn churn day.csv --keep-last 10")
+    assert Model.load("churn").examples.id.tolist() == [f"00{i}" for i in range(20, 30)]
+
+
+def test_a_folder_is_forgotten_with_the_photos_that_have_left_it(ccgjax):
+    for file in list(Path("monday/red").iterdir())[1:]:
+        file.unlink()
+    assert "Forgot 12 examples." in ccgjax("forget birds monday/red")
+
+
+def test_saving_does_not_undo_what_another_program_forgot(ccgjax):
+    model = Model.load("birds")
+    model.learn("tuesday").save("birds")
+    model.save("birds")  # its own change it may undo
+    ccgjax("forget birds monday/red/0.png")
+    with pytest.raises(InputError, match=r"changed since.*Load it again"):
+        model.learn("tuesday").save("birds")
+    assert Model.load("birds").counts == {"blue": 12, "red": 11}
+
+
+def test_a_read_only_model_stays(ccgjax):
+    Path("birds").chmod(0o444)
+    assert "birds is read-only" in ccgjax("forget birds monday/red/0.png", 2)
+    with pytest.raises(InputError, match="read-only"):
+        Model.load("birds").save("birds")
+
+
+def test_inspecting_data_leaves_none_in_a_cache_that_only_its_owner_can_read(
+    ccgjax, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("CCGJAX_CACHE_DIR", str(tmp_path / "cache"))
+    assert "blue" in ccgjax("inspect monday")
+    assert not [path for path in (tmp_path / "cache/data").rglob("*") if path.is_file()]
+    assert sys.platform == "win32" or (tmp_path / "cache/data").stat().st_mode & 0o777 == 0o700
+
+
 def test_merging_replaces_no_other_model(ccgjax):
     shutil.copy("birds", "other")
     assert "other exists" in ccgjax("merge birds birds --out other", 2)
@@ -140,9 +188,9 @@ def test_nothing_of_the_photos_stays_in_the_cache(ccgjax, monkeypatch, tmp_path)
 
 
 def test_a_file_that_is_not_sound_is_refused(ccgjax):
-    arrays, header = checkpoint.read_arrays(Path("birds"))
+    arrays, header = checkpoint.read_arrays(Path("birds"), "model")
     header["notes"]["model"]["fitted"]["settings"]["method"] = "payload.py:run"
-    checkpoint.write_arrays(Path("hostile"), arrays, header["notes"])
+    checkpoint.write_arrays(Path("hostile"), arrays, header["notes"], header["format"])
     Path("payload.py").write_text("open('ran', 'w').close()")
     assert "opening one runs none" in ccgjax("inspect hostile", 2) and not Path("ran").exists()
     Path("cut").write_bytes(Path("birds").read_bytes()[:-500])
@@ -173,7 +221,7 @@ def test_two_writers_lose_nothing_and_a_reader_sees_only_whole_changes(ccgjax):
     command = [sys.executable, "-m", "ccgjax", "learn", "birds"]
     writers, seen = [subprocess.Popen([*command, day]) for day in ("tuesday", "wednesday")], set()
     while any(writer.poll() is None for writer in writers):
-        seen.add(len(checkpoint.read_arrays(Path("birds"))[0]["examples/y"]))
+        seen.add(len(checkpoint.read_arrays(Path("birds"), "model")[0]["examples/y"]))
         time.sleep(0.01)
     assert [writer.returncode for writer in writers] == [0, 0] and seen <= {24, 34, 44}
     assert Model.load("birds").classes == ("blue", "green", "red", "yellow")

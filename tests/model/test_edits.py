@@ -1,9 +1,12 @@
 """Whatever is done to a head of statistics, it predicts as a fresh one of what remains."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import save_backbone
+from text_helpers import save_encoder, tickets
 
 from ccgjax import InputError, Model
 
@@ -35,55 +38,60 @@ def assert_same(model, fresh, inputs):
     np.testing.assert_allclose(model.familiarity(inputs), fresh.familiarity(inputs), atol=step)
 
 
-def edited(rng, blank, take, is_table):
-    """Yields a model after each random edit, with the (input, label) pairs that should remain."""
-    model, truth, names = blank, [], ["a", "b", "c"]
+def edited(rng, blank, take, is_table, with_ids=False, path=None):
+    """Yields a model after each random edit, and a fresh one of what a dictionary says remains."""
+    model, truth, names, serial = blank, {}, ["a", "b", "c"], itertools.count()
 
-    def lesson(pool):
-        chosen = rng.choice(pool, 12, replace=is_table)
-        right = rng.random(12) < 0.85
-        return [
-            (i, names[KINDS[i] if ok else rng.integers(3)])
-            for i, ok in zip(chosen, right, strict=True)
+    def lesson():
+        """From each example's id to its input and its label."""
+        chosen, right = rng.choice(50, 12, replace=is_table), rng.random(12) < 0.85
+        labels = [
+            names[KINDS[i] if ok else rng.integers(3)] for i, ok in zip(chosen, right, strict=True)
         ]
+        keys = [next(serial) for _ in chosen] if is_table else chosen
+        keys = rng.choice(40, 12, replace=False) if with_ids else keys
+        return {int(key): pair for key, *pair in zip(keys, chosen, labels, strict=True)}
 
-    def learnt(model, pairs):
-        return model.learn(take([i for i, _ in pairs]), [label for _, label in pairs])
+    def inputs(examples):
+        return take([i for i, _ in examples.values()]), [label for _, label in examples.values()]
 
-    def joined(old, new):
-        return old + new if is_table else list(dict(old + new).items())
+    def learnt(model, examples):
+        return model.learn(*inputs(examples), ids=list(examples) if with_ids else None)
 
     edits = ["learn", "forget", "rename", "merge", "learn", "join", "forget a class", "merge"]
     for edit in ["learn", "learn", *rng.permutation(edits)]:
-        old, other = (
-            str(name)
-            for name in rng.choice(
-                [*model.classes, *model.classes, "a", "a"][: max(2 * len(model.classes), 2)], 2
-            )
-        )
+        old, other = (str(name) for name in rng.choice(model.classes or ["a"], 2))
         if edit == "learn":
-            model, truth = learnt(model, new := lesson(50)), joined(truth, new)
+            model, truth = learnt(model, new := lesson()), truth | new
         elif edit == "merge":
-            model, truth = model.merge(learnt(blank, new := lesson(50))), joined(truth, new)
+            model, truth = model.merge(learnt(blank, new := lesson())), truth | new
         elif edit == "forget":
-            gone = set(rng.choice(len(truth), len(truth) // 3, replace=False))
-            pairs = [truth[i] for i in gone]
-            model = model.forget(take([i for i, _ in pairs]), [label for _, label in pairs])
-            truth = [pair for i, pair in enumerate(truth) if i not in gone]
+            gone = {key: truth.pop(key) for key in rng.permutation(list(truth))[::3].tolist()}
+            model = model.forget(ids=list(gone)) if with_ids else model.forget(*inputs(gone))
         elif edit == "forget a class" and len(model.classes) > 1:
-            model, truth = model.forget(classes=old), [pair for pair in truth if pair[1] != old]
+            model = model.forget(classes=old)
+            truth = {key: pair for key, pair in truth.items() if pair[1] != old}
         elif edit in ("rename", "join"):
             new = other if edit == "join" else f"z{old}"
             model, names = model.rename(old, new), [new if n == old else n for n in names]
-            truth = [(i, new if label == old else label) for i, label in truth]
-        yield model, learnt(blank, [truth[i] for i in rng.permutation(len(truth))])
+            truth = {k: [i, new if label == old else label] for k, (i, label) in truth.items()}
+        if path and rng.random() < 0.5:
+            path.unlink(missing_ok=True)
+            model.save(path)
+            model = Model.load(path)
+        if with_ids:
+            found = dict(zip(model.examples.id, model.examples.label, strict=True))
+            assert found == {str(key): label for key, (_, label) in truth.items()}
+        is_refit = edit in ("forget", "merge") or (edit == "join" and old != other)
+        shuffled = {key: truth[key] for key in rng.permutation(list(truth)).tolist()}
+        yield model, learnt(blank, shuffled), is_refit
 
 
 @pytest.mark.parametrize("method", HEADS)
 @pytest.mark.parametrize("seed", range(3))
 def test_any_edits_of_photos_predict_as_a_fresh_model(method, seed, backbone):
     blank = Model(method, **backbone, random_features=24, sample=20)
-    for model, fresh in edited(np.random.default_rng(seed), blank, PHOTOS.__getitem__, False):
+    for model, fresh, _ in edited(np.random.default_rng(seed), blank, PHOTOS.__getitem__, False):
         assert_same(model, fresh, PHOTOS[40:])
 
 
@@ -93,8 +101,33 @@ def test_any_edits_of_a_table_predict_as_a_fresh_model(method):
         Model(method, random_features=24, sample=20),
         np.random.default_rng(HEADS.index(method)),
     )
-    for model, fresh in edited(rng, blank, ROWS.iloc.__getitem__, True):
+    for model, fresh, _ in edited(rng, blank, ROWS.iloc.__getitem__, True):
         assert_same(model, fresh, ROWS[40:])
+
+
+@pytest.mark.parametrize("with_ids", [False, True], ids=["no ids", "ids"])
+@pytest.mark.parametrize("kind", ["photos", "text", "table"])
+@pytest.mark.parametrize("method", ["blend", "committee"])
+def test_edits_saving_and_loading_leave_what_a_dictionary_has(
+    method, kind, with_ids, backbone, tmp_path
+):
+    """A committee learns more by updates, so it equals a fresh one only after it has been refit."""
+    options = (
+        {"random_features": 24, "sample": 20} if method == "blend" else {"trees": 2, "depth": 2}
+    )
+    if kind == "text":
+        save_encoder(tmp_path / "encoder")
+        words = tickets()["text"]
+        pool = np.array([f"{words[i % 36]} {words[i // 2]}" for i in range(60)], object)
+        options, take = options | {"backbone": tmp_path / "encoder"}, lambda at: list(pool[at])
+    else:
+        take = (PHOTOS if kind == "photos" else ROWS.iloc).__getitem__
+        options |= backbone if kind == "photos" else {}
+    how = Model(method, **options), take, kind == "table", with_ids, tmp_path / "model"
+    for model, fresh, is_refit in edited(np.random.default_rng(with_ids * 7), *how):
+        assert model.counts == fresh.counts
+        if is_refit or method == "blend":
+            assert_same(model, fresh, take(list(range(40, 60))))
 
 
 def test_forgetting_leaves_the_very_file_of_never_having_learnt(backbone, tmp_path):

@@ -11,8 +11,6 @@ from PIL import Image
 from text_helpers import save_encoder, tickets
 
 from ccgjax import InputError, Model
-from ccgjax.model import matching
-from ccgjax.model.examples import Examples
 
 pytestmark = pytest.mark.usefixtures("workplace")
 SMALL = {"random_features": 24, "sample": 20}
@@ -141,26 +139,14 @@ def test_a_table_that_comes_again_adds_its_appended_rows(blank):
     model = blank.learn("log.csv")
     assert sum(model.counts.values()) == 65  # its five equal rows too
     rows.to_csv("log.csv", index=False)
-    assert (model := model.learn("log.csv")).counts == rows.kind.value_counts().to_dict()
+    model = model.learn("log.csv")
+    assert model.counts == rows.kind.value_counts().to_dict()
     rows[::-1].to_excel("sorted.xlsx", index=False)
     rows[:65].to_csv("backup.csv", index=False)
-    assert model.learn(["sorted.xlsx", "backup.csv", "log.csv"]).counts == model.counts
+    again = model.learn(["sorted.xlsx", "backup.csv", "log.csv"], known_rows="same")
+    assert again.counts == model.counts
     pd.concat([table(20, seed=2), rows[7:10]]).to_csv("other.csv", index=False)
-    assert sum(model.learn("other.csv").counts.values()) == 85 + 23
-
-
-@pytest.mark.parametrize("values", [2, 30, 100, 300, 1000])
-@pytest.mark.parametrize("sizes", [(10, 10), (30, 300), (300, 30), (300, 300)])
-def test_rows_that_are_equal_by_chance_make_no_file_the_same(values, sizes):
-    rng = np.random.default_rng(0)
-    kinds = rng.integers(2**64, size=values, dtype=np.uint64)
-    for _ in range(50):
-        old, new = (
-            Examples.named(rng.choice(kinds, size), np.zeros(size, np.int32), "day.csv")
-            for size in sizes
-        )
-        assert matching.same_files(old, old).all()
-        assert not matching.same_files(old, new).any()
+    assert sum(model.learn("other.csv", known_rows="new").counts.values()) == 85 + 23
 
 
 def test_the_parts_of_a_file_are_known_and_doubtful_rows_need_a_word():
@@ -170,12 +156,14 @@ def test_the_parts_of_a_file_are_known_and_doubtful_rows_need_a_word():
 
     rows = table(90)
     model = learnt(learnt(Model("lda"), "monday.csv", rows[:60]), "tuesday.csv", rows[60:])
-    model = learnt(model, "all.csv", rows).learn("tuesday.csv")
+    with pytest.raises(InputError, match=r"90 of the 90 rows of all\.csv equal rows"):
+        learnt(model, "all.csv", rows)
+    model = model.learn("all.csv", known_rows="same")
     assert model.counts == rows.kind.value_counts().to_dict()
-    with pytest.raises(InputError, match="90 rows that the model knows, but 90 with other labels"):
+    with pytest.raises(InputError, match="90 of 90 examples that the model knows would"):
         learnt(model, "february.csv", rows.assign(kind="dog"))
     assert model.learn("february.csv", known_rows="new").counts == model.counts | {"dog": 90}
-    with pytest.warns(UserWarning, match="3 rows of fixes.csv equal known ones"):
+    with pytest.raises(InputError, match=r"3 of the 3 rows of fixes\.csv equal"):
         learnt(model, "fixes.csv", rows[:3].assign(kind="dog"))
     fixed = model.learn("fixes.csv", known_rows="same")
     assert fixed.counts["dog"] == 3 and sum(fixed.counts.values()) == 90
@@ -191,33 +179,29 @@ def test_a_later_table_may_name_its_columns_otherwise(text):
         model.learn("t.csv")
     fixed = frame.assign(fixed=frame.intent.replace("fee", "cost"))
     with pytest.warns(UserWarning, match="every example of 'fee' came back"):
-        assert model.learn(fixed, label="fixed").classes == ("card", "cost", "pin")
+        assert model.learn(fixed, label="fixed", known_rows="same").classes == (
+            "card",
+            "cost",
+            "pin",
+        )
     for slip in (frame, "t.csv"):
         with pytest.raises(InputError, match="label="):
             model.learn(slip, "intent")
 
 
-def test_a_changed_label_in_a_table_is_corrected_or_else_reported():
+def test_a_changed_label_in_a_table_is_corrected():
     (rows := table(60)).to_csv("log.csv", index=False)
     exact, committee = (blank.learn("log.csv") for blank in (Model("lda"), Model(**FOREST)))
     rows.loc[7, "kind"] = "dog"
     rows.to_csv("log.csv", index=False)
-    assert exact.learn("log.csv").counts == rows.kind.value_counts().to_dict()
-    with pytest.warns(UserWarning, match=r"log.csv:8.*committee cannot correct.*--method blend"):
-        assert committee.learn("log.csv").counts == committee.counts
+    for model in (exact, committee):
+        assert model.learn("log.csv").counts == rows.kind.value_counts().to_dict()
 
 
-def test_the_committee_renames_but_refuses_other_edits():
+def test_the_committee_renames_and_stays_as_it_was_when_it_is_edited():
     model = Model(**FOREST).learn(rows := table(60))
     before = model.predict_proba(rows)
-    for edit in (
-        lambda: model.forget(rows[:1]),
-        lambda: model.forget(classes="ant"),
-        lambda: model.rename("ant", "bee"),
-        lambda: model.merge(model),
-    ):
-        with pytest.raises(InputError, match=r"committee cannot .* exactly.*--method blend"):
-            edit()
+    model.forget(rows[:1])
     model.learn(table(30, seed=1))
     np.testing.assert_array_equal(model.predict_proba(rows), before)
     np.testing.assert_array_equal(

@@ -99,6 +99,21 @@ def test_a_model_predicts_learns_and_forgets_as_it_did(release, name):
     np.testing.assert_allclose(record.answers(model, name), want, atol=1e-3)
 
 
+@each_stored("table.model")
+def test_an_old_committee_is_edited_once_its_rows_have_come_again(release, name):
+    (x, y), before = record.examples("table"), Path("table.model").read_bytes()
+    model = ccgjax.Model.load("table.model")
+    with pytest.raises(ccgjax.InputError, match=r"needs 23 examples.*Learn those again"):
+        model.forget(x[:1], y[:1])
+    model = model.learn(x[:24], y[:24], known_rows="same").forget(x[:1], y[:1])
+    fresh = ccgjax.Model(**record.MODELS[name]).learn(x[1:24], y[1:24])
+    np.testing.assert_allclose(model.predict_proba(x), fresh.predict_proba(x), atol=1e-5)
+    with pytest.warns(UserWarning, match="The old file is table.model.format-2"):
+        model.save("table.model")
+    assert Path("table.model.format-2").read_bytes() == before
+    assert ccgjax.Model.load("table.model").examples.learnt.isna().all()
+
+
 @each_release
 def test_a_sweep_finds_its_cells_and_its_report_opens(release, capsys):
     planned = read("sweep/plans/grid.json")["rows"]

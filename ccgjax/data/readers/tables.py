@@ -11,7 +11,7 @@ from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached, replayed
 from ccgjax.data.forms import WARNING, InputForm, Part, Reading, Schema
-from ccgjax.data.readers import cell_values, growth, numerals
+from ccgjax.data.readers import cell_values, growth, numerals, row_ids
 from ccgjax.data.readers.cell_values import Sheet, distinct, word
 from ccgjax.data.readers.column_kinds import kinds_of
 from ccgjax.data.readers.columns import encode_block
@@ -33,7 +33,8 @@ def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], She
             raise InputError(f"{sheet.path} has two columns called {repeats[0]!r}")
         sheet = without_totals(sheet, notes) if cell_values.is_tidied(reading) else sheet
         sheet = sheet._replace(blocks=replayed(sheet.blocks))
-        schema, length, direction = (_follow if reading.like else survey)(sheet, reading, notes)
+        how = _leaving_out_ids(sheet, reading)
+        schema, length, direction = (_follow if reading.like else survey)(sheet, how, notes)
         limits.require_few_columns(sheet.path, schema.width())
         found = {"notes": notes, "direction": direction}
         blocks = _encode(sheet, schema, reading, found)
@@ -44,10 +45,21 @@ def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], She
     y, schema = np.array(found["y"], np.int32), Schema(**found["schema"])
     part = Part(x, found["classes"], y, schema, found["notes"], found["tasks"] or None)
     part = part._replace(time_direction=found["direction"])
-    if schema.text_column() is None:
-        return part
-    part = part._replace(x=as_rows(found["sentences"]))
-    return part.without_blanks(files[0]) if reading.labelled else part
+    if schema.text_column() is not None:
+        part = part._replace(x=as_rows(found["sentences"]))
+    if reading.id_columns is not None:
+        ids = np.array(found["ids"], object) if reading.id_columns else None
+        part = part._replace(ids=ids, extras=np.array(found["extras"], np.uint64))
+        part = part.without_unlabelled(files[0])
+    return part.without_blanks(files[0]) if part.form.is_text and reading.labelled else part
+
+
+def _leaving_out_ids(sheet: Sheet, reading: Reading) -> Reading:
+    """An id's column is no input, unless --keep names it or the model has learnt from it."""
+    inputs = reading.like.schema.inputs if reading.like and reading.like.schema else ()
+    kept = {*sheet.named([*inputs]), *(sheet.find(name) for name in reading.keep if not inputs)}
+    ids = [name for name in reading.id_columns or () if sheet.find(name) not in kept]
+    return reading._replace(ignore=[*reading.ignore, *ids])
 
 
 def encode_sheet(sheet: Sheet, like: InputForm) -> tuple[np.ndarray, list[str]]:
@@ -144,7 +156,12 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
     places, label = _locate(sheet, schema, reading)
     task = None if reading.task_column is None else sheet.find(reading.task_column)
     unknown, spellings, classes, y, tasks = {}, {}, {}, [], []
-    for block in sheet.blocks(_texts(schema, places, label, task)):
+    id_places = [sheet.find(name) for name in reading.id_columns or ()]
+    others = sorted(set(range(len(sheet.names))) - {*places, label})
+    for block in sheet.blocks(_texts(schema, places, label, task, *id_places)):
+        if reading.id_columns is not None:
+            notes.setdefault("ids", []).extend(row_ids.ids_in(sheet, block, id_places))
+            notes.setdefault("extras", []).extend(row_ids.hashes_in(sheet, block, others))
         if schema.text_column() is None:
             yield encode_block(sheet, block, schema, places, unknown)
         else:
@@ -155,7 +172,7 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
             tasks += np.array([word(cell) for cell in cells])[codes].tolist()
         if label is not None:
             codes, cells = distinct(block, label)
-            if "" in cells:
+            if "" in cells and reading.id_columns is None:
                 row = (np.array(cells)[codes] == "").argmax()
                 raise InputError(f"{sheet.where(block.index[row], label)}: there is no label")
             spellings |= (names := {cell: cell_values.label(cell, schema.tidied) for cell in cells})
@@ -174,7 +191,7 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
     notes["notes"] += [
         f"{WARNING}the label {c!r} counts as a class."
         for c in classes
-        if c in numerals.MISSING and c != "-"
+        if c in numerals.MISSING and c not in ("", "-")
     ]
     notes["notes"] += [*unknown.values(), *sheet.notes]
     notes |= {"schema": schema._asdict(), "classes": list(classes), "y": y, "tasks": tasks}
@@ -191,8 +208,8 @@ def _sentences(sheet: Sheet, block: Any, place: int) -> list[str]:
 def _check_labels(sheet: Sheet, label: int, classes: list[str], y: list[int], how: Reading) -> None:
     where, counts = f"{sheet.path}, {sheet.title(label)}", np.bincount(y)
     numeric = [name for name in classes if numerals.is_number(name)]
-    absent = [name for name in classes if name in numerals.MISSING]
-    if absent and numeric and len(absent) + len(numeric) == len(classes):
+    absent = [name for name in classes if name and name in numerals.MISSING]
+    if absent and numeric and len(absent) + len(numeric) == len(set(classes) - {""}):
         row = y.index(classes.index(absent[0])) + 1
         raise InputError(f"{where}: example {row} has {absent[0]!r} in place of a label")
     if len(numeric) > 10 and (fractions := [n for n in numeric if "." in n or "," in n]):
@@ -206,7 +223,7 @@ def _check_labels(sheet: Sheet, label: int, classes: list[str], y: list[int], ho
             "unlike classes; name the label column with --label, even if it is this one"
         )
     only_in_first_row = (
-        counts[0] == 1 and np.median(counts) > 5 and not numerals.is_number(classes[0])
+        counts[0] == 1 and np.median(counts) > 5 and not numerals.is_number(classes[0] or "0")
     )
     if only_in_first_row and not sheet.header and how.header is None and how.like is None:
         raise InputError(

@@ -33,8 +33,10 @@ def required_index(classes: Sequence[Any], label: Any) -> int:
 def with_labels(classes: Sequence[Any], labels: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
     """The classes, then those of the labels that are new; and each label's index among them."""
     every, indices, found = list(classes), _indices(classes), []
+    exactly = {str(label): index for index, label in enumerate(classes)}  # a run may have 1 and 1.0
     for label in labels:
-        found.append(indices.setdefault(spelling(label), len(every)))
+        index = exactly.get(str(label))
+        found.append(indices.setdefault(spelling(label), len(every)) if index is None else index)
         every += [label] * (found[-1] == len(every))
     return every, np.array(found, np.int32)
 

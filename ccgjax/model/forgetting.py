@@ -1,0 +1,127 @@
+"""Finding the examples that a user asks to forget. Each function returns their indices."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ccgjax.checks import InputError, explained
+from ccgjax.data.inputs import is_a_path
+from ccgjax.model import identity
+from ccgjax.model.examples import Examples
+from ccgjax.model.identity import Match
+from ccgjax.model.lessons import Lesson, id_text
+from ccgjax.model.policy import Policy
+from ccgjax.model.taught import Taught, counted
+
+_MOST_NAMES = 10
+
+
+def in_lesson(taught: Taught, lesson: Lesson, policy: Policy, taken: np.ndarray) -> np.ndarray:
+    """Finds a lesson's examples by their content. Each row of a table finds one not yet `taken`."""
+    known, (_, indices) = taught.examples, policy.indexed(taught.classes, lesson.classes, [])
+    offered = lesson.examples._replace(y=indices[lesson.examples.y])
+    if taught.is_table:
+        match = Match.of_none(known, offered)
+        match = match._replace(free=np.delete(match.free, taken))
+        old, _, _, unknown = identity.equal_rows(match, known, offered, "y")
+    else:
+        old = np.flatnonzero(np.isin(known.hashes, offered.hashes))
+        unknown = np.flatnonzero(~np.isin(offered.hashes, known.hashes[old]))
+    if len(unknown):
+        raise _not_learnt(offered.place(unknown[0]), len(unknown))
+    return old
+
+
+def with_ids(known: Examples, ids: Sequence[Any]) -> np.ndarray:
+    texts = [id_text(each) for each in ids]
+    if unknown := list(pd.Index(texts).difference(pd.Index(known.ids), sort=False)):
+        raise _not_learnt(f"the id {unknown[0]!r}", len(unknown))
+    return np.flatnonzero(pd.Index(known.ids).isin(texts))
+
+
+def learnt_before(known: Examples, date: Any) -> np.ndarray:
+    """A date without a time zone is local. Undated examples go once any dated one does."""
+    with explained(f"--before takes a date such as 2026-06-01, not {date!r}", ValueError):
+        moment: Any = pd.to_datetime(str(date), format="ISO8601")
+        if moment is pd.NaT:
+            raise ValueError("it is empty")
+    limit = np.datetime64(round(moment.to_pydatetime().timestamp() * 1e6), "us")
+    is_before = known.time < limit
+    if np.isnat(known.time).all():
+        raise InputError(
+            "the model has no record of when it learnt its examples, so it forgot none"
+        )
+    return np.flatnonzero(is_before | (np.isnat(known.time) & is_before.any()))
+
+
+def by_names(known: Examples, inputs: Any) -> tuple[np.ndarray, Any]:
+    """Finds those that the inputs name. Also returns the inputs that are left to read, or None."""
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+    is_list = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", None) == 1
+    items: list[Any] = list(inputs) if is_list else [inputs]
+    found, left = [np.zeros(0, int)], []
+    if not (items and all(map(is_a_path, items))):
+        return found[0], inputs
+    for item in items:
+        if os.path.isdir(item):  # noqa: PTH112 (a sentence may be too long for a Path's methods)
+            found.append(_in_folder(known, item) if not known.row.any() else found[0])
+            is_done = len(found[-1]) and not any(map(Path.is_file, Path(item).rglob("*")))
+        else:
+            found.append(found[0] if os.path.exists(item) else _named(known, item))  # noqa: PTH110
+            is_done = len(found[-1])
+        left += [] if is_done else [item]
+    return np.concatenate(found), inputs if len(left) == len(items) else left or None
+
+
+def _in_folder(known: Examples, folder: Any) -> np.ndarray:
+    """Finds those that were learnt from a folder, though their files may since be gone."""
+    inside = os.path.normpath(folder) + os.sep
+    return np.flatnonzero(np.array([s.startswith(inside) for s in known.sources])[known.source])
+
+
+def _named(known: Examples, name: Any) -> np.ndarray:
+    """Finds one example by its name, or all from a file or a folder that may since be gone."""
+    if not (name := str(name)).strip("./"):
+        return np.zeros(0, int)
+    place, _, tag = name.rpartition("#")
+    if len(tagged := _at(known, place)):
+        return tagged[np.array(known.tags())[tagged] == tag]
+    if len(found := _at(known, name)) > 1:
+        raise _ambiguous(known, name, found)
+    if len(found):
+        return found
+
+    path = os.path.normpath(name)
+    from_file = np.array([s == path or s.startswith(f"{path}:") for s in known.sources])
+    found = np.flatnonzero(from_file[known.source])
+    if len({known.place(index) for index in found}) < len(found):  # several files had that name
+        raise _ambiguous(known, name, found)
+    return np.union1d(found, _in_folder(known, name))
+
+
+def _at(known: Examples, place: str) -> np.ndarray:
+    """Finds those at a place, which is a whole file or one row of a file."""
+    file, _, row = place.rpartition(":")
+    sources = np.array(known.sources, object)
+    found = (sources == os.path.normpath(place))[known.source] & (known.row == 0)
+    if row.isdecimal() and len(row) < 10:
+        found |= (sources == os.path.normpath(file))[known.source] & (known.row == int(row))
+    return np.flatnonzero(found)
+
+
+def _ambiguous(known: Examples, name: str, found: np.ndarray) -> InputError:
+    names = ", ".join(known.names()[found[:_MOST_NAMES]])
+    more = ", and others in model.examples" if len(found) > _MOST_NAMES else ""
+    return InputError(
+        f"{name} could mean {counted(len(found))} from different lessons, so none was forgotten. "
+        f"Their own names are {names}{more}"
+    )
+
+
+def _not_learnt(first: str, count: int) -> InputError:
+    more = f", nor {count - 1:,} more of these" if count > 1 else ""
+    return InputError(f"the model has not learnt {first}{more}, so it forgot nothing")
