@@ -186,6 +186,7 @@ class Part(NamedTuple):
         names: where each example is, unless it is simply that row of the file.
         rows: the number of each example's row, from 1, if some rows were left out.
         ids, extras: each row's id, and a hash of its columns that are no inputs, if asked for.
+        id_columns: the names of the columns that the ids come from.
     """
 
     x: Source
@@ -199,6 +200,7 @@ class Part(NamedTuple):
     names: Sequence[str] = ()
     rows: np.ndarray | None = None
     ids: np.ndarray | None = None
+    id_columns: Sequence[str] = ()
     extras: np.ndarray | None = None
 
     @property

@@ -23,7 +23,7 @@ class Examples(NamedTuple):
         y: its class index.
         source: its index among the `sources`.
         row: its place in that source, from 1, or 0 if it is the whole file.
-        time: when it was learnt as it now is, in UTC. It is NaT if that was not recorded.
+        time: when it was first learnt with these inputs, in UTC, or NaT if that is unknown.
         order: a number that is highest for the example that was given last, even if it was known.
         has_features: False if its features were not kept, and are zeros.
         sources: the names of files. A name comes twice if two different files have had it.

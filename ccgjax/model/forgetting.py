@@ -1,6 +1,7 @@
 """Finding the examples that a user asks to forget. Each function returns their indices."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ import pandas as pd
 
 from ccgjax.checks import InputError, explained
 from ccgjax.data.inputs import is_a_path
+from ccgjax.data.sentences import sentence_hashes
 from ccgjax.model import identity
 from ccgjax.model.examples import Examples
 from ccgjax.model.identity import Match
-from ccgjax.model.lessons import Lesson, id_text
+from ccgjax.model.lessons import IN_MEMORY, Lesson, id_text
 from ccgjax.model.policy import Policy
 from ccgjax.model.taught import Taught, counted
 
@@ -30,6 +32,10 @@ def in_lesson(taught: Taught, lesson: Lesson, policy: Policy, taken: np.ndarray)
         old, _, _, unknown = identity.equal_rows(match, known, offered, "y")
     else:
         old = np.flatnonzero(np.isin(known.hashes, offered.hashes))
+        if known.ids[old].astype(bool).any():  # copies may then have come from other files
+            places = {offered.place(index) for index in range(len(offered.y))}
+            is_own = np.array([known.place(index) in places for index in old]) & lesson.from_file
+            old = old[is_own | ~np.isin(known.hashes[old], known.hashes[old[is_own]])]
         unknown = np.flatnonzero(~np.isin(offered.hashes, known.hashes[old]))
     if len(unknown):
         raise _not_learnt(offered.place(unknown[0]), len(unknown))
@@ -49,7 +55,7 @@ def learnt_before(known: Examples, date: Any) -> np.ndarray:
         moment: Any = pd.to_datetime(str(date), format="ISO8601")
         if moment is pd.NaT:
             raise ValueError("it is empty")
-    limit = np.datetime64(round(moment.to_pydatetime().timestamp() * 1e6), "us")
+        limit = np.datetime64(round(moment.to_pydatetime().timestamp() * 1e6), "us")
     is_before = known.time < limit
     if np.isnat(known.time).all():
         raise InputError(
@@ -58,29 +64,55 @@ def learnt_before(known: Examples, date: Any) -> np.ndarray:
     return np.flatnonzero(is_before | (np.isnat(known.time) & is_before.any()))
 
 
-def by_names(known: Examples, inputs: Any) -> tuple[np.ndarray, Any]:
+def by_names(taught: Taught, inputs: Any) -> tuple[np.ndarray, Any]:
     """Finds those that the inputs name. Also returns the inputs that are left to read, or None."""
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
-    is_list = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", None) == 1
-    items: list[Any] = list(inputs) if is_list else [inputs]
+    known, items = taught.examples, _paths_in(inputs)
     found, left = [np.zeros(0, int)], []
-    if not (items and all(map(is_a_path, items))):
-        return found[0], inputs
     for item in items:
-        if os.path.isdir(item):  # noqa: PTH112 (a sentence may be too long for a Path's methods)
-            found.append(_in_folder(known, item) if not known.row.any() else found[0])
-            is_done = len(found[-1]) and not any(map(Path.is_file, Path(item).rglob("*")))
-        else:
-            found.append(found[0] if os.path.exists(item) else _named(known, item))  # noqa: PTH110
-            is_done = len(found[-1])
-        left += [] if is_done else [item]
+        is_sentence = taught.form.is_text and sentence_hashes([str(item)])[0] in known.hashes
+        found.append(found[0] if is_sentence or _has_content(item) else _named(known, item))
+        left += [] if len(found[-1]) else [item]
     return np.concatenate(found), inputs if len(left) == len(items) else left or None
 
 
+def beside(known: Examples, found: np.ndarray, inputs: Any) -> np.ndarray:
+    """Finds the photos that have left a folder since one lesson took them along with those found.
+
+    Those of other lessons stay, as the same path may have led to another folder then.
+    """
+    inside = [_in_folder(known, item) for item in _paths_in(inputs) if os.path.isdir(item)]  # noqa: PTH112
+    others = np.setdiff1d(np.concatenate([found[:0], *inside]), found)
+    others, lessons = others[known.row[others] == 0], known.time.view(np.int64)
+    together = np.isin(lessons[others], lessons[found])
+    if len(stay := others[~together]):
+        warnings.warn(
+            f"{counted(len(stay))} from other lessons had paths in that folder, such as "
+            f"{known.names()[stay[0]]}, but are not in it now. They stay until you forget them "
+            "by name, or move the folder away and forget it again",
+            stacklevel=4,
+        )
+    return others[together]
+
+
+def _paths_in(inputs: Any) -> list[Any]:
+    """Returns the inputs as a list if they are all paths or strings, and otherwise none."""
+    is_list = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", None) == 1
+    items = list(inputs) if is_list else [inputs]
+    return items if all(map(is_a_path, items)) else []
+
+
+def _has_content(item: Any) -> bool:
+    # Unlike a Path's methods, these never raise, as for a sentence that is too long for a name.
+    if os.path.isdir(item):  # noqa: PTH112
+        return any(map(Path.is_file, Path(item).rglob("*")))
+    return os.path.exists(item)  # noqa: PTH110
+
+
 def _in_folder(known: Examples, folder: Any) -> np.ndarray:
-    """Finds those that were learnt from a folder, though their files may since be gone."""
-    inside = os.path.normpath(folder) + os.sep
-    return np.flatnonzero(np.array([s.startswith(inside) for s in known.sources])[known.source])
+    inside = os.path.abspath(folder) + os.sep  # noqa: PTH100 (which also drops any "..")
+    is_inside = [os.path.abspath(name).startswith(inside) for name in known.sources]  # noqa: PTH100
+    return np.flatnonzero(np.array(is_inside)[known.source])
 
 
 def _named(known: Examples, name: Any) -> np.ndarray:
@@ -97,10 +129,12 @@ def _named(known: Examples, name: Any) -> np.ndarray:
 
     path = os.path.normpath(name)
     from_file = np.array([s == path or s.startswith(f"{path}:") for s in known.sources])
-    found = np.flatnonzero(from_file[known.source])
+    found = np.union1d(np.flatnonzero(from_file[known.source]), _in_folder(known, name))
+    if path in IN_MEMORY:
+        return found[:0]
     if len({known.place(index) for index in found}) < len(found):  # several files had that name
         raise _ambiguous(known, name, found)
-    return np.union1d(found, _in_folder(known, name))
+    return found
 
 
 def _at(known: Examples, place: str) -> np.ndarray:

@@ -60,6 +60,11 @@ def after_lesson(
         wider = [(0, 0), (0, lesson.form.shape[0] - taught.form.shape[0])]
         known = known._replace(blocks=tuple(np.pad(block, wider) for block in known.blocks))
     examples, changed = _upserted(known, offered, match, features)
+    if lesson.id_columns and (left := len(match.free)):
+        notes.append(
+            f"{WARNING}the model has {counted(left)} with no id, which no id can replace or "
+            "forget. Learn their files again to give them theirs."
+        )
     unchanged = len(offered.y) - len(match.new) - changed
     summary = f"Learnt {counted(len(match.new))}"
     summary += f", corrected {changed:,}" if changed else ""
@@ -97,6 +102,9 @@ def after_merging(
         notes += (WARNING + text for text in out_of_range(rows, form, scaler))
     _refuse_many_new_labels(taught, known, offered, match, known_rows)
     examples, changed = _upserted(known, offered, match, offered.features.__getitem__)
+    examples = examples._replace(
+        order=np.lexsort((examples.order, examples.time.view(np.int64))).argsort()
+    )
     summary = f"Added {counted(len(match.new))}"
     notes.append(
         f"{summary}, and both had {len(match.old):,}." if len(match.old) else f"{summary}."
@@ -154,7 +162,8 @@ def _upserted(
     later, changed = offered.following(known), has_other_inputs | has_other_label
     for which, names in [
         (np.ones(len(old), bool), ("source", "row", "order")),
-        (changed, ("hashes", "y", "time")),
+        (has_other_label, ("y",)),
+        (has_other_inputs, ("hashes", "time")),
         (offered.ids[again].astype(bool), ("ids",)),
         (offered.extras[again] != 0, ("extras",)),
     ]:

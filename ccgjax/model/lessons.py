@@ -47,6 +47,7 @@ class Lesson(NamedTuple):
     examples: Examples
     from_file: bool
     notes: Sequence[str] = ()
+    id_columns: Sequence[str] = ()
 
     @property
     def rows(self) -> Split:
@@ -90,7 +91,7 @@ def read_lesson(
         examples = examples._replace(extras=part.extras)
     if ids is not None or part.ids is not None:
         examples = examples._replace(ids=part.ids if ids is None else _checked_ids(ids, part))
-    return Lesson(form, x, part.classes, examples, is_a_path(source), part.notes)
+    return Lesson(form, x, part.classes, examples, is_a_path(source), part.notes, part.id_columns)
 
 
 def id_text(value: Any) -> str:

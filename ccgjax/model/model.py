@@ -39,6 +39,12 @@ from ccgjax.settings.options import flag
 StrPath = str | os.PathLike[str]
 
 
+def _as_list(values: Any) -> list[Any]:
+    if values is None:
+        return []
+    return [values] if np.isscalar(values) else list(values)
+
+
 class Model:
     """A classifier of photos, text or tables that keeps learning. Each change gives a new one.
 
@@ -63,7 +69,7 @@ class Model:
     def __init__(
         self, method: str | None = None, backbone: StrPath | None = None, **options: Any
     ) -> None:
-        self._policy = Policy().told(keep_last=options.pop("keep_last", None))
+        self._policy = Policy().keeping(options.pop("keep_last", None))
         given = {"method": method, "backbone": backbone and os.fspath(backbone), **options}
         self._options = checked_options(given)
         self._taught: Taught | None = None
@@ -134,16 +140,18 @@ class Model:
             **reading: the options of `ccgjax.data.load`, such as `label` for a table's column.
         """
         require_one_of("known_rows", known_rows or "new", ["same", "new"])
-        taught, policy, notes = self._taught, self._policy.told(id_column, keep_last), []
+        taught, policy, notes = self._taught, self._policy.keeping(keep_last), []
         sources = list(sources_in(inputs, self._form, labels is not None))
         if ids is not None and (id_column is not None or len(sources) > 1):
             raise InputError("ids are for the inputs of one lesson, and take no id_column")
         for source in sources:
-            how = self._reading(reading, taught, policy.id_columns if ids is None else ())
+            columns = (_as_list(id_column) or policy.id_columns) if ids is None else ()
+            how = self._reading(reading, taught, columns)
             names = [*taught.classes, *policy.aliases] if taught else ()
             lesson = read_lesson(source, labels, how, names, ids)
             if id_column is not None and not lesson.has_ids:
                 raise InputError("--id-column is for a table that has its own labels")
+            policy = policy.identifying_by(lesson.id_columns)
             taught, more = after_lesson(taught or self._blank(lesson), lesson, policy, known_rows)
             notes += more
         return self._with(taught, notes, policy=policy)
@@ -201,12 +209,12 @@ class Model:
         if odd := [other for other in others if not isinstance(other, Model)]:
             raise InputError(f"merge takes models, not {type(odd[0]).__name__}; see Model.load")
         first, *rest = [model for model in (self, *others) if model._taught] or [self]
-        taught, policy, notes = first._taught, first._policy, []
+        taught, policy, notes = first._taught, self._policy.merged(first._policy, ()), []
         for other in rest:
             assert taught
             policy = policy.merged(other._policy, taught.classes)
             taught, more = after_merging(taught, other._learnt(), policy, known_rows)
-            notes += more
+            policy, notes = policy.merged(other._policy, taught.classes), notes + more
         for other in others:
             self._seen |= other._seen | self._seen
         return self._with(taught, notes, first._options, policy)
@@ -253,7 +261,8 @@ class Model:
 
         It refuses if another program has changed that file since this model was loaded from it.
         """
-        storage.write(Path(path).expanduser(), self.__getstate__(), self._seen)
+        stored = storage.as_stored(self._options, self._policy, self._taught)
+        storage.write(Path(path).expanduser(), stored, self._seen)
 
     @classmethod
     def load(cls, path: StrPath, *, backbone: StrPath | None = None) -> Self:
@@ -268,11 +277,13 @@ class Model:
         return model._with(taught, [], model._options | {"backbone": os.fspath(backbone)})
 
     def __getstate__(self) -> storage.Stored:
-        return storage.as_stored(self._options, self._policy, self._taught)
+        arrays, about = storage.as_stored(self._options, self._policy, self._taught)
+        return arrays, about | {"seen": {str(path): own for path, own in self._seen.items()}}
 
     def __setstate__(self, stored: storage.Stored) -> None:
         self._options, self._policy, self._taught = storage.from_stored(stored)
-        self._notes, self._seen = (), {}
+        self._notes = ()
+        self._seen = {Path(path): own for path, own in stored[1].get("seen", {}).items()}
 
     def __str__(self) -> str:
         if not (taught := self._taught):
@@ -326,22 +337,25 @@ class Model:
     ) -> np.ndarray:
         """Returns the indices of the examples that `forget` is asked to drop."""
         taught = self._learnt()
-        classes, ids = ([each] if np.isscalar(each) else list(each) for each in (classes, ids))
+        classes, ids = _as_list(classes), _as_list(ids)
         if inputs is None and before is None and not (classes or ids):
             raise InputError("name the examples or the classes to forget")
         known, indices = taught.examples, [required_index(taught.classes, c) for c in classes]
         gone = [np.flatnonzero(np.isin(known.y, indices)), forgetting.with_ids(known, ids)]
         if before is not None:
             gone.append(forgetting.learnt_before(known, before))
-        by_name, inputs = forgetting.by_names(known, inputs)
-        gone.append(by_name)
+        by_name, inputs = forgetting.by_names(taught, inputs)
+        read = [np.zeros(0, int)]
         if inputs is not None:
             how = self._reading(reading, taught)
             names = [*taught.classes, *self._policy.aliases] if taught.is_table else None
             for source in sources_in(inputs, taught.form, labels is not None):
-                lesson, taken = read_lesson(source, labels, how, names), np.concatenate(gone)
-                gone.append(forgetting.in_lesson(taught, lesson, self._policy, taken))
-        return np.unique(np.concatenate(gone))
+                lesson, taken = read_lesson(source, labels, how, names), np.concatenate(read)
+                read.append(forgetting.in_lesson(taught, lesson, self._policy, taken))
+        found = np.concatenate(read)
+        return np.unique(
+            np.concatenate([*gone, by_name, found, forgetting.beside(known, found, inputs)])
+        )
 
     def _requiring(self, options: Mapping[str, Any]) -> Self:
         """For a command that repeats the options with which the model was made."""

@@ -18,21 +18,27 @@ class Policy(NamedTuple):
         aliases: for each former name of a class, its present one.
     """
 
-    id_columns: Sequence[str | int] = ()
+    id_columns: Sequence[str] = ()
     keep_last: int | None = None
     aliases: Mapping[str, Any] = {}
 
-    def told(self, id_column: Any = None, keep_last: Any = None) -> Self:
-        """Takes in those options that are not None."""
-        policy = self
-        if id_column is not None:
-            columns = [id_column] if isinstance(id_column, str | int) else list(id_column)
-            policy = policy._replace(id_columns=columns)
+    def identifying_by(self, columns: Sequence[str]) -> Self:
+        """Takes the names of the id's columns, unless it has others, whose ids would not match."""
+        own, new = ([name.casefold() for name in each] for each in (self.id_columns, columns))
+        if own and new and own != new:
+            raise InputError(
+                f"the model's ids are in the columns {[*self.id_columns]}, so it could not match "
+                f"those in {[*columns]}"
+            )
+        return self._replace(id_columns=self.id_columns or columns)
+
+    def keeping(self, keep_last: Any) -> Self:
+        """Takes a new limit, unless that is None."""
         if keep_last is None:
-            return policy
+            return self
         if keep_last != "all" and not (str(keep_last).isdecimal() and int(keep_last) > 0):
             raise InputError(f'--keep-last takes a number from 1, or "all", not {keep_last!r}')
-        return policy._replace(keep_last=None if keep_last == "all" else int(keep_last))
+        return self._replace(keep_last=None if keep_last == "all" else int(keep_last))
 
     def present_name(self, label: Any) -> Any:
         return self.aliases.get(spelling(label), label)
@@ -55,12 +61,10 @@ class Policy(NamedTuple):
 
     def merged(self, other: Self, classes: Sequence[Any]) -> Self:
         """Adds what only another model was told. A name among this one's `classes` is no alias."""
-        if self.id_columns and other.id_columns and [*self.id_columns] != [*other.id_columns]:
-            columns = f"{[*self.id_columns]} and {[*other.id_columns]}"
-            raise InputError(f"models whose ids are in the columns {columns} cannot merge")
         theirs = {k: v for k, v in other.aliases.items() if index_of(classes, k) is None}
         aliases = {k: self.present_name(v) for k, v in theirs.items()} | dict(self.aliases)
-        return self._replace(id_columns=self.id_columns or other.id_columns, aliases=aliases)
+        merged = self.identifying_by(other.id_columns)._replace(aliases=aliases)
+        return merged._replace(keep_last=self.keep_last or other.keep_last)
 
     def among(self, classes: Sequence[Any]) -> Self:
         """Drops the aliases of any class that is gone."""

@@ -1,11 +1,14 @@
 """Which example is which: a model neither loses one, nor takes one for another."""
 
 import datetime
+import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import save_backbone, save_photos
 from text_helpers import save_encoder, tickets
 
 import ccgjax
@@ -263,3 +266,62 @@ def test_forgetting_before_a_time_goes_by_when_each_row_was_first_learnt():
     model, between = learnt(LDA, "log.csv", rows[:30]), datetime.datetime.now()
     model = learnt(model, "log.csv", rows).forget(before=between)
     assert model.examples.name.tolist() == [f"log.csv:{row}" for row in range(31, 51)]
+
+
+@pytest.mark.parametrize("step", ["D", "h", "250ms"])
+def test_a_table_with_times_is_the_same_as_parquet(step):
+    rows = customers(40).assign(time=pd.date_range("2026-01-01", periods=40, freq=step))
+    rows.to_parquet("t.parquet")
+    assert size(learnt(LDA, "t.csv", rows, label="churn").learn("t.parquet")) == 40
+
+
+def test_the_ids_columns_are_remembered_by_name_and_cannot_change():
+    rows = customers(40, ids=True)
+    model = learnt(LDA, "t.csv", rows, id_column=0)
+    assert learnt(model, "u.csv", rows.iloc[:, ::-1]).examples.id.equals(model.examples.id)
+    with pytest.raises(InputError, match="could not match those in"):
+        model.learn("t.csv", id_column=["customer_id", "calls"])
+    with pytest.warns(UserWarning, match="40 examples with no id"):
+        learnt(LDA.learn("t.csv"), "v.csv", rows.assign(calls=1.0), id_column="customer_id")
+
+
+def test_a_sentence_takes_no_other_example_along(text):
+    assert size(text.learn([*sentences(9), "the inputs"], "a").forget(["the inputs"])) == 9
+    rows = pd.DataFrame({"id": range(36), **tickets()})
+    model = learnt(learnt(text, "1.csv", rows, id_column="id"), "2.csv", rows[:1].assign(id=77))
+    assert set(model.forget("2.csv").examples.id) == set(map(str, range(36)))
+
+
+def test_a_folder_leaves_the_photos_of_another_that_had_its_path():
+    save_backbone("weights")
+    model = Model("lda", "weights", backbone_size=16)
+    for colours in (["red", "blue"], ["green", "yellow"]):
+        shutil.rmtree("photos", ignore_errors=True)
+        save_photos("photos", colours, count=3)
+        model = model.learn("photos")
+    Path("photos/green/0.png").unlink()
+    with pytest.warns(UserWarning, match="6 examples from other lessons"):
+        assert model.forget(Path("photos").resolve()).counts == {"blue": 3, "red": 3}
+
+
+def test_requests_to_forget_may_overlap():
+    model = learnt(LDA, "t.csv", rows := customers(30))
+    assert size(model.forget(["t.csv:3", "t.csv"])) == 0
+    assert model.forget(rows[rows.churn == "yes"][:1], classes="yes", ids=None).classes == ("no",)
+
+
+@pytest.mark.filterwarnings("ignore:the models differ")
+def test_merging_a_corrected_copy_takes_its_corrections_and_the_latest_rows():
+    base = LDA.learn(rows := customers(40))
+    copy = base.learn(rows[:1].assign(churn="unsure"), known_rows="same")
+    assert base.merge(copy).counts == copy.counts
+    later = Model("lda", keep_last=20).learn(customers(20, 1))
+    assert later.merge(base).examples.equals(later.examples)
+
+
+def test_a_pickled_model_still_knows_which_file_it_saw():
+    LDA.learn(customers(20)).save("model")
+    stale = pickle.loads(pickle.dumps(Model.load("model")))
+    Model.load("model").learn(customers(5, 1)).save("model")
+    with pytest.raises(InputError, match="changed since"):
+        stale.save("model")

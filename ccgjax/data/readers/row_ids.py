@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.data.readers.cell_values import Sheet, distinct, plain_name
 from ccgjax.data.sentences import sentence_hashes
+
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.\d+)?")
 
 
 def id_of(parts: Sequence[Any]) -> str:
@@ -45,6 +48,9 @@ def hashes_in(sheet: Sheet, block: Any, columns: Sequence[int]) -> list[int]:
 
 
 def _plain(cell: str) -> str:
-    """Undoes what a spreadsheet or pandas adds to a whole number or to a date."""
-    whole = cell.removesuffix(".0")
-    return whole if whole.lstrip("-").isdecimal() else cell.removesuffix(" 00:00:00")
+    """Drops the zeros that a file's format adds to a whole number, a date or a time."""
+    if (whole := cell.removesuffix(".0")).lstrip("-").isdecimal():
+        return whole
+    if ":" in cell and (found := _TIME.fullmatch(cell)):
+        return f"{found[1]} {found[2]}{(found[3] or '').rstrip('.0')}".removesuffix(" 00:00:00")
+    return cell

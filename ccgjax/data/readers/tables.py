@@ -49,7 +49,9 @@ def read_table(files: Sequence[Path], reading: Reading, opener: Callable[[], She
         part = part._replace(x=as_rows(found["sentences"]))
     if reading.id_columns is not None:
         ids = np.array(found["ids"], object) if reading.id_columns else None
-        part = part._replace(ids=ids, extras=np.array(found["extras"], np.uint64))
+        part = part._replace(
+            ids=ids, id_columns=found["id_columns"], extras=np.array(found["extras"], np.uint64)
+        )
         part = part.without_unlabelled(files[0])
     return part.without_blanks(files[0]) if part.form.is_text and reading.labelled else part
 
@@ -157,6 +159,7 @@ def _encode(sheet: Sheet, schema: Schema, reading: Reading, notes: Any) -> Itera
     task = None if reading.task_column is None else sheet.find(reading.task_column)
     unknown, spellings, classes, y, tasks = {}, {}, {}, [], []
     id_places = [sheet.find(name) for name in reading.id_columns or ()]
+    notes["id_columns"] = [sheet.names[place] for place in id_places]
     others = sorted(set(range(len(sheet.names))) - {*places, label})
     for block in sheet.blocks(_texts(schema, places, label, task, *id_places)):
         if reading.id_columns is not None:
