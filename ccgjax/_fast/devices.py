@@ -61,7 +61,9 @@ def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
                 return z, stats
         # XLA splits the one program, which keeps its statistics and its random draws.
         (params, stats), (x, mask) = whole((params, stats)), by_row(whole((x, mask)))
-        z, stats = embedding.apply(params, stats, x, mask, key, train)
+        # With banded products it would exchange the gradient of each band, and not of its kernel.
+        with backend.tuned(backend.tuning()._replace(accelerator=False)):
+            z, stats = embedding.apply(params, stats, x, mask, key, train)
         return whole((by_row(z), stats))
 
     return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))

@@ -36,18 +36,22 @@ def steps():
     return markdown_table(["", *METHODS, "commit"], rows)
 
 
+def accuracy(runs):
+    if runs[0]["accuracy"] is None:
+        return "random pixels"
+    each = [100 * run["accuracy"] for run in runs]
+    spread = f" ± {statistics.stdev(each) / len(each) ** 0.5:.1f}" if len(each) > 1 else ""
+    return f"{statistics.fmean(each):.1f}{spread}"
+
+
 def commands():
     rows = []
     for job, result in measured("accelerator").items():
         if job.startswith("command/"):
             runs = result["runs"]
-            accuracies = [100 * run["accuracy"] for run in runs]
-            accuracy = f"{statistics.fmean(accuracies):.1f}"
-            if len(runs) > 1:
-                accuracy += f" ± {statistics.stdev(accuracies) / len(runs) ** 0.5:.1f}"
             parts = (sum(run[part] for run in runs) for part in ("seconds", "evaluation_seconds"))
             times = [f"{seconds:.0f} s" for seconds in (result["seconds"], *parts)]
-            rows.append([*job.split("/")[1:], *times, accuracy, result["commit"]])
+            rows.append([*job.split("/")[1:], *times, accuracy(runs), result["commit"]])
     head = ["method", "precision", "seeds", "in all", "training", "evaluating", "accuracy"]
     return markdown_table([*head, "commit"], rows)
 
