@@ -139,11 +139,16 @@ class Stream(Sequence[Batch]):
     def __getitem__(self, step: int | slice) -> Batch | list[Batch]:  # type: ignore[override]
         if isinstance(step, slice):
             return [self[i] for i in range(len(self))[step]]
-        planned = self._numbered(range(len(self))[step])
-        x = make_batch(self.data.train.source[planned.x], planned.y).x
-        allowed = None if planned.allowed is None else self.allowed[planned.allowed]
-        batch = planned._replace(x=x, allowed=allowed)
-        return batch if len(x) == self.batch_size else pad_rows(batch, self.batch_size)
+        rows, task, progress, revisit = self._plan(range(len(self))[step])
+        chosen = self.data.train.select(rows)
+        if self._repeats is not None:
+            revisit = self._repeats[rows] | bool(revisit)
+        labels: dict[str, Any] = {"revisit": revisit}
+        if self.task_labels or self.marks_boundaries:
+            labels["progress"] = progress
+        if self.task_labels:
+            labels |= {"allowed": self.allowed[task], "task": task + self.first_task}
+        return pad_rows(make_batch(chosen.inputs(), chosen.y, **labels), self.batch_size)
 
     def planned(self) -> Batch:
         """All its batches, stacked, with row numbers in place of inputs and allowed classes.
@@ -179,7 +184,7 @@ class Stream(Sequence[Batch]):
         counts = np.maximum(step - np.array([0, *self.boundaries[:-1]]), 0) * self.batch_size
         return np.concatenate([rows[:n] for rows, n in zip(self._examples, counts, strict=True)])
 
-    def _numbered(self, step: int, batches: int = 1) -> Batch:
+    def _numbered(self, step: int, batches: int) -> Batch:
         """The rows of `_plan`, in the form that `planned` gives."""
         rows, task, progress, revisit = self._plan(step, batches)
         if self._repeats is not None:
