@@ -68,7 +68,7 @@ def learn(
         state: before the chunk. It stays readable.
         chunk: the batches.
         steps: the chunk's own, or the most that any run has.
-        loop: in which a GPU takes them.
+        loop: how many steps a GPU takes at each launch.
         mesh: with one, the key, the state and the chunk have a first axis of runs.
     """
     if not backend.tuning().gpu:

@@ -76,8 +76,8 @@ def by_names(taught: Taught, inputs: Any) -> tuple[np.ndarray, Any]:
     return np.concatenate(found), inputs if len(left) == len(items) else left or None
 
 
-def beside(known: Examples, found: np.ndarray, inputs: Any) -> np.ndarray:
-    """Finds the photos that have left a folder since one lesson took them along with those found.
+def missing_from_folders(known: Examples, found: np.ndarray, inputs: Any) -> np.ndarray:
+    """Finds photos that are no longer in these folders, but were learnt with those `found` there.
 
     Those of other lessons stay, as the same path may have led to another folder then.
     """
@@ -127,11 +127,10 @@ def _named(known: Examples, name: Any) -> np.ndarray:
     if len(found):
         return found
 
-    path = os.path.normpath(name)
+    if (path := os.path.normpath(name)) in IN_MEMORY:
+        return np.zeros(0, int)
     from_file = np.array([s == path or s.startswith(f"{path}:") for s in known.sources])
     found = np.union1d(np.flatnonzero(from_file[known.source]), _in_folder(known, name))
-    if path in IN_MEMORY:
-        return found[:0]
     if len({known.place(index) for index in found}) < len(found):  # several files had that name
         raise _ambiguous(known, name, found)
     return found

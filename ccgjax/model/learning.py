@@ -83,7 +83,6 @@ def after_merging(
     classes, indices = policy.indexed(taught.classes, other.classes, notes)
     form, known = taught.form, taught.examples
     offered = other.examples._replace(y=indices[other.examples.y])
-    offered = offered.select(np.arange(len(offered.y)))
     if taught.is_table:
         form, x = recoded([(t.form, np.concatenate(t.examples.blocks)) for t in (taught, other)])
         known, offered = with_rows(known, x[: len(known.y)]), with_rows(offered, x[len(known.y) :])
@@ -179,7 +178,7 @@ def _upserted(
 def _refuse_many_new_labels(
     taught: Taught, known: Examples, offered: Examples, match: Match, known_rows: str | None
 ) -> None:
-    """So many changes more often come from a shuffled column or a wrong folder than from care."""
+    """Refuses a change of many labels, which more often comes from a slip than from correcting."""
     old, again = match.old, match.again
     relabelled = (offered.hashes[again] == known.hashes[old]) & (offered.y[again] != known.y[old])
     # Rows that only their place in a file identifies may be another day's, however few they are.
@@ -241,8 +240,9 @@ def _overruled(offered: Examples, winners: np.ndarray) -> Iterator[str]:
 
 
 def _alike_labels(before: Sequence[Any], after: Sequence[Any]) -> Iterator[str]:
+    already = look_alikes(before)
     for pair in look_alikes(after):
-        if pair not in look_alikes(before):
+        if pair not in already:
             yield f"{WARNING}the labels {pair} count as two classes. Renaming one joins them."
 
 

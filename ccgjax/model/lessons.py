@@ -105,7 +105,10 @@ def id_text(value: Any) -> str:
 def _checked_ids(ids: Any, part: Part) -> np.ndarray:
     texts = np.array([id_text(each) for each in ([ids] if np.isscalar(ids) else ids)], object)
     if part.rows is not None:
-        raise InputError("some inputs are blank, so give no ids for them, or name an id_column")
+        raise InputError(
+            "some inputs were left out for a blank text or label, so the ids no longer line up "
+            "with them. Remove those inputs and their ids, or give an id_column"
+        )
     if len(texts) != len(part.y):
         raise InputError(
             f"there must be one id for each of {len(part.y):,} inputs, not {len(texts):,}"

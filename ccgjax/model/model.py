@@ -214,6 +214,7 @@ class Model:
             assert taught
             policy = policy.merged(other._policy, taught.classes)
             taught, more = after_merging(taught, other._learnt(), policy, known_rows)
+            # Again, as a class that the merge has emptied may now be one of the other's aliases.
             policy, notes = policy.merged(other._policy, taught.classes), notes + more
         for other in others:
             self._seen |= other._seen | self._seen
@@ -341,7 +342,9 @@ class Model:
         if inputs is None and before is None and not (classes or ids):
             raise InputError("name the examples or the classes to forget")
         known, indices = taught.examples, [required_index(taught.classes, c) for c in classes]
-        gone = [np.flatnonzero(np.isin(known.y, indices)), forgetting.with_ids(known, ids)]
+        gone = [np.flatnonzero(np.isin(known.y, indices))]
+        if ids:
+            gone.append(forgetting.with_ids(known, ids))
         if before is not None:
             gone.append(forgetting.learnt_before(known, before))
         by_name, inputs = forgetting.by_names(taught, inputs)
@@ -353,9 +356,8 @@ class Model:
                 lesson, taken = read_lesson(source, labels, how, names), np.concatenate(read)
                 read.append(forgetting.in_lesson(taught, lesson, self._policy, taken))
         found = np.concatenate(read)
-        return np.unique(
-            np.concatenate([*gone, by_name, found, forgetting.beside(known, found, inputs)])
-        )
+        missing = forgetting.missing_from_folders(known, found, inputs)
+        return np.unique(np.concatenate([*gone, by_name, found, missing]))
 
     def _requiring(self, options: Mapping[str, Any]) -> Self:
         """For a command that repeats the options with which the model was made."""

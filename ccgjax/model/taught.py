@@ -95,9 +95,8 @@ class Taught:
         indices = np.zeros(len(classes), np.int32)
         indices[present] = np.arange(len(present))
         examples = examples._replace(y=indices[examples.y])
-        if self.is_table and len(
-            self.examples.y
-        ):  # a first lesson has just the categories it needs
+        # A first lesson has only the categories that it needs, so it need not be encoded again.
+        if self.is_table and len(self.examples.y):
             form, x = recoded([(form, np.concatenate(examples.blocks))])
             examples = with_rows(examples, x)
         return self._fitted_afresh(examples, [classes[c] for c in present], form)

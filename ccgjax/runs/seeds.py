@@ -65,9 +65,10 @@ class Seed:
     @functools.cached_property
     def _stream_to_score(self) -> Stream:
         """An accelerator scores a small test set sooner than the host can read it from disk."""
+        if not backend.tuning().accelerator:
+            return self.stream
         data, test = self.stream.data, self.stream.data.test
-        size = len(test.y) * test.select(slice(1)).inputs().nbytes
-        if not backend.tuning().accelerator or size > _SMALL_TEST_SET:
+        if len(test.y) * test.select(slice(1)).inputs().nbytes > _SMALL_TEST_SET:
             return self.stream
         in_memory = test._replace(source=test.inputs(), rows=np.arange(len(test.y)))
         return self.stream.replaced(data=dataclasses.replace(data, test=in_memory))
@@ -75,7 +76,7 @@ class Seed:
     def compile_evaluation(self, together: bool) -> None:
         """Scores the first task and drops the result, which leaves its programs compiled."""
         state = self.model.state
-        if together:  # as the state will then come back, since that too chooses a program
+        if together:  # training returns such a state committed, which selects another program
             state = jax.device_put(state, backend.devices()[0])
         evaluate(self.model.learner, state, self.stream, tasks=1)
 
@@ -201,9 +202,12 @@ def finish(
 
 
 def _is_on_one_accelerator(state: Any) -> bool:
-    """A CPU has no core to spare, and two threads that each use several devices can deadlock."""
-    spread = any(len(leaf.devices()) > 1 for leaf in jax.tree.leaves(state))
-    return backend.tuning().accelerator and not spread
+    """Whether evaluation may compile on a second thread while this state trains.
+
+    A CPU has no core to spare, and two threads that each use several devices can deadlock.
+    """
+    leaves = jax.tree.leaves(state)
+    return backend.tuning().accelerator and all(len(leaf.devices()) == 1 for leaf in leaves)
 
 
 def _chunks(seeds: Sequence[Seed], room: int) -> Iterator[dict[int, Outcome]]:
