@@ -19,7 +19,6 @@ from ccgjax.cli.predictions import predict
 from ccgjax.common.files import cache_dir
 from ccgjax.data.cache import keeping_nothing
 from ccgjax.data.clearing import clear_cache
-from ccgjax.data.forms import MIXED_SIZE
 from ccgjax.data.sources import read
 from ccgjax.model.model import Model
 from ccgjax.model.storage import is_ours
@@ -110,7 +109,7 @@ def _inspect(given: dict[str, Any]) -> int:
         raise InputError(f"{path} is a run's folder. For its results, run: ccgjax report {path}")
     experiment = Experiment.parse(given)
     with keeping_nothing() if path.exists() else contextlib.nullcontext():  # it may be private
-        data = read(experiment.data, experiment.test, experiment.reading(MIXED_SIZE, None))
+        data = read(experiment.data, experiment.test, experiment.reading())
         print(describe_data(data))
     return 0
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ccgjax.checks import InputError, require_one_of
-from ccgjax.data.forms import TEXT_OPTIONS, Reading
+from ccgjax.data.readers.options import TEXT_OPTIONS, ReadOptions
 from ccgjax.model.lessons import READING_OPTIONS
 from ccgjax.runs.machine import Execution, version
 from ccgjax.settings.experiment import Experiment
@@ -174,7 +174,7 @@ def _add_reading(command: argparse.ArgumentParser, names: Sequence[str]) -> None
 
 def _add_inspect(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", help="a model, or else data: a file, a folder or a name")
-    names = ["test", *(name for name in Reading._fields if name in Experiment.options())]
+    names = ["test", *(name for name in ReadOptions._fields if name in Experiment.options())]
     _add_reading(command, names)
 
 

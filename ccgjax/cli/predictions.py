@@ -12,7 +12,7 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.cli.models import opened
 from ccgjax.common.files import inert
-from ccgjax.data.forms import TEXT_OPTIONS
+from ccgjax.data.readers.options import TEXT_OPTIONS
 from ccgjax.runs.finished import FinishedRun, probabilities
 from ccgjax.settings.options import flag
 

@@ -23,7 +23,7 @@ from ccgjax.data import limits
 from ccgjax.data.lazy import Lazy
 
 # Part of every file's name. Raise it when a reader starts to give other values.
-_VERSION = 2
+_VERSION = 3
 _KEEPING = contextvars.ContextVar("keeping", default=True)
 _PRIVATE_BYTES = 2**25
 

@@ -7,9 +7,10 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.common.hub import hub_file
 from ccgjax.data.dataset import Dataset, assemble
-from ccgjax.data.forms import Part, Reading
-from ccgjax.data.readers.cifar import read_cifar
-from ccgjax.data.readers.tfds import read_if_prepared
+from ccgjax.data.part import Part
+from ccgjax.data.readers.benchmarks.cifar import read_cifar
+from ccgjax.data.readers.benchmarks.tfds import read_if_prepared
+from ccgjax.data.readers.options import ReadOptions
 from ccgjax.migrations.cifar import earlier_archive, earlier_tfds_name
 
 
@@ -46,7 +47,7 @@ _EXAMPLES, _SHAPE = {"train": 50_000, "test": 10_000}, (32, 32, 3)
 _MISSPELT = {"cra": "crab"}  # in the repository's metadata
 
 
-def load_cifar(name: str, reading: Reading) -> Dataset:
+def load_cifar(name: str, reading: ReadOptions) -> Dataset:
     """A copy that is here comes first, as the examples' order differs between sources."""
     for prepared in (name, earlier_tfds_name(name)):
         if data := read_if_prepared(prepared, reading):
@@ -56,20 +57,20 @@ def load_cifar(name: str, reading: Reading) -> Dataset:
     return assemble(name, {split: _downloaded(name, split, reading) for split in _EXAMPLES}, 0)
 
 
-def _downloaded(name: str, split: str, reading: Reading) -> Part:
-    from ccgjax.data.readers.parquet import read_parquet  # imported late, as it is slow
+def _downloaded(name: str, split: str, reading: ReadOptions) -> Part:
+    from ccgjax.data.readers.images.parquet_images import read_images  # which is slow to import
 
     source = REPOSITORIES[name]
     file = f"{source.folder}/{split}-00000-of-00001.parquet"
     otherwise = f"set {name.upper()}_PATH to a copy, or HF_ENDPOINT to a mirror"
     path = hub_file("dataset", source.name, source.revision, file, otherwise=otherwise)
-    part = read_parquet([path], Reading(label=source.label, pixels=None))
+    part = read_images([path], ReadOptions(label=source.label, pixels=None))
     if fault := _fault(part, source, _EXAMPLES[split]):
         raise InputError(
             f"{path} is not {name}'s {split} set, as {fault}. Delete it, and {otherwise}"
         )
-    if reading.image_size or reading.like:
-        part = read_parquet([path], reading._replace(label=source.label, pixels=None))
+    if reading.image_size or reading.image_shape:
+        part = read_images([path], reading._replace(label=source.label))
     return part._replace(classes=[_MISSPELT.get(c, c) for c in part.classes], notes=())
 
 

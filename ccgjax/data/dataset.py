@@ -12,9 +12,12 @@ import numpy as np
 
 from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.data import limits
-from ccgjax.data.forms import WARNING, InputForm, Part, Pixels, look_alikes
+from ccgjax.data.forms import InputForm
 from ccgjax.data.held_out import HELD_OUT_SHARE, held_out, whole_groups
 from ccgjax.data.lazy import Lazy, Source, mapped
+from ccgjax.data.notes import WARNING, look_alikes
+from ccgjax.data.part import Part
+from ccgjax.data.readers.options import Pixels
 from ccgjax.data.schema import Schema
 from ccgjax.data.sentences import are_sentences, checked_sentences, copies_among
 from ccgjax.data.split import Split

@@ -12,26 +12,32 @@ from PIL import Image
 from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import keeping_nothing
 from ccgjax.data.dataset import checked_inputs
-from ccgjax.data.forms import InputForm, Reading
+from ccgjax.data.forms import Expected, InputForm
 from ccgjax.data.lazy import Source, mapped
-from ccgjax.data.readers import idx, images
+from ccgjax.data.paths import existing, read_file
 from ccgjax.data.readers.archives import unzipped_briefly
-from ccgjax.data.readers.deep_images import eight_bits
+from ccgjax.data.readers.benchmarks import idx
 from ccgjax.data.readers.files import files_under, is_image, is_metadata, without_sidecars
+from ccgjax.data.readers.images import decoding
+from ccgjax.data.readers.images.deep_images import eight_bits
+from ccgjax.data.readers.images.pictures import Picture
 from ccgjax.data.readers.npz import read_unlabelled
-from ccgjax.data.readers.pictures import Picture
+from ccgjax.data.readers.options import ReadOptions
+from ccgjax.data.readers.tables.cells import frame_sheet
 from ccgjax.data.sentences import as_rows, checked_sentences
-from ccgjax.data.sources import existing, read_file
 
 
-def read_inputs(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequence[str]]:
+def read_inputs(
+    source: Any, like: InputForm, **text: Any
+) -> tuple[Iterable[str], Source, Sequence[str]]:
     """From a path, a DataFrame or an array: a name for each input, the inputs, and any notes.
 
     Photos may also be PIL images, or a list of paths, PIL images or arrays. Sentences may be a
-    list, a Series, or a .txt with one on each line.
+    list, a Series, or a .txt with one on each line. `text` has the options of a text table.
     """
+    reading = ReadOptions.of(labelled=False, **text)
     with privately(source) as (inside, named):
-        names, x, notes = _read(inside, reading)
+        names, x, notes = _read(inside, reading, like)
     return map(named, names), x, notes
 
 
@@ -77,26 +83,28 @@ def _is_pictured(item: Any, alone: bool) -> bool:
     return isinstance(item, Image.Image)
 
 
-def _read(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequence[str]]:
-    name, notes, like, is_array = "the array", (), reading.like, True
-    assert like is not None
+def _read(
+    source: Any, reading: ReadOptions, like: InputForm
+) -> tuple[Iterable[str], Source, Sequence[str]]:
+    name, notes, is_array = "the array", (), True
     if like.is_text:
         return _read_sentences(source, reading, like)
     if (is_a_path(source) or like.is_image) and (pictures := pictures_in(source)):
-        found = images.read_pictures(pictures, Reading(like=like))
+        Expected(like).require_images()
+        found = decoding.read_pictures(pictures, Expected(like).passed_on(ReadOptions()))
         return [picture.where for picture in pictures], found.x, found.notes
     if not is_a_path(source):
         if hasattr(source, "columns") and like.schema:
-            from ccgjax.data.readers import parquet, tables  # which are slow to import
+            from ccgjax.data.preprocess import tables
 
-            source, notes = tables.encode_sheet(parquet.frame_sheet(source), like)
+            source, notes = tables.encode_sheet(frame_sheet(source), like)
             is_array = False
     elif (path := existing(source)).suffix.lower() in (".npy", ".npz"):
         name, source = str(path), read_unlabelled(path)
     elif idx.IMAGES.search(path.name):
         name, source = str(path), idx.read_array(path)[..., None]
     else:
-        part = read_file(path, reading)
+        part = read_file(path, reading, Expected(like))
         name, source, notes, is_array = str(path), part.x, part.notes, False
     x = conform(source, like, name)
     x = like.as_read(x, name) if is_array else x
@@ -104,15 +112,15 @@ def _read(source: Any, reading: Reading) -> tuple[Iterable[str], Source, Sequenc
 
 
 def _read_sentences(
-    source: Any, reading: Reading, like: InputForm
+    source: Any, reading: ReadOptions, like: InputForm
 ) -> tuple[Iterable[str], Source, Sequence[str]]:
     """A blank one keeps its place, so that each row of a table has its answer."""
-    from ccgjax.data.readers import parquet, sentence_lists, tables  # which are slow to import
+    from ccgjax.data.preprocess import sentence_lists, tables
 
     name, numbers, notes = "the array", None, ()
     if not isinstance(source, str | os.PathLike):
         if len(getattr(source, "columns", ())) > 1 and len(source):
-            x, notes = tables.encode_sheet(parquet.frame_sheet(source), like)
+            x, notes = tables.encode_sheet(frame_sheet(source), like)
         else:
             x = checked_sentences("the input", source)
     elif not os.path.isfile(path := Path(source).expanduser()):  # noqa: PTH113 (never raises)
@@ -122,11 +130,11 @@ def _read_sentences(
         )
     elif is_image(path) or path.suffix.lower() in (".npy", ".npz"):
         raise InputError(f"this model reads text, which {path} is not")
-    elif found := sentence_lists.read_sentence_list(path, reading):
+    elif found := sentence_lists.read_sentence_list(path, reading, like.schema):
         name, (numbers, notes) = str(path), found
         x = as_rows(numbers.values())
     else:
-        part = read_file(path, reading)
+        part = read_file(path, reading, Expected(like))
         name, x, notes = str(path), np.asarray(part.x), part.notes
     if blanks := (x == "").sum():
         count = f"{blanks:,} of the {len(x):,} texts"
@@ -158,7 +166,10 @@ def conform(x: Any, like: InputForm, name: str) -> Source:
 
     def resized(rows: np.ndarray) -> np.ndarray:
         shallow = (eight_bits(row, levels) if deep else row for row in rows)
-        fitted = [images.fit(row, like.shape, images.is_whole(like)) for row in shallow]
+        fitted = [
+            decoding.fit(row, like.shape, bool(like.pixels and like.pixels.whole))
+            for row in shallow
+        ]
         return np.array(fitted, np.uint8).reshape(-1, *like.shape)
 
     return mapped(resized, x)

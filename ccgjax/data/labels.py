@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ccgjax.checks import InputError, require_one_of
-from ccgjax.data.readers import cell_values
+from ccgjax.data.readers.tables import cells
 
 
 def spelling(label: Any) -> str:
     """3, 3.0 and "3" are one class, and so are True and "true"."""
-    return cell_values.label(str(label), tidied=True)
+    return cells.label(str(label))
 
 
 def checked_label(label: Any) -> Any:

@@ -42,7 +42,8 @@ class Schema(NamedTuple):
         blank_is_missing: an empty or unknown category gives NaN, and not zeros.
         rules: for the columns of numbers that need one.
         later: the [column, category] of each input that was added after all the columns' own.
-        tidied: a boolean has one spelling, and a row of totals is no example.
+        literal_cells: cells are taken as they are written, so "true" and "True" are two values,
+            ARFF's "?" is a word, and a row of totals is an example.
     """
 
     names: list[str]
@@ -53,7 +54,7 @@ class Schema(NamedTuple):
     blank_is_missing: bool = False
     rules: dict[str, Rule] = {}  # noqa: RUF012
     later: list[list[str]] = []  # noqa: RUF012
-    tidied: bool = False
+    literal_cells: bool = False
 
     def text_column(self) -> str | None:
         return next((name for name, rule in self.rules.items() if rule.get("sentences")), None)

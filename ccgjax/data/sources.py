@@ -1,11 +1,10 @@
-"""Finding a data set by name or path, and choosing its reader."""
+"""Finding a data set by its name or its path, and giving it a test set."""
 
 import dataclasses
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,20 +13,14 @@ from ccgjax.data import limits
 from ccgjax.data.cifar import REPOSITORIES, load_cifar
 from ccgjax.data.dataset import Dataset, assemble, listed, seeded_benchmark
 from ccgjax.data.domains import concatenated
-from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Reading, split_named
-from ccgjax.data.readers import cifar, folders, idx
-from ccgjax.data.readers.archives import unzipped
-from ccgjax.data.readers.image_lists import root_of_list
-from ccgjax.data.readers.libsvm import is_libsvm, read_libsvm
-from ccgjax.data.readers.npz import read_npz
-from ccgjax.data.readers.tfds import load_tfds
+from ccgjax.data.forms import ANYTHING, Expected, InputForm
+from ccgjax.data.paths import existing, read_parts
+from ccgjax.data.readers.benchmarks.tfds import load_tfds
+from ccgjax.data.readers.images import folders
+from ccgjax.data.readers.options import ReadOptions
 
 BUILT_IN = ("digits", "miniimagenet", "cifar10", "cifar100")
 _WORKBOOKS = (".xlsx", ".xlsm")
-_FORMATS = (
-    "CSV, TSV, ARFF, LIBSVM, Parquet, JSON Lines, .xlsx, .npz, IDX, a CIFAR archive or a folder of "
-    "images"
-)
 
 
 def load(
@@ -79,7 +72,7 @@ def load(
             f"load takes a name or a path, not {type(source).__name__}. Give numbers to "
             "from_arrays, or save a table with text columns as CSV or Parquet"
         )
-    reading = reading_of(
+    reading = ReadOptions.of(
         label=label,
         ignore=ignore,
         categorical=categorical,
@@ -91,30 +84,30 @@ def load(
         text_column=text_column,
         task_column=task_column,
         task_folders=task_folders,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
     )
-    return read(source, test, reading.with_text(encoding, delimiter, decimal))
-
-
-def reading_of(**options: Any) -> Reading:
-    """From options as `load` takes them, where one column need not be in a list."""
-    for name in options.keys() & {"ignore", "categorical", "keep"}:
-        options[name] = (c,) if isinstance(c := options[name], str | int) else c
-    return Reading(**options).with_text(*map(options.get, TEXT_OPTIONS))
+    return read(source, test, reading)
 
 
 def read(
-    source: str | os.PathLike[str], test: str | os.PathLike[str] | None, reading: Reading
+    source: str | os.PathLike[str],
+    test: str | os.PathLike[str] | None,
+    reading: ReadOptions,
+    expected: Expected = ANYTHING,
 ) -> Dataset:
     limits.require_image_size(reading.image_size)
     if reading.task_folders:
-        return reconcile(source, _read_tasks(existing(source), test, reading), reading.like)
-    data = (
-        _read_own(source, test, reading) if is_path(source) else _read_named(source, test, reading)
-    )
-    return reconcile(source, data, reading.like)
+        data = _read_tasks(existing(source), test, reading, expected)
+    elif is_path(source):
+        data = _read_own(source, test, reading, expected)
+    else:
+        data = _read_named(source, test, reading, expected)
+    return reconcile(source, data, expected.form)
 
 
-def first_form(source: str, reading: Reading) -> InputForm:
+def first_form(source: str, reading: ReadOptions) -> InputForm:
     """Of a path's inputs, without the work of choosing a test set."""
     path = existing(source)
     if reading.task_folders and path.is_dir():
@@ -157,40 +150,13 @@ def is_path(source: str | os.PathLike[str]) -> bool:
     )
 
 
-def existing(source: str | os.PathLike[str]) -> Path:
-    if not (path := Path(source).expanduser()).exists():
-        raise InputError(f"there is no {'file' if path.suffix else 'folder'} {path}")
-    return path
-
-
-def read_file(path: Path, reading: Reading) -> Part:
-    """One file of rows. The readers are imported late, as Arrow and pandas are slow to."""
-    from ccgjax.data.readers import arff, delimited, json_lines, parquet, tables, workbooks
-
-    suffix, suffixes = path.suffix.lower(), set(map(str.lower, path.suffixes))
-    if suffix in (".parquet", ".pq"):
-        return parquet.read_parquet([path], reading)
-    if suffix in (".xls", ".ods", ".zip", ".npy"):
-        raise InputError(f"cannot read {path}: the data must be {_FORMATS}")
-    if suffix in _WORKBOOKS:
-        opener, options = workbooks.open_workbook, ["header", "sheet"]
-    elif ".arff" in suffixes:
-        opener, options = arff.open_arff, ["header"]
-    elif {".jsonl", ".ndjson", ".json"} & suffixes:
-        opener, options = json_lines.open_json_lines, []
-    elif not {".csv", ".tsv"} & suffixes and is_libsvm(path, reading.encoding):
-        return read_libsvm(path, reading)
-    else:
-        opener, options = delimited.open_delimited, ["header"]
-    reading.refuse(path, but=[*tables.COLUMN_OPTIONS, *TEXT_OPTIONS, *options])
-    return tables.read_table([path], reading, lambda: opener(path, reading))
-
-
-def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) -> Dataset:
+def _read_named(
+    name: str | os.PathLike[str], test: object, reading: ReadOptions, expected: Expected
+) -> Dataset:
     if test is not None:
         raise InputError(f"--test goes with your own data, but {name} has its own test set")
     reading.refuse(name, but=[] if name == "digits" else ["image_size"])
-    reading = reading._replace(pixels=None)  # benchmarks crop their images
+    reading = expected.passed_on(reading._replace(pixels=None))  # benchmarks crop their images
     if name == "digits":
         from sklearn.datasets import load_digits
 
@@ -207,35 +173,40 @@ def _read_named(name: str | os.PathLike[str], test: object, reading: Reading) ->
         return assemble(root, parts, folders.FEW_SHOT_SHARE)
     if name in REPOSITORIES:
         copy = os.environ.get(f"{str(name).upper()}_PATH")
-        return _read_own(Path(copy), None, reading) if copy else load_cifar(str(name), reading)
+        return (
+            _read_own(Path(copy), None, reading, expected)
+            if copy
+            else load_cifar(str(name), reading)
+        )
     return load_tfds(str(name), reading)
 
 
 def _read_own(
-    source: str | os.PathLike[str], test: str | os.PathLike[str] | None, reading: Reading
+    source: str | os.PathLike[str],
+    test: str | os.PathLike[str] | None,
+    reading: ReadOptions,
+    expected: Expected,
 ) -> Dataset:
     path = existing(source)
-    parts = read_parts(path, reading)
+    parts = read_parts(path, reading, expected)
     if test is not None:
         if parts.keys() != {"train"}:
             raise InputError(f"{path} has a test set of its own, so it takes no --test")
         other = existing(test)
-        later = reading._replace(
-            like=parts["train"].form, growing=False, header=None, image_size=None
-        )
         sheet = reading.sheet if other.suffix.lower() in _WORKBOOKS else None
-        found = read_parts(other, later._replace(ignore=(), categorical=(), keep=(), sheet=sheet))
+        later = reading._replace(ignore=(), categorical=(), keep=(), header=None, image_size=None)
+        found = read_parts(other, later._replace(sheet=sheet), Expected(parts["train"].form))
         if len(found) > 1:
             raise InputError(f"--test takes one set of examples, but {other} has several splits")
         (parts["test"],) = found.values()
-    data = assemble(path, parts, may_share_no_class=reading.like is not None)  # on a later day
-    if len(data.classes) < 2 and reading.like is None and path.is_dir() and not data.schema:
+    data = assemble(path, parts, may_share_no_class=expected.form is not None)  # on a later day
+    if len(data.classes) < 2 and expected.form is None and path.is_dir() and not data.schema:
         note = f"{path} has only the class {min(data.classes)!r}; are the classes a level down?"
         return dataclasses.replace(data, notes=(*data.notes, note))
     return data
 
 
-def _read_tasks(root: Path, test: object, reading: Reading) -> Dataset:
+def _read_tasks(root: Path, test: object, reading: ReadOptions, expected: Expected) -> Dataset:
     if test is not None or reading.task_column is not None or not root.is_dir():
         raise InputError("--task-folders needs a folder of tasks, and no --test or --task-column")
     # So that task2 comes before task10.
@@ -243,57 +214,9 @@ def _read_tasks(root: Path, test: object, reading: Reading) -> Dataset:
     paths.sort(key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name))
     if not paths:
         raise InputError(f"{root} is empty")
-    for path in paths if reading.growing else ():  # so that all are then read to one width
-        reading = reading._replace(like=_read_own(path, None, reading).form)
-    tasks = [_read_own(paths[0], None, reading := reading._replace(growing=False))]
-    tasks += [_read_own(path, None, reading._replace(like=tasks[0].form)) for path in paths[1:]]
+    for path in paths if expected.growing else ():  # so that all are then read to one width
+        expected = expected._replace(form=_read_own(path, None, reading, expected).form)
+    tasks = [_read_own(paths[0], None, reading, Expected(expected.form))]
+    tasks += [_read_own(path, None, reading, Expected(tasks[0].form)) for path in paths[1:]]
     note = f"The tasks are {listed([path.name for path in paths])}."
     return dataclasses.replace(data := concatenated(tasks), notes=(*data.notes, note))
-
-
-def read_parts(path: Path, reading: Reading) -> dict[str, Part]:
-    """Its splits, under the names train, test and val."""
-    path = unzipped(path) if path.suffix.lower() == ".zip" and path.is_file() else path
-    inside = sorted(path.iterdir()) if path.is_dir() else [path]
-    if found := [file for file in inside if idx.IMAGES.search(file.name) and file.name[0] != "."]:
-        reading.refuse(path)
-        return idx.read_idx(found)
-    if root_of_list(path, reading):
-        return folders.read_folder(path, reading)
-    if not path.is_dir():
-        if path.suffix.lower() == ".npz":
-            reading.refuse(path)
-            return read_npz(path)
-        if not {".tar", ".tgz"} & set(map(str.lower, path.suffixes)):
-            return {"train": read_file(path, reading)}
-    if archive := cifar.unpacked_in(path) if path.is_dir() else path:
-        reading.refuse(path, but=["image_size"])
-        return cifar.read_cifar(archive, reading)
-    shards = [f for depth in ("", "*/", "*/*/") for f in sorted(path.glob(f"{depth}*.parquet"))]
-    if shards := [f for f in shards if not any(p[0] == "." for p in f.relative_to(path).parts)]:
-        return _read_shards(path, shards, reading)
-    reading.refuse(path, but=["image_size", "class_level", "label", *TEXT_OPTIONS])
-    return folders.read_folder(path, reading)
-
-
-def _read_shards(root: Path, shards: list[Path], reading: Reading) -> dict[str, Part]:
-    from ccgjax.data.readers.parquet import read_parquet, withholds_labels
-
-    groups: dict[str | None, list[Path]] = {}
-    for shard in shards:
-        groups.setdefault(split_named(shard.relative_to(root)), []).append(shard)
-    if None in groups and len(groups) > 1:
-        raise InputError(f"the name of {groups[None][0]} does not say if it is train, test or val")
-    for files in groups.values():
-        if odd := [file for file in files if file.parent != files[0].parent]:
-            raise InputError(f"{root} has {files[0]} and {odd[0]}; name the folder of just one")
-    if len(groups) == 1:
-        return {"train": read_parquet(shards, reading)}
-    if "train" not in groups:
-        raise InputError(f"{root} has {' and '.join(map(str, groups))}, but no train")
-    train = read_parquet(groups["train"], reading)
-    for name in ("test", "val"):
-        if name in groups and not withholds_labels(groups[name], reading):
-            later = reading._replace(like=train.form, growing=False)
-            return {"train": train, "test": read_parquet(groups[name], later)}
-    return {"train": train}

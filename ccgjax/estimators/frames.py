@@ -12,14 +12,14 @@ import pandas as pd
 
 from ccgjax.checks import InputError
 from ccgjax.data import limits
-from ccgjax.data.forms import Reading, Schema
-from ccgjax.data.readers import growth
-from ccgjax.data.readers.cell_values import Sheet
-from ccgjax.data.readers.column_kinds import kinds_of
-from ccgjax.data.readers.columns import encode_block
-from ccgjax.data.readers.dialects import with_decimal_mark
-from ccgjax.data.readers.parquet import frame_sheet
-from ccgjax.data.readers.survey import sample_of, survey
+from ccgjax.data.preprocess import growth
+from ccgjax.data.preprocess.column_types import column_types
+from ccgjax.data.preprocess.columns import encode_block
+from ccgjax.data.preprocess.inference import infer_schema, sample_of
+from ccgjax.data.readers.options import ReadOptions
+from ccgjax.data.readers.tables.cells import Sheet, frame_sheet
+from ccgjax.data.readers.tables.dialects import with_decimal_mark
+from ccgjax.data.schema import Schema
 
 _FEW_ROWS, _LEAST_ROOM, _HASHED_ROOM = 100, 8, 64
 
@@ -36,10 +36,10 @@ def schema_of(
         for name, kind in zip(names, table.dtypes, strict=True)
         if isinstance(kind, pd.CategoricalDtype)
     }
-    reading, notes = Reading(categorical=list(declared), keep=keep, labelled=False), []
+    reading, notes = ReadOptions(categorical=list(declared), keep=keep, labelled=False), []
     classes = np.ravel(labels) if np.size(labels) == len(table) else None
     with _in_a_frames_terms():
-        schema, _, _ = survey(_sheet(table, names), reading, notes, math.inf, classes)
+        schema, _, _ = infer_schema(_sheet(table, names), reading, notes, math.inf, classes)
     for note in notes:
         if note.startswith("Left out") or "as missing" in note:
             warnings.warn(note.replace("--keep", "The parameter keep"), stacklevel=4)
@@ -66,7 +66,7 @@ def encoded(table: Any, schema: Schema, *, learning: bool) -> tuple[np.ndarray, 
         sheet = _sheet(table, schema.names)
         # A call may be one row, so only a column that has been empty is worth a survey.
         if learning and (unseen := [n for n, rule in schema.rules.items() if rule.get("unseen")]):
-            kinds = kinds_of(sheet, sample_of(sheet, (), None), None, (), ())
+            kinds = column_types(sheet, sample_of(sheet, (), None), None, (), ())
             schema = growth.with_new_rules(schema, {name: kinds[position[name]] for name in unseen})
         schema = growth.with_new_categories(sheet, schema, places) if learning else schema
         (block,) = sheet.blocks(())
@@ -74,7 +74,9 @@ def encoded(table: Any, schema: Schema, *, learning: bool) -> tuple[np.ndarray, 
 
 
 def _sheet(table: Any, names: list[str]) -> Sheet:
-    return with_decimal_mark(frame_sheet(pd.DataFrame(table).set_axis(names, axis=1)), Reading())
+    return with_decimal_mark(
+        frame_sheet(pd.DataFrame(table).set_axis(names, axis=1)), ReadOptions()
+    )
 
 
 @contextlib.contextmanager

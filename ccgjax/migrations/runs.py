@@ -18,6 +18,9 @@ from ccgjax.migrations.defaults import (
 )
 
 Json = dict[str, Any]
+#: The options under which today's readers may give what a stored run read, beside its stored form.
+#: In format 1, the first level of folders was always the classes.
+EARLIER_READINGS: tuple[Json, ...] = ({}, {"class_level": 1})
 # One value served both the run and a user's parameter of such a name.
 _SERVED_BOTH, _WITH_A_NETWORK = {"backbone", "backbone_size", "standardise"}, {"fine_tune", "norm"}
 

@@ -21,8 +21,9 @@ from ccgjax.bayes import scaling
 from ccgjax.bayes.scaling import Scaler
 from ccgjax.checks import require_one_of
 from ccgjax.common.rows import in_pieces, nodes_of, pad_rows
-from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Reading
+from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import read_inputs
+from ccgjax.data.readers.options import TEXT_OPTIONS
 from ccgjax.data.split import Split
 from ccgjax.model.column_warnings import out_of_range
 from ccgjax.model.encoding import Encoding
@@ -179,8 +180,7 @@ class Fitted:
         """A name for each input to predict for, and the rows. Mistakes are raised at once."""
         for name in text:
             require_one_of("argument", name, TEXT_OPTIONS)
-        reading = Reading(like=self.encoding.form, labelled=False)
-        names, x, notes = read_inputs(inputs, reading.with_text(*map(text.get, TEXT_OPTIONS)))
+        names, x, notes = read_inputs(inputs, self.encoding.form, **text)
         rows = Split.whole(x, np.zeros(len(x)))
         for note in (*notes, *self.range_warnings(next(rows.pieces()).inputs())):
             warnings.warn(note, stacklevel=5)

@@ -8,7 +8,8 @@ import numpy as np
 
 from ccgjax.checks import InputError
 from ccgjax.data.dataset import listed
-from ccgjax.data.forms import WARNING, InputForm, look_alikes
+from ccgjax.data.forms import InputForm
+from ccgjax.data.notes import WARNING, look_alikes
 from ccgjax.data.split import Split
 from ccgjax.model import identity
 from ccgjax.model.column_warnings import out_of_range

@@ -12,14 +12,18 @@ from ccgjax.checks import InputError, explained
 from ccgjax.data import limits
 from ccgjax.data.copies import row_hashes
 from ccgjax.data.dataset import checked_inputs, checked_part, listed, typed_labels
-from ccgjax.data.forms import TEXT_OPTIONS, InputForm, Part, Pixels, Reading
+from ccgjax.data.forms import Expected, InputForm
 from ccgjax.data.inputs import conform, is_a_path, pictures_in, privately, read_inputs
 from ccgjax.data.labels import checked_label, index_of
 from ccgjax.data.lazy import Source, mapped
-from ccgjax.data.readers import images
-from ccgjax.data.readers.row_ids import id_of
+from ccgjax.data.part import Part
+from ccgjax.data.paths import existing, read_parts
+from ccgjax.data.preprocess.row_ids import id_of
+from ccgjax.data.preprocess.tables import read_table
+from ccgjax.data.readers.images import decoding
+from ccgjax.data.readers.options import COLUMN_OPTIONS, TEXT_OPTIONS, Pixels, ReadOptions
+from ccgjax.data.readers.tables.cells import frame_sheet
 from ccgjax.data.sentences import are_sentences
-from ccgjax.data.sources import existing, read_parts
 from ccgjax.data.split import Split
 from ccgjax.model.examples import Examples
 from ccgjax.model.sources import folders_names, require_unlabelled
@@ -59,30 +63,36 @@ class Lesson(NamedTuple):
 
 
 def read_lesson(
-    source: Any, labels: Any, reading: Reading, known: Sequence[Any] | None, ids: Any = None
+    source: Any,
+    labels: Any,
+    reading: ReadOptions,
+    like: InputForm | None,
+    known: Sequence[Any] | None,
+    ids: Any = None,
 ) -> Lesson:
     """One of `sources_in`.
 
     Args:
         source: its inputs.
         labels: one for all or one for each, or None if the source has its own.
-        reading: with the model's form as `like`, and the side of its photos as `mixed_size`.
+        reading: with the side of the model's photos as `mixed_size`.
+        like: the model's form, if it has learnt anything.
         known: the model's classes, or None if no labels are needed.
         ids: one for each input, in place of the reading's `id_columns`.
     """
-    like, is_frame = reading.like, hasattr(source, "columns")
+    expected, is_frame = Expected(like, growing=bool(like)), hasattr(source, "columns")
     name = str(source) if is_a_path(source) else IN_MEMORY[0 if is_frame else 1]
     if known is not None:
         require_unlabelled(source, labels, known)
     only_contents = known is None and like is not None and like.is_text
     with privately(source) as (inside, named):
         if is_frame and not only_contents:
-            part = _read_frame(source, labels, reading)
+            part = _read_frame(source, labels, reading, expected)
         elif is_a_path(source) and labels is None and not only_contents:
-            part = _read_labelled(existing(inside), name, reading)
+            part = _read_labelled(existing(inside), name, reading, expected)
         else:
-            part = _labelled_apart(inside, labels, reading, known)
-    form, x = _conformed(part, name, reading)
+            part = _labelled_apart(inside, labels, reading, like, known)
+    form, x = _conformed(part, name, like, reading.mixed_size)
     hashes = _photo_hashes(x) if form.is_image else row_hashes(Split.whole(x, part.y))
     examples = Examples.named(hashes, part.y, [*map(named, part.names)] or name)
     if part.rows is not None and not part.names:
@@ -116,8 +126,8 @@ def _checked_ids(ids: Any, part: Part) -> np.ndarray:
     return texts
 
 
-def _read_labelled(path: Path, name: str, reading: Reading) -> Part:
-    parts = read_parts(path, reading)
+def _read_labelled(path: Path, name: str, reading: ReadOptions, expected: Expected) -> Part:
+    parts = read_parts(path, reading, expected)
     if len(parts) > 1 and "train" not in parts:
         raise InputError(f"{name} has {' and '.join(parts)}, but no train")
     part = parts.pop("train", None) or parts.popitem()[1]
@@ -125,22 +135,21 @@ def _read_labelled(path: Path, name: str, reading: Reading) -> Part:
     return part._replace(classes=typed_labels(part.classes), notes=[*part.notes, *notes])
 
 
-def _read_frame(frame: Any, labels: Any, reading: Reading) -> Part:
+def _read_frame(frame: Any, labels: Any, reading: ReadOptions, expected: Expected) -> Part:
     """As a file is read. Labels that come apart from it become one more column."""
-    from ccgjax.data.readers import parquet, tables  # which are slow to import
 
-    reading.refuse("a DataFrame", but=tables.COLUMN_OPTIONS)
+    reading.refuse("a DataFrame", but=COLUMN_OPTIONS)
     if not len(frame):
         raise InputError("the DataFrame has no rows")
-    sheet, schema = parquet.frame_sheet(frame), reading.like and reading.like.schema
+    sheet, schema = frame_sheet(frame), expected.schema
     (block,) = sheet.blocks(())
     if labels is not None:
         column = (schema and schema.label) or str(getattr(labels, "name", None) or "(label)")
         given = _labels(labels, np.zeros((len(block), 1)))
         block = block.set_axis(sheet.names, axis=1)
         block = block.assign(**{column: np.array(given.classes, object)[given.y].astype(str)})
-        sheet, reading = parquet.frame_sheet(block), reading._replace(label=column)
-    part = tables.read_table([sheet.path], reading, lambda: sheet)
+        sheet, reading = frame_sheet(block), reading._replace(label=column)
+    part = read_table([sheet.path], lambda: sheet, expected.passed_on(reading), expected)
     column = block.iloc[:, sheet.named([str(part.schema and part.schema.label)])[0] or 0]
     typed = given.classes if labels is not None else column.unique().tolist()  # type: ignore[possibly-unbound]
     places = [index_of(typed, label) for label in part.classes]
@@ -148,21 +157,25 @@ def _read_frame(frame: Any, labels: Any, reading: Reading) -> Part:
     return part._replace(classes=[label if i is None else typed[i] for label, i in own])
 
 
-def _labelled_apart(source: Any, labels: Any, reading: Reading, known: Any) -> Part:
+def _labelled_apart(
+    source: Any, labels: Any, reading: ReadOptions, like: InputForm | None, known: Any
+) -> Part:
     """Inputs with no labels in them."""
-    like, schema = reading.like, None
+    schema = None
     reading._replace(label=None if known is None else reading.label).refuse(
         "inputs whose labels come apart", but=TEXT_OPTIONS
     )
     may_be_photos = like.is_image if like else not are_sentences(source)
     if may_be_photos and (pictures := pictures_in(source)):
-        x, pixels, notes = images.read_pictures(pictures, reading)
+        x, pixels, notes = decoding.read_pictures(pictures, Expected(like).passed_on(reading))
         names = [picture.where for picture in pictures]
         if labels is None and known is not None:
             labels = folders_names([picture.file for picture in pictures], known)
     elif like or is_a_path(source) or are_sentences(source):
         form = like or _TEXT
-        names, x, notes = read_inputs(source, reading._replace(like=form, labelled=False))
+        names, x, notes = read_inputs(
+            source, form, **{k: getattr(reading, k) for k in TEXT_OPTIONS}
+        )
         names, pixels = [*names] if form.is_text and is_a_path(source) else [], form.pixels
         schema = form.schema
     else:
@@ -185,9 +198,11 @@ def _labels(labels: Any, x: np.ndarray) -> Part:
     return part
 
 
-def _conformed(part: Part, name: str, reading: Reading) -> tuple[InputForm, Source]:
+def _conformed(
+    part: Part, name: str, like: InputForm | None, side: int
+) -> tuple[InputForm, Source]:
     """Photos get the backbone's size whatever they came in, so that no lesson decides it."""
-    like, found, side = reading.like, part.form, reading.mixed_size
+    found = part.form
     if found.is_text and not (like and not like.is_text):
         return like if like and like.schema else found, part.x
     if found.is_text or (like and like.is_text):

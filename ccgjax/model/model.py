@@ -11,7 +11,7 @@ import pandas as pd
 
 from ccgjax.checks import InputError, require_one_of, require_share
 from ccgjax.common.files import damaged
-from ccgjax.data.forms import WARNING, InputForm, Reading
+from ccgjax.data.forms import InputForm
 from ccgjax.data.labels import (
     as_array,
     checked_label,
@@ -20,7 +20,8 @@ from ccgjax.data.labels import (
     required_index,
     spelling,
 )
-from ccgjax.data.sources import reading_of
+from ccgjax.data.notes import WARNING
+from ccgjax.data.readers.options import ReadOptions
 from ccgjax.model import forgetting, storage
 from ccgjax.model.exact import Exact
 from ccgjax.model.examples import Examples
@@ -146,9 +147,9 @@ class Model:
             raise InputError("ids are for the inputs of one lesson, and take no id_column")
         for source in sources:
             columns = (_as_list(id_column) or policy.id_columns) if ids is None else ()
-            how = self._reading(reading, taught, columns)
+            how = self._reading(reading, columns)
             names = [*taught.classes, *policy.aliases] if taught else ()
-            lesson = read_lesson(source, labels, how, names, ids)
+            lesson = read_lesson(source, labels, how, taught and taught.form, names, ids)
             if id_column is not None and not lesson.has_ids:
                 raise InputError("--id-column is for a table that has its own labels")
             policy = policy.identifying_by(lesson.id_columns)
@@ -350,10 +351,13 @@ class Model:
         by_name, inputs = forgetting.by_names(taught, inputs)
         read = [np.zeros(0, int)]
         if inputs is not None:
-            how = self._reading(reading, taught)
+            how = self._reading(reading)
             names = [*taught.classes, *self._policy.aliases] if taught.is_table else None
             for source in sources_in(inputs, taught.form, labels is not None):
-                lesson, taken = read_lesson(source, labels, how, names), np.concatenate(read)
+                lesson, taken = (
+                    read_lesson(source, labels, how, taught.form, names),
+                    np.concatenate(read),
+                )
                 read.append(forgetting.in_lesson(taught, lesson, self._policy, taken))
         found = np.concatenate(read)
         missing = forgetting.missing_from_folders(known, found, inputs)
@@ -371,20 +375,11 @@ class Model:
                 raise InputError(f"the model was made with another {flag(name)}, which it keeps")
         return self
 
-    def _reading(
-        self, options: Mapping[str, Any], taught: Taught | None, id_columns: Sequence[Any] = ()
-    ) -> Reading:
+    def _reading(self, options: Mapping[str, Any], id_columns: Sequence[Any] = ()) -> ReadOptions:
         for name in options:
             require_one_of("argument", name, READING_OPTIONS)
         side = self._options.get("backbone_size", USUAL_SIZE)
-        form = taught and taught.form
-        return reading_of(**options)._replace(
-            like=form,
-            growing=bool(form),
-            mixed_size=side,
-            square=True,
-            id_columns=tuple(id_columns),
-        )
+        return ReadOptions.of(**options, mixed_size=side, square=True, id_columns=tuple(id_columns))
 
     def _predicting(
         self, inputs: Any, text: Mapping[str, Any], reject: float | None = None

@@ -9,7 +9,7 @@ from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.copies import row_hashes
 from ccgjax.data.forms import InputForm
-from ccgjax.data.readers.columns import category_points
+from ccgjax.data.preprocess.columns import category_points
 from ccgjax.data.schema import Schema
 from ccgjax.data.split import Split
 from ccgjax.model.examples import Examples

@@ -11,8 +11,8 @@ from ccgjax.data.dataset import listed, typed_labels
 from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import is_a_path
 from ccgjax.data.labels import index_of
+from ccgjax.data.paths import existing
 from ccgjax.data.readers.files import files_under, is_image, visible, without_sidecars
-from ccgjax.data.sources import existing
 
 _UNLABELLED = (".txt", ".npy", ".zip")
 _FILES = """.csv .tsv .txt .tab .dat .data .json .jsonl .ndjson .parquet .pq .xlsx .xlsm .xls .arff

@@ -9,7 +9,6 @@ from typing import Any
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged
 from ccgjax.data import Dataset
-from ccgjax.data.forms import MIXED_SIZE
 from ccgjax.data.sources import first_form
 from ccgjax.migrations.runs import earlier_folder
 from ccgjax.nets.backbones import REPOSITORIES
@@ -43,19 +42,14 @@ def planned(
     experiment = Experiment.parse({k: v for k, v in flags.items() if k in Experiment.options()})
     if not experiment.has_own_data() or experiment.stream or _is_for_images(flags.get("backbone")):
         return with_folder(resolve(flags))
-    with contextlib.suppress(InputError):
-        general, folder = with_folder(resolve(flags))
-        if not execution.rerun_stale and _began_with(folder, general["method"]):
-            return general, folder
-    form = data.form if data else first_form(experiment.data, experiment.reading(MIXED_SIZE, None))
+    for usual in () if execution.rerun_stale else (None, TABLE_METHOD, TEXT_METHOD):
+        with contextlib.suppress(InputError):  # a run that has begun keeps its method
+            settings, folder = with_folder(resolve(flags, usual=usual))
+            if _began_with(folder, settings["method"]):
+                return settings, folder
+    form = data.form if data else first_form(experiment.data, experiment.reading())
     is_table = len(form.shape) == 1 and not flags.get("backbone")
     usual = TEXT_METHOD if form.is_text else TABLE_METHOD if is_table else None
-    if form.is_text and not execution.rerun_stale:
-        with contextlib.suppress(InputError):  # a run that began on the table's other columns
-            if _began_with(
-                (table := with_folder(resolve(flags, usual=TABLE_METHOD)))[1], TABLE_METHOD
-            ):
-                return table
     return with_folder(resolve(flags, usual=usual))
 
 

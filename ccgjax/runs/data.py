@@ -12,9 +12,12 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.common.files import damaged
 from ccgjax.data import Dataset, Stream, with_boundaries, with_epochs
-from ccgjax.data.forms import MIXED_SIZE, WARNING, InputForm, Reading, look_alikes
+from ccgjax.data.forms import Expected, InputForm
+from ccgjax.data.notes import WARNING, look_alikes
+from ccgjax.data.readers.options import MIXED_SIZE, ReadOptions
 from ccgjax.data.sources import read, reconcile
 from ccgjax.data.split import Split
+from ccgjax.migrations.runs import EARLIER_READINGS
 from ccgjax.model.encoding import Encoding
 from ccgjax.model.fitted import Fitted
 from ccgjax.runs.learnt import held_out_stream, read_learnt, without_learnt_tests
@@ -77,7 +80,7 @@ def run_data(
     for text in _warnings(data, before):
         warnings.warn(text, stacklevel=1)
     if experiment.outlier_data:
-        outliers = read(experiment.outlier_data, None, Reading(like=data.form))
+        outliers = read(experiment.outlier_data, None, ReadOptions(), Expected(data.form))
 
     # A stream that changes the inputs needs them raw, and a backbone embeds only those in use.
     changes_inputs = experiment.setting in ("permuted", "rotated", "own")
@@ -139,23 +142,27 @@ def _source(
         prequential = experiment.setting == "prequential"
         return in_stored_order(data, experiment.validation) if prequential else data
 
-    def read_by(reading: Reading) -> tuple[Dataset, None, np.ndarray | None]:
-        data = with_stored_split(_read(experiment, given, reading), begun)
-        return checked(data, reading.like), None, held_out_rows(data)
+    def read_by(
+        reading: ReadOptions, expected: Expected
+    ) -> tuple[Dataset, None, np.ndarray | None]:
+        data = with_stored_split(_read(experiment, given, reading, expected), begun)
+        return checked(data, expected.form), None, held_out_rows(data)
 
     if streams := _users_streams(experiment):
         return checked(streams[experiment.seeds[0]].data, like), streams, None
-    reading = experiment.reading(settings["backbone_size"] or MIXED_SIZE, like)
-    reading = reading._replace(square=bool(settings["backbone"]), growing=like is not None)
+    reading = experiment.reading(settings["backbone_size"] or MIXED_SIZE)
+    reading = reading._replace(square=bool(settings["backbone"]))
+    expected = Expected(like, growing=like is not None)
     if has_begun(begun) and experiment.has_own_data() and given is None:
         # A run goes on reading its files as it began to, whatever a reader would choose today.
-        stored = InputForm.from_json(read_manifest(begun)["encoding"]["form"])
-        as_stored = reading._replace(like=stored, growing=False)
-        for attempt in (reading, as_stored, as_stored._replace(class_level=1)):
+        stored = Expected(InputForm.from_json(read_manifest(begun)["encoding"]["form"]))
+        earlier = [(reading._replace(**options), stored) for options in EARLIER_READINGS]
+        for attempt in [(reading, expected), *earlier]:
             with contextlib.suppress(InputError):
-                if has_data(begun, _identity(experiment, (found := read_by(attempt))[0])):
+                found = read_by(*attempt)
+                if has_data(begun, _identity(experiment, found[0])):
                     return found
-    return read_by(reading)
+    return read_by(reading, expected)
 
 
 def _identity(experiment: Experiment, data: Dataset) -> dict[str, Any]:
@@ -170,9 +177,11 @@ def _encodes_alike(settings: Settings, begun: Path) -> bool:
     return all(stored.get(name) == settings[name] for name in ("backbone", "standardise"))
 
 
-def _read(experiment: Experiment, given: Dataset | None, reading: Reading) -> Dataset:
+def _read(
+    experiment: Experiment, given: Dataset | None, reading: ReadOptions, expected: Expected
+) -> Dataset:
     if given is None:
-        return read(experiment.data, experiment.test, reading)
+        return read(experiment.data, experiment.test, reading, expected)
     if experiment.test:
         raise InputError("--test goes with a path, but a Dataset has its own test set")
     reading.refuse("a Dataset")

@@ -5,7 +5,8 @@ from tabulate import tabulate
 
 from ccgjax.data import Dataset
 from ccgjax.data.dataset import listed
-from ccgjax.data.forms import WARNING, Schema
+from ccgjax.data.notes import WARNING
+from ccgjax.data.schema import Schema
 from ccgjax.model.encoding import fitted_scaler, wild_note
 
 _MOST_LINES = 60

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from ccgjax import data as streams
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.data import Dataset, Stream
-from ccgjax.data.forms import InputForm, Reading
+from ccgjax.data.readers.options import MIXED_SIZE, ReadOptions
 from ccgjax.data.sources import is_path
 from ccgjax.settings.options import OptionClass, flag, parameters_of
 
@@ -191,17 +191,9 @@ class Experiment(OptionClass):
         others = {"method", "seeds", "eval_every", "eval_steps"}
         return {name: value for name, value in self.changed().items() if name not in others}
 
-    def reading(self, mixed_size: int, like: InputForm | None) -> Reading:
-        columns = self.label, self.ignore or (), self.categorical or (), self.header
-        tasks = {"task_column": self.task_column, "task_folders": self.task_folders}
-        reading = Reading(*columns, self.image_size, mixed_size, like)._replace(**tasks)
-        reading = reading._replace(
-            keep=self.keep or (),
-            sheet=self.sheet,
-            class_level=self.class_level,
-            text_column=self.text_column,
-        )
-        return reading.with_text(self.encoding, self.delimiter, self.decimal)
+    def reading(self, mixed_size: int = MIXED_SIZE) -> ReadOptions:
+        own = {name: getattr(self, name) for name in ReadOptions._fields if name in self.options()}
+        return ReadOptions.of(**own, mixed_size=mixed_size)
 
     def sample(self, data: Dataset, seed: int, outliers: Dataset | None = None) -> Dataset:
         prequential = self.setting == "prequential"

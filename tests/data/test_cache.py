@@ -13,9 +13,10 @@ from PIL import Image
 from ccgjax import InputError, cli
 from ccgjax.data import load
 from ccgjax.data.clearing import clear_cache
-from ccgjax.data.forms import InputForm, Pixels, Reading
+from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import read_inputs
-from ccgjax.data.readers import images
+from ccgjax.data.readers.images import decoding
+from ccgjax.data.readers.options import Pixels
 
 PHOTOS = InputForm((16, 16, 3), "uint8", None, Pixels(whole=True))
 
@@ -32,7 +33,7 @@ def contents():
 
 
 def inputs(source, form=PHOTOS):
-    names, x, _ = read_inputs(source, Reading(like=form, labelled=False))
+    names, x, _ = read_inputs(source, form)
     return list(names), x
 
 
@@ -58,13 +59,13 @@ def test_predicted_tables_and_arrays_leave_nothing():
 @pytest.mark.parametrize("source", ["photos", "photos.zip"])
 @pytest.mark.parametrize("error", [InputError, KeyboardInterrupt])
 def test_nothing_stays_after_an_error(source, error, monkeypatch):
-    def read_image(picture, *options, read=images.read_image):
+    def read_image(picture, *options, read=decoding.read_image):
         if "red" in Path(picture.where).parts:
             raise error
         return read(picture, *options)
 
     with monkeypatch.context() as patch, pytest.raises(error):
-        patch.setattr(images, "read_image", read_image)
+        patch.setattr(decoding, "read_image", read_image)
         inputs(source)
     assert not contents()
     load("photos/")

@@ -20,8 +20,8 @@ from ccgjax._fast import beam, packed
 from ccgjax.bayes import forest, scaling
 from ccgjax.common.rows import nodes_of
 from ccgjax.data.forms import InputForm
-from ccgjax.data.readers.cell_values import Sheet
-from ccgjax.data.readers.columns import encode_block
+from ccgjax.data.preprocess.columns import encode_block
+from ccgjax.data.readers.tables.cells import Sheet
 from ccgjax.data.schema import Schema
 from ccgjax.model.export import export, formats
 from ccgjax.model.export.graph import flattened

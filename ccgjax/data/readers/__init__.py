@@ -1,1 +1,1 @@
-"""One file a format. `data.sources` chooses among them."""
+"""From files to cells or pixels. Readers get options, and know nothing of any model."""

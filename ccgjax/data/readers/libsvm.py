@@ -11,9 +11,6 @@ import numpy as np
 
 from ccgjax.checks import InputError
 from ccgjax.common.text import open_text
-from ccgjax.data import limits
-from ccgjax.data.cache import Decoding, cached
-from ccgjax.data.forms import Part, Reading, Schema
 
 _PAIRS = re.compile(r"\s*[^\s,;]+([ \t]+(\d+|qid):[^\s,;:]+)+\s*(#.*)?", re.DOTALL)
 
@@ -23,37 +20,20 @@ def is_libsvm(path: Path, encoding: str | None) -> bool:
         return any(map(_PAIRS.fullmatch, itertools.islice(file, 20)))
 
 
-def read_libsvm(path: Path, reading: Reading) -> Part:
-    """Dense float32 rows. Indices count from 1, unless the training file has a 0."""
-
-    def decode() -> Decoding:
-        length, low, high = 0, 1, 0
-        for x, _ in _blocks(path):
-            length += x.shape[0]
-            low, high = int(x.indices.min(initial=low)), int(x.indices.max(initial=high))
-        first, width, notes = low, high + 1 - low, []
-        if like := reading.like:
-            if len(like.shape) != 1 or (like.schema and like.schema.label is not None):
-                raise InputError(f"{path} is in LIBSVM's format, but the training data was not")
-            first, width = int(like.schema.names[0]) if like.schema else low, like.shape[0]
-            if low < first or high >= first + width:
-                span = f"{first} to {first + width - 1}"
-                notes.append(f"{path} has indices outside the training data's {span}: left out.")
-        limits.require_few_columns(path, width)
-        found = {"first": first, "notes": notes, "labels": []}
-        return Decoding((width,), np.float32, length, _dense(path, first, width, found), found)
-
-    reading.refuse(path)
-    x, found = cached(path.name, (path.resolve(), reading), [path], decode)
-    names = [str(found["first"] + i) for i in range(x.shape[1])]
-    schema = Schema(names, False, None, dict.fromkeys(names))
-    return Part.labelled(x, found["labels"])._replace(schema=schema, notes=found["notes"])
+def extent(path: Path) -> tuple[int, int, int]:
+    """Returns the number of rows, the first index, which is 0 or 1, and the last."""
+    length, low, high = 0, 1, 0
+    for x, _ in _blocks(path):
+        length += x.shape[0]
+        low, high = int(x.indices.min(initial=low)), int(x.indices.max(initial=high))
+    return length, low, high
 
 
-def _dense(path: Path, first: int, width: int, found: dict[str, Any]) -> Iterator[np.ndarray]:
+def dense_blocks(path: Path, first: int, width: int, labels: list[Any]) -> Iterator[np.ndarray]:
+    """Yields the rows' values from the index `first` on, and appends their labels to the list."""
     step = max(2**20 // width, 1)
     for x, y in _blocks(path):
-        found["labels"] += [int(label) if label.is_integer() else label for label in y.tolist()]
+        labels += [int(label) if label.is_integer() else label for label in y.tolist()]
         x.resize(x.shape[0], first + width)
         yield from (x[row : row + step, first:].toarray() for row in range(0, x.shape[0], step))
 

@@ -14,8 +14,9 @@ import numpy as np
 from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import checked_part
-from ccgjax.data.forms import SPLITS, Part
 from ccgjax.data.lazy import Lazy
+from ccgjax.data.part import Part
+from ccgjax.data.readers.splits import SPLITS
 
 _INPUTS = ("x", "image", "img", "input", "feature", "embedding", "data")
 _LABELS = ("y", "label", "target")

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from ccgjax.data.forms import InputForm
-from ccgjax.data.readers.columns import category_points
+from ccgjax.data.preprocess.columns import category_points
 from ccgjax.data.schema import Schema
 from ccgjax.nets.sentences import SentenceEncoder
 

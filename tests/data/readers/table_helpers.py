@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ccgjax.data.forms import Reading
-from ccgjax.data.sources import read_file
+from ccgjax.data.forms import Expected
+from ccgjax.data.paths import read_file
+from ccgjax.data.readers.options import ReadOptions
 
 FORMATS = ["csv", "tsv", "xlsx", "arff", "jsonl", "parquet"]
 
@@ -40,9 +41,9 @@ def _arff(frame, rows):
     yield from (",".join(map(token, row.values())) for row in rows)
 
 
-def read(path, **options):
+def read(path, like=None, growing=False, **options):
     """The part, with its inputs in memory."""
-    part = read_file(Path(path), Reading(**options))
+    part = read_file(Path(path), ReadOptions(**options), Expected(like, growing))
     return part._replace(x=part.x[np.arange(len(part.x))])
 
 

@@ -10,8 +10,8 @@ from helpers import assert_equal, examples
 from PIL import Image
 
 from ccgjax import InputError, data
-from ccgjax.data.readers.images import read_image
-from ccgjax.data.readers.pictures import Picture
+from ccgjax.data.readers.images.decoding import read_image
+from ccgjax.data.readers.images.pictures import Picture
 
 FEW_SHOT = {"train": ["n03", "n01"], "val": ["n04"], "test": ["n02"]}
 

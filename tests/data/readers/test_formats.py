@@ -11,7 +11,7 @@ from table_helpers import FORMATS, assert_same, labels_of, read, written
 
 from ccgjax import InputError
 from ccgjax.data import load
-from ccgjax.data.forms import InputForm, Reading, Schema
+from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import read_inputs
 from ccgjax.estimators import frames
 
@@ -59,7 +59,7 @@ def test_a_table_is_the_same_from_every_source(seed):
         assert labels_of(part) == list(map(str, table.label))
         assert (part.schema.inputs, part.schema.rules) == (first.schema.inputs, first.schema.rules)
         for source in f"t.{following}", table.iloc[:, ::-1]:
-            _, x, _ = read_inputs(source, Reading(like=part.form, labelled=False))
+            _, x, _ = read_inputs(source, part.form)
             assert_same(x[np.arange(len(table))], first.x)
 
     frame = table.drop(columns=["label", "seen", "hatched"])
@@ -79,7 +79,11 @@ def test_a_schema_without_rules_reads_as_it_always_has():
     ]
     Path("t.csv").write_text("\n".join(["id,depth,ringed,y", *lines]))
     for growing in False, True:
-        part = read("t.csv", like=InputForm((4,), "float32", Schema(**stored)), growing=growing)
+        part = read(
+            "t.csv",
+            like=InputForm.from_json({"shape": [4], "dtype": "float32", "schema": stored}),
+            growing=growing,
+        )
         assert_same(part.x, rows)
         assert part.classes == ["true", "Total"]
 
@@ -182,7 +186,7 @@ def test_a_column_of_vectors(form):
     part, want = read(written(table, form)), [[1, 2, 3, 7], [*[np.nan] * 3, 8], [4, 5, 6.5, 9]]
     assert_same(part.x, want)
     assert part.schema.input_names() == [*["embedding"] * 3, "size"]
-    assert_same(read_inputs(table, Reading(like=part.form))[1], want)
+    assert_same(read_inputs(table, part.form)[1], want)
     schema = frames.schema_of(frame := table.drop(columns="y"), more_to_come=True)
     assert_same(frames.encoded(frame, schema, learning=True)[0], want)
     with pytest.raises(InputError, match=r"3, column 'embedding'.*not a vector of 3"):

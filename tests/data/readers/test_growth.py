@@ -10,7 +10,8 @@ from table_helpers import FORMATS, assert_same, labels_of, read, written
 
 from ccgjax import InputError
 from ccgjax.data import limits, load, sources
-from ccgjax.data.forms import InputForm, Reading
+from ccgjax.data.forms import Expected, InputForm
+from ccgjax.data.readers.options import ReadOptions
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -46,7 +47,7 @@ def test_new_categories_come_after_all_inputs_and_the_spare_ones_double():
 def test_a_test_file_is_read_by_the_grown_schema_and_adds_nothing():
     like = load(written(day("ab" * 9))).form
     files = written(day("cd"), stem="train"), written(day("de"), stem="test")
-    data = sources.read(*files, Reading(like=like, growing=True))
+    data = sources.read(*files, ReadOptions(), Expected(like, growing=True))
     assert data.schema.later == [["site", "c"], ["site", "d"]] and data.form.shape == (8,)
     assert_same(data.test.inputs()[:, 4:], [[0, 1, 0, 0], [0, 0, 0, 0]])
     assert sources.reconcile("again", data, like).schema == data.schema
@@ -64,7 +65,9 @@ def test_a_folder_of_tasks_grows_to_one_width():
     like = load(written(day("ab" * 9))).form
     Path("tasks").mkdir()
     written(day("cd" * 9), stem="tasks/1"), written(day("efg" * 6), stem="tasks/2")
-    data = sources.read("tasks/", None, Reading(like=like, growing=True, task_folders=True))
+    data = sources.read(
+        "tasks/", None, ReadOptions(task_folders=True), Expected(like, growing=True)
+    )
     assert data.form.shape == (12,) and (data.train.inputs()[:, 4:].sum(1) == 1).all()
 
 

@@ -12,10 +12,10 @@ from PIL import Image
 
 from ccgjax import InputError
 from ccgjax.data import load
-from ccgjax.data.forms import Reading
-from ccgjax.data.readers import pictures
 from ccgjax.data.readers.archives import unzipped
-from ccgjax.data.readers.folders import read_folder
+from ccgjax.data.readers.images import pictures
+from ccgjax.data.readers.images.folders import read_folder
+from ccgjax.data.readers.options import ReadOptions
 
 pytestmark = pytest.mark.usefixtures("workplace")
 ANIMALS, SPLITS = ["heron", "otter", "stoat"], ["train", "test", "val"]
@@ -53,7 +53,7 @@ def seen(x, labels):
 
 
 def read(root="set", **options):
-    parts = read_folder(Path(root), Reading(**options))
+    parts = read_folder(Path(root), ReadOptions(**options))
     return {k: seen(p.x[range(len(p.y))], [p.classes[y] for y in p.y]) for k, p in parts.items()}
 
 

@@ -14,9 +14,10 @@ from PIL import Image, ImageOps
 
 import ccgjax
 from ccgjax.data import load
-from ccgjax.data.forms import InputForm, Pixels, Reading
+from ccgjax.data.forms import Expected, InputForm
 from ccgjax.data.inputs import read_inputs
-from ccgjax.data.readers.folders import read_folder
+from ccgjax.data.readers.images.folders import read_folder
+from ccgjax.data.readers.options import Pixels, ReadOptions
 from ccgjax.data.sources import reconcile
 
 pytestmark = pytest.mark.usefixtures("workplace")
@@ -47,12 +48,12 @@ def every(x):
     return x[np.arange(len(x))]
 
 
-def part(folder, **options):
-    return read_folder(Path(folder), Reading(**options))["train"]
+def part(folder, like=None, **options):
+    return read_folder(Path(folder), Expected(like).passed_on(ReadOptions(**options)))["train"]
 
 
 def predicted(source, form):
-    return every(read_inputs(source, Reading(like=form, labelled=False))[1])
+    return every(read_inputs(source, form)[1])
 
 
 def shades(x):

@@ -12,7 +12,7 @@ from text_helpers import tickets
 import ccgjax
 from ccgjax import InputError
 from ccgjax.data.cache import keeping_nothing
-from ccgjax.data.forms import InputForm, Reading
+from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import read_inputs
 
 pytestmark = pytest.mark.usefixtures("workplace")
@@ -26,7 +26,7 @@ def sentences_of(rows):
 
 
 def unlabelled(source, like):
-    names, x, notes = read_inputs(source, Reading(like=like, labelled=False))
+    names, x, notes = read_inputs(source, like)
     return [name.rpartition(":")[2] for name in names], sentences_of(x), list(notes)
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ccgjax import InputError
 from ccgjax.data import load
-from ccgjax.data.readers import tfds as finder
+from ccgjax.data.readers.benchmarks import tfds as finder
 
 tfds = pytest.importorskip("tensorflow_datasets")
 

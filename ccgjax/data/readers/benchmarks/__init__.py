@@ -1,0 +1,1 @@
+"""The formats that public benchmarks are distributed in."""

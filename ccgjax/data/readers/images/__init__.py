@@ -1,0 +1,1 @@
+"""Image files, and the layouts that give them their labels and splits."""

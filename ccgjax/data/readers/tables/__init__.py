@@ -1,0 +1,1 @@
+"""What the formats of tables share: cells, numbers, dates, headers and delimiters."""
