@@ -62,7 +62,7 @@ QUICK = (
     *(f"tests/{name}/" for name in ("bayes", "memory", "data/readers")),
     *(f"tests/data/test_{name}" for name in ("cache", "held_out", "streams")),
     *(f"tests/learners/test_{name}.py" for name in ("authors_forms", "baselines", "deepccg")),
-    *(f"tests/model/test_{name}" for name in ("edits", "identity", "model")),
+    *(f"tests/model/test_{name}" for name in ("edits", "identity", "model", "teaching_loop")),
     *(f"tests/training/test_{name}" for name in ("evaluation", "loop")),
     "tests/cli/test_models",
     "tests/test_checkpoint",

@@ -50,7 +50,8 @@ def warn_of_idle_gpu() -> None:
     if jax.default_backend() == "cpu" and not _cpu_is_chosen() and nvidia_gpus():
         warnings.warn(
             "this machine has an NVIDIA GPU, but JAX cannot use it, so training is on the CPU. "
-            'Install the cuda extra, as in pip install "ccgjax[cuda]", or set JAX_PLATFORMS=cpu',
+            'Install the cuda extra, as in pip install ".[cuda]" in the clone, or set '
+            "JAX_PLATFORMS=cpu",
             stacklevel=2,
         )
 

@@ -13,7 +13,8 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float, Integer, Real
 
 from ccgjax.base import Array
-from ccgjax.bayes import ridge
+from ccgjax.bayes import ridge, shared
+from ccgjax.bayes.statistics import Moments
 from ccgjax.common.arrays import log_softmax_among, matmul
 
 _MOST_STEPS, _SMALL_STEP = 20, 1e-3
@@ -30,7 +31,8 @@ class Products(NamedTuple):
         return self.of_rows - 2 * self.between + self.of_means
 
     def cosines(self) -> Float[Array, "rows classes"]:
-        return self.between * jax.lax.rsqrt(jnp.maximum(self.of_rows * self.of_means, 1e-30))
+        """A vector whose length is only rounding has no direction, and gives 0."""
+        return self.between * jax.lax.rsqrt(jnp.maximum(self.of_rows * self.of_means, 1e-18))
 
 
 def products(
@@ -70,6 +72,52 @@ def products_without(
     )
 
 
+class Whitened(NamedTuple):
+    """The classes of `shared`, in coordinates where their covariance Σ is the identity.
+
+    Attributes:
+        whitening: maps a row to those coordinates. It is one number if Σ is isotropic.
+        share: Σ is this times the scatter, plus an isotropic part.
+    """
+
+    whitening: Float[Array, "..."]
+    means: Float[Array, "classes features"]
+    counts: Real[Array, "classes"]
+    share: Float[Array, ""]
+
+    def products(
+        self,
+        z: Float[Array, "rows features"],
+        y: Integer[Array, "rows"] | None,
+        centred: bool = True,
+    ) -> Products:
+        """Given labels, it leaves each row out. `centred` measures from the means' average."""
+        z, known = _whiten(z, self.whitening), self.counts > 0
+        centre = centred * known / jnp.maximum(known.sum(), 1)
+        if y is None:
+            return products(z, self.means, centre)
+        return products_without(z, y, self.means, centre, self.counts, self.share)
+
+    def nearest(self, scores: Float[Array, "rows classes"]) -> Float[Array, "rows"]:
+        """Returns each row's highest score among the classes that have examples."""
+        return jnp.where(self.counts > 0, scores, -jnp.inf).max(1)
+
+
+def whitened(moments: Moments, target: float | None = None) -> Whitened:
+    """Fits Σ as `shared` does. If only the scatter's trace is kept, Σ is isotropic."""
+    assert moments.scatter is not None
+    size, freedom = moments.means.shape[1], moments.degrees_of_freedom()
+    if moments.scatter.ndim:
+        shrinkage = shared.shrinkage_for(moments)
+        factor = shared.shrunk_factor(moments, "auto", target)
+        whitening = solve_triangular(factor, jnp.eye(size), lower=True).T
+    else:
+        variance, shrinkage = moments.scatter / freedom / size, jnp.ones(())
+        whitening = jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
+    means = _whiten(moments.means, whitening)
+    return Whitened(whitening, means, moments.counts, (1 - shrinkage) / freedom)
+
+
 def ridge_outputs_without(
     p: ridge.Solution, z: Float[Array, "rows features"], y: Integer[Array, "rows"]
 ) -> Float[Array, "rows classes"]:
@@ -99,21 +147,23 @@ def best_weights(
     usable: Bool[Array, "rows"],
     known: Bool[Array, "classes"],
     usual: Float[Array, "heads"],
+    log_priors: Float[Array, "#rows classes"] | float = 0.0,
+    masses: Float[Array, "rows"] | float = 1.0,
 ) -> Float[Array, "heads"]:
-    """For the sum of the heads' scores whose softmax best predicts the usable rows.
+    """Finds the weights under which the heads' scores and the priors best predict the usable rows.
 
     Each has a gamma prior whose mode is its `usual` weight. That decides while there are few rows,
-    and keeps rows that were all right from asking for certainty.
+    and keeps rows that were all right from asking for certainty. A row counts as its `masses`.
     """
     leads = scores - jnp.take_along_axis(scores, y[:, None, None], 1)
     leads = jnp.where(usable[:, None, None] & known[:, None], leads * usual, 0).transpose(2, 0, 1)
 
     def derivatives(logs: Array) -> tuple[Array, Array]:
         terms = leads * jnp.exp(logs)[:, None, None]
-        p = jnp.exp(log_softmax_among(terms.sum(0), known, None))
+        p = jnp.exp(log_softmax_among(terms.sum(0) + log_priors, known, None))
         means = (p * terms).sum(-1)
-        slope = means.sum(1) + jnp.exp(logs) - 1
-        spread = terms - means[..., None]
+        slope = (masses * means).sum(1) + jnp.exp(logs) - 1
+        spread, p = terms - means[..., None], p * jnp.asarray(masses)[..., None]
         curvature = jnp.array([[(p * a * b).sum() for a in spread] for b in spread])
         return slope, curvature + jnp.diag(1 + jnp.maximum(slope, 0))
 
@@ -147,6 +197,10 @@ def p_values(
     Of inputs that are like those examples, a share of about α falls below α.
     """
     return (1 + (left_out <= scores[:, None]).sum(1)) / (1 + (left_out < jnp.inf).sum())
+
+
+def _whiten(z: Array, whitening: Array) -> Array:
+    return matmul(z, whitening) if whitening.ndim else z * whitening
 
 
 def _shift(y: Integer[Array, "rows"], counts: Real[Array, "classes"]) -> Float[Array, "rows 1"]:

@@ -1,8 +1,8 @@
 """Bringing columns to unit size, for runs and estimators alike. What is not finite is missing.
 
-A column is standardised, unless its deviation is far above the distance of its typical value from
-its median. Then a few wild values or a heavy tail would squeeze the rest together, so each value
-becomes the normal score of its rank. There, a far-off code such as −999 counts as missing.
+A column is standardised, unless that would squeeze many of its values together, as wild values, a
+heavy tail, a lump of one code or a second scale do. Then each value becomes the normal score of its
+rank. There, a rare and far-off code such as −999 counts as missing.
 """
 
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,8 @@ class Quantiles(NamedTuple):
 
     Attributes:
         knots: its values at evenly spaced normal scores.
-        spread: the distance from the median that covers 80% of the values that differ from it.
+        spread: the distance from the median that covers 80% of the values that differ from it. It
+            is at most 10 times the narrowest span that holds a quarter of the different values.
     """
 
     knots: Float[AnyArray, "columns knots"]
@@ -84,7 +85,24 @@ def quantiles_of(rows: Float[AnyArray, "rows columns"]) -> Quantiles:
 
     knots = at(rows.T, _LEVELS)
     gaps = abs(rows.T - knots[:, _KNOTS // 2, None])
-    return Quantiles(knots, at(xp.where(gaps > 0, gaps, xp.nan), 0.8)[:, 0])
+    spread = at(xp.where(gaps > 0, gaps, xp.nan), 0.8)[:, 0]
+    return Quantiles(knots, xp.minimum(spread, 10 * _narrowest_quarter(rows.T)))
+
+
+def _narrowest_quarter(values: Float[AnyArray, "columns rows"]) -> Float[AnyArray, "columns"]:
+    """Finds the least span of a quarter of each column's different values, and of at least five."""
+    xp: Any = values.__array_namespace__()
+    ordered = xp.sort(xp.where(xp.isfinite(values), values, xp.inf), axis=1)
+    is_repeat = ordered == xp.concatenate(
+        [xp.full((len(values), 1), -xp.inf), ordered[:, :-1]], axis=1
+    )
+    different = xp.sort(xp.where(is_repeat, xp.inf, ordered), axis=1)
+    count = xp.isfinite(different).sum(1, keepdims=True)
+    steps = xp.minimum(xp.maximum(count // 4, 4), count - 2)
+    ends = xp.arange(values.shape[1]) + steps
+    fits, different = (ends < count) & (steps > 0), xp.where(xp.isfinite(different), different, 0)
+    spans = xp.take_along_axis(different, xp.where(fits, ends, 0), axis=1) - different
+    return xp.where(fits, spans, xp.inf).min(1)
 
 
 def is_wild(deviation: Any, quantiles: Quantiles) -> Bool[AnyArray, "columns"]:
@@ -181,6 +199,15 @@ def wild_columns(scaler: Scaler) -> np.ndarray:
     if scaler.sample is None:
         return np.zeros(len(scaler.mean), bool)
     return np.asarray(is_wild(scaler.deviation, scaler.sample.quantiles))
+
+
+def knots_of(scaler: Scaler) -> np.ndarray:
+    """Returns each column's quantiles. Where it has kept none, they are a Gaussian's."""
+    gaussian = np.asarray(scaler.mean)[:, None] + np.asarray(scaler.deviation)[:, None] * _SCORES
+    if scaler.sample is None:
+        return gaussian
+    knots = np.asarray(scaler.sample.quantiles.knots)
+    return np.where(knots.any(1, keepdims=True), knots, gaussian)
 
 
 def standardise(scaler: Scaler, x: Real[AnyArray, "*shape"]) -> Float[AnyArray, "*shape"]:

@@ -39,18 +39,37 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     def command(name: str, about: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=about, description=about)
 
-    _add_learn(command("learn", "Make a model of photos, text or a table, or teach it more."))
+    _add_learn(
+        command("learn", "Make a model of photos, text or a table, or teach it more."),
+        _peek(argv, "learn")[0],
+    )
     _add_predict(command("predict", "Label new inputs with a model or a finished run, as CSV."))
     _add_forget(command("forget", "Take examples or classes out of a model, as if never learnt."))
     _add_rename(command("rename", "Rename a model's class. Onto another, it joins the two."))
     _add_merge(command("merge", "Make a model that has learnt what several others have."))
     _add_inspect(command("inspect", "Show what a model knows, or how some data will be read."))
+    _add_evaluate(command("evaluate", "Score a model on labelled examples that it has not learnt."))
+    _add_suggest(command("suggest", "Choose which of a pile to label next, as CSV for learn."))
     _add_export(command("export", "Write a model as a file that predicts without ccgjax."))
     resumes = "The same command resumes after an interruption."
-    _add_run(command("run", f"Train and evaluate a method. {resumes}"), *_peek(argv))
+    _add_run(command("run", f"Train and evaluate a method. {resumes}"), *_peek(argv, "run"))
     _add_sweep(command("sweep", f"Run the grid in a TOML file. {resumes}"))
     _add_report(command("report", "Make tables and plots from runs and sweeps."))
     command("clear-cache", "Delete the decoded data, features and compiled programs in the cache.")
+
+    for name in (
+        "learn",
+        "predict",
+        "forget",
+        "rename",
+        "merge",
+        "inspect",
+        "export",
+        "evaluate",
+        "suggest",
+    ):
+        about = "run the code that the model or the run names, such as its method"
+        commands.choices[name].add_argument("--trust", action="store_true", help=about)
 
     parsed, unknown = parser.parse_known_args(argv)
     if unknown:
@@ -65,12 +84,12 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     return vars(parsed)
 
 
-def _peek(argv: Sequence[str] | None) -> tuple[str, bool]:
+def _peek(argv: Sequence[str] | None, command: str) -> tuple[str, bool]:
     """The method, which brings flags of its own, and whether all flags are to be explained."""
     peek = _Parser(add_help=False)
     peek.add_argument("--method", default=Experiment.method)
     known, rest = peek.parse_known_args(argv)
-    return known.method if rest[:1] == ["run"] else Experiment.method, "--help-all" in rest
+    return known.method if rest[:1] == [command] else Experiment.method, "--help-all" in rest
 
 
 def _add_run(command: argparse.ArgumentParser, name: str, in_full: bool) -> None:
@@ -103,7 +122,7 @@ def _add_run(command: argparse.ArgumentParser, name: str, in_full: bool) -> None
         _add_options(command, name, {name: every | method.options}, hidden)
 
 
-def _add_learn(command: argparse.ArgumentParser) -> None:
+def _add_learn(command: argparse.ArgumentParser, name: str) -> None:
     command.usage = "%(prog)s MODEL INPUT [INPUT ...] [options]"
     command.epilog = "For example: ccgjax learn intents tickets.csv --label intent"
     add, absent = command.add_argument, argparse.SUPPRESS
@@ -124,7 +143,10 @@ def _add_learn(command: argparse.ArgumentParser) -> None:
     backbone = "for a new model (default: dinov2-small, or for text all-MiniLM-L6-v2)"
     add("--backbone", metavar="NAME", default=absent, help=f"{backbone}; later, {_MOVED}")
     _add_reading(command, READING_OPTIONS)
-    every = {k: v for m in METHODS.values() for k, v in m.options.items() if k != "backbone"}
+    order = "for a new model, learn each lesson in a random order, or as it is given"
+    add("--shuffle", action=argparse.BooleanOptionalAction, default=absent, help=order)
+    methods = [*METHODS.values(), find_method(name)]
+    every = {k: v for m in methods for k, v in m.options.items() if k != "backbone"}
     _add_options(command, "method", {"": every}, hidden=every.keys() - {"backbone_size"})
 
 
@@ -166,6 +188,15 @@ def _add_export(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", type=Path, help="the model's file")
     command.add_argument("file", type=Path, help="a name that ends in .onnx or .jax")
     command.add_argument("--backbone", metavar="FOLDER", help=_MOVED)
+    _add_priors(command)
+
+
+def _add_priors(command: argparse.ArgumentParser) -> None:
+    about = (
+        "follow how often each class has come, or count all alike (default: "
+        "observed, but uniform for photos)"
+    )
+    command.add_argument("--priors", choices=["observed", "uniform"], help=about)
 
 
 def _add_reading(command: argparse.ArgumentParser, names: Sequence[str]) -> None:
@@ -176,23 +207,59 @@ def _add_inspect(command: argparse.ArgumentParser) -> None:
     command.add_argument("data", help="a model, or else data: a file, a folder or a name")
     names = ["test", *(name for name in ReadOptions._fields if name in Experiment.options())]
     _add_reading(command, names)
+    _add_html(command)
+
+
+def _add_evaluate(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", type=Path, help="the model's file")
+    add("inputs", type=Path, nargs="+", help="labelled examples, as learn takes them")
+    add("--class", metavar="NAME", help="the class of all these images or sentences")
+    add(
+        "--known-rows", choices=["same", "new"], help="new scores even those that equal learnt ones"
+    )
+    add("--json", action="store_true", help="print the results as JSON")
+    add("--backbone", metavar="FOLDER", help=_MOVED)
+    _add_html(command)
+    _add_priors(command)
+    _add_reading(command, READING_OPTIONS)
+
+
+def _add_suggest(command: argparse.ArgumentParser) -> None:
+    command.epilog = (
+        "For example: ccgjax suggest birds pile/ > next.csv. Fill in its labels, and learn it."
+    )
+    add = command.add_argument
+    add("model", type=Path, help="the model's file, which need not exist yet")
+    add("pile", type=Path, help="a folder of photos, a table, or a .txt of sentences")
+    add("-n", type=int, default=20, metavar="N", help="how many to choose (default: 20)")
+    add("--backbone", metavar="NAME", help=f"the one that a new model will have, or {_MOVED}")
+    _add_html(command)
+    _add_reading(command, TEXT_OPTIONS)
+
+
+def _add_html(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write a page with pictures"
+    )
 
 
 def _add_predict(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("model", type=Path, help="a model's file, or a run folder")
-    add("inputs", type=Path, nargs="+", help="images, folders of them, tables, text or arrays")
+    add(
+        "inputs",
+        type=Path,
+        nargs="+",
+        help="images, folders, tables, text or arrays. - answers each line of standard input",
+    )
     reject = "give no label to an input whose familiarity is below this, such as 0.05"
     add("--reject", type=float, metavar="X", help=reject)
     add("--backbone", metavar="FOLDER", help=_MOVED)
     add("--task", type=int, metavar="N", help="for a run that had task labels; the first is 0")
     add("--seed", type=int, metavar="N", help="which of the run's seeds (default: the first)")
     add("--all", action="store_true", help="add a column of probabilities for each class")
-    add(
-        "--trust",
-        action="store_true",
-        help="run the code that the folder names, such as its method",
-    )
+    _add_priors(command)
     _add_options(command, "text tables", {"": {k: Experiment.options()[k] for k in TEXT_OPTIONS}})
 
 

@@ -4,48 +4,112 @@ import csv
 import io
 import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ccgjax.checks import InputError
+from ccgjax.checks import InputError, explained
 from ccgjax.cli.models import opened
-from ccgjax.common.files import inert
-from ccgjax.data.readers.options import TEXT_OPTIONS
-from ccgjax.runs.finished import FinishedRun, probabilities
+from ccgjax.cli.output import csv_writer, say
+from ccgjax.data.forms import InputForm
+from ccgjax.data.readers.options import TEXT_OPTIONS, ReadOptions
+from ccgjax.data.readers.tables.cells import frame_sheet
+from ccgjax.data.readers.tables.dialects import with_decimal_mark
 from ccgjax.settings.options import flag
 
 #: Each input's name, and in blocks its probabilities and, from a model, its familiarity.
 Job = tuple[Iterable[str], Iterable[Sequence[np.ndarray]]]
+_STANDARD_INPUT = Path("-")
 
 
-def predict(given: dict[str, Any]) -> None:
-    """All inputs are read first, so that a mistake leaves no partial output."""
+def predict(given: dict[str, Any]) -> int:
+    """All files are read first, so that a mistake leaves no partial output."""
+    classes, form, start = _predictor(given)
+    is_live = _STANDARD_INPUT in given["inputs"]
+    if is_live and len(given["inputs"]) > 1:
+        raise InputError("- stands for standard input, which takes no other inputs beside it")
+    jobs = [] if is_live else [start(source) for source in given["inputs"]]
+
+    write, reject = csv_writer(), given["reject"]
+    header = [
+        "input",
+        "label",
+        "probability",
+        *([] if given["model"].is_dir() else ["familiarity"]),
+    ]
+    write(header := [*header, *(classes if given["all"] else ())])
+
+    def answer(names: Iterable[str], blocks: Iterable[Sequence[np.ndarray]]) -> None:
+        rows = itertools.chain.from_iterable(zip(*block, strict=True) for block in blocks)
+        for name, (row, *familiarity) in zip(names, rows, strict=True):
+            is_rejected = reject is not None and familiarity[0] < reject
+            shown = [f"{p:.6g}" for p in (row.max(), *familiarity, *(row if given["all"] else ()))]
+            write([name, "" if is_rejected else classes[row.argmax()], *shown])
+
+    status = 0
+    for job in jobs:
+        answer(*job)
+    sys.stdout.flush()
+    for name, read in _lines(form, given) if is_live else ():
+        try:
+            names, blocks = start(read())
+            answer(names if form.is_image else [name], blocks)
+        except InputError as error:  # one bad line must not end a service, or shift its answers
+            say(f"error: {name}: {error}")
+            write([name, *[""] * (len(header) - 1)])
+            status = 2
+        sys.stdout.flush()
+    return status
+
+
+def _predictor(given: dict[str, Any]) -> tuple[Sequence[Any], InputForm, Callable[[Any], Job]]:
+    """Opens a model or a run. Returns its classes, its form, and what reads inputs for it."""
     if not (path := given["model"]).exists():
         raise InputError(f"{path} is missing: there is no such model or run folder")
     is_run, text = path.is_dir(), {name: given.get(name) for name in TEXT_OPTIONS}
-    for name in ("reject", "backbone") if is_run else ("task", "seed", "trust"):
-        if given[name] is not None and given[name] is not False:
+    for name in ("reject", "backbone", "priors") if is_run else ("task", "seed"):
+        if given[name] is not None:
             raise InputError(f"{flag(name)} does not apply to a {'run' if is_run else 'model'}")
-    jobs: Sequence[Job]
-    if is_run:
-        run = FinishedRun(path, given["seed"], given["trust"])
-        found = [probabilities(run, source, given["task"], text) for source in given["inputs"]]
-        classes, jobs = run.classes, [(names, ([p] for p in blocks)) for names, blocks in found]
-    else:
-        classes = (model := opened(given)).classes
-        jobs = [model._predicting(source, text, given["reject"]) for source in given["inputs"]]
+    if not is_run:
+        model, options = opened(given), (text, given["reject"], given["priors"])
+        return model.classes, model._required().form, lambda x: model._answers(x, *options)
 
-    labels, every = list(map(inert, classes)), given["all"]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    header = ["input", "label", "probability", *["familiarity"] * (not is_run)]
-    writer.writerow([*header, *labels * every])
-    for names, blocks in jobs:
-        rows = itertools.chain.from_iterable(zip(*block, strict=True) for block in blocks)
-        for name, (row, *familiarity) in zip(names, rows, strict=True):
-            rejected = given["reject"] is not None and familiarity[0] < given["reject"]
-            shown = [f"{p:.6g}" for p in (row.max(), *familiarity, *(row if every else ()))]
-            writer.writerow([inert(name), "" if rejected else labels[row.argmax()], *shown])
+    from ccgjax.runs.finished import FinishedRun, probabilities
+
+    def start(source: Any) -> Job:
+        names, blocks = probabilities(run, source, given["task"], text)
+        return names, ([p] for p in blocks)
+
+    run = FinishedRun(path, given["seed"], given["trust"])
+    return run.classes, run._model.encoding.form, start
+
+
+def _lines(form: InputForm, given: dict[str, Any]) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """Yields each line of standard input as it comes: a sentence, a photo's path or a row."""
+    options = ReadOptions.of(**{name: given.get(name) for name in TEXT_OPTIONS})
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        with explained("unknown --encoding", LookupError):
+            sys.stdin.reconfigure(encoding=options.encoding or "utf-8-sig", errors="replace")
+    if not form.columns and form.texts < 2:
+        for number, line in enumerate(sys.stdin, 1):
+            if cell := line.strip():
+                yield f"stdin:{number}", lambda cell=cell: [cell] if form.is_text else Path(cell)
+        return
+
+    rows = csv.reader(sys.stdin, delimiter=options.delimiter or ",", skipinitialspace=True)
+    has_header = bool(form.schema and form.schema.header)
+    names = next(filter(None, rows), []) if has_header else None
+
+    def as_table(cells: list[str]) -> Any:
+        if names and len(cells) != len(names):
+            raise InputError(f"it has {len(cells)} cells, but the header has {len(names)}")
+        frame = pd.DataFrame([cells], columns=names)
+        return with_decimal_mark(frame_sheet(frame, Path("the line")), options)._replace(
+            header=has_header
+        )
+
+    for cells in filter(None, rows):
+        yield f"stdin:{rows.line_num}", lambda cells=cells: as_table(cells)

@@ -4,12 +4,16 @@ import contextlib
 import errno
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ccgjax.checks import InputError, explained
+
+_CONTROLS = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u202a-\\u202e\\u2066-\\u2069]")
+_FORMULA = re.compile(r"\s*[=+@-]|\t")
 
 
 @contextlib.contextmanager
@@ -87,9 +91,19 @@ def writable(folder: Path) -> Path | None:
     return folder if os.access(folder, os.W_OK) else None
 
 
+def printable(value: Any, but: str = "") -> str:
+    """Writes out the characters that would steer a terminal, or reorder the text around them."""
+    return _CONTROLS.sub(lambda found: c if (c := found[0]) in but else ascii(c)[1:-1], str(value))
+
+
 def inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    risky = isinstance(value, str) and (
-        value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    )
-    return f"'{value}" if risky else value
+    """Makes a CSV cell of a value. A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value, but="\t\n")
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_inert(cell: str) -> str:
+    """Takes off the apostrophe that `inert` put on."""
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell

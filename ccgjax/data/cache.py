@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import mmap
+import os
 import pickle
 import tempfile
 import weakref
@@ -20,6 +21,7 @@ from tqdm.auto import tqdm
 
 from ccgjax.common.files import atomic_write, cache_dir, named_if_full, writable
 from ccgjax.data import limits
+from ccgjax.data.clearing import trim_cache
 from ccgjax.data.lazy import Lazy
 
 # Part of every file's name. Raise it when a reader starts to give other values.
@@ -58,13 +60,17 @@ def cached(
 
     with FileLock(path.with_suffix(".lock")):
         try:
-            return _open(path.open("rb"), stamps.hexdigest())
+            found = _open(path.open("rb"), stamps.hexdigest())
+            os.utime(path)  # so that trimming the cache spares what is in use
+            return found
         except (KeyError, OSError, ValueError):  # not cached yet, out of date, or damaged
             pass
         decoding = decode()
         with atomic_write(path) as file:
             _write(file, name, stamps.hexdigest(), decoding)
-        return _open(path.open("rb"), stamps.hexdigest())
+        found = _open(path.open("rb"), stamps.hexdigest())
+    trim_cache(path)
+    return found
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
 """Rows that are copies or near-copies of each other, found in time linear in their number."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ccgjax.bayes import scaling
+from ccgjax.data.records import columns_of, whole_texts
 from ccgjax.data.sentences import sentence_hashes
 from ccgjax.data.split import Split
 
@@ -16,19 +18,33 @@ Scale = Callable[[np.ndarray], np.ndarray]
 
 
 def row_hashes(rows: Split) -> np.ndarray:
-    """64 bits for each row's inputs. Further inputs that are 0, as for new categories, add none."""
-    if rows.source.dtype == object:
-        return sentence_hashes(rows.inputs())
-    factors = np.arange(1, np.prod(rows.source.shape[1:]) + 1, dtype=np.uint64)
-    for shift in (30, 27, 31):
-        factors = (factors ^ (factors >> shift)) * np.uint64(0x9E3779B97F4A7C15)
+    """Hashes each row's inputs to 64 bits. That of a text and its columns is the sum of both."""
 
     def hashed(x: np.ndarray) -> np.ndarray:
-        if x.dtype != np.uint8:  # zero and NaN each have several spellings in bits
-            x = np.where(np.isnan(x), np.nan, x + 0).astype(np.float32).view(np.uint32)
-        return np.einsum("ij,j->i", x.reshape(len(x), -1), factors | 1)
+        if x.dtype.hasobject:
+            return sentence_hashes(whole_texts(x)) + number_hashes(columns_of(x))
+        return number_hashes(x)
 
-    return np.concatenate([factors[:0], *(hashed(piece.inputs()) for piece in rows.pieces())])
+    return np.concatenate([np.zeros(0, np.uint64), *(hashed(p.inputs()) for p in rows.pieces())])
+
+
+def number_hashes(x: np.ndarray) -> np.ndarray:
+    """Hashes rows of numbers. Further inputs that are 0, as for new categories, change nothing."""
+    factors = np.arange(1, math.prod(x.shape[1:]) + 1, dtype=np.uint64)
+    for shift in (30, 27, 31):
+        factors = (factors ^ (factors >> shift)) * np.uint64(0x9E3779B97F4A7C15)
+    if x.dtype != np.uint8:  # zero and NaN each have several spellings in bits
+        x = np.where(np.isnan(x), np.nan, x + 0).astype(np.float32).view(np.uint32)
+    return np.einsum("ij,j->i", x.reshape(len(x), len(factors)), factors | 1)
+
+
+def are_repeats(identities: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
+    """Marks each row whose identity has come before, among these or the `earlier` ones."""
+    repeats = np.ones(len(identities), bool)
+    repeats[np.unique(identities, return_index=True)[1]] = False
+    if earlier is None:
+        return repeats
+    return repeats | np.isin(identities, earlier[np.isin(earlier, identities)])
 
 
 def repeat_by_chance(rows: Split) -> bool:

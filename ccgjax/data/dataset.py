@@ -13,7 +13,7 @@ import numpy as np
 from ccgjax.checks import InputError, explained, require_at_least
 from ccgjax.data import limits
 from ccgjax.data.forms import InputForm
-from ccgjax.data.held_out import HELD_OUT_SHARE, held_out, whole_groups
+from ccgjax.data.held_out import HELD_OUT_SHARE, held_out, rank_in_class, seeded_hold_out
 from ccgjax.data.lazy import Lazy, Source, mapped
 from ccgjax.data.notes import WARNING, look_alikes
 from ccgjax.data.part import Part
@@ -61,7 +61,7 @@ class Dataset:
         """
         copies = None if self.copies is None else self.copies[self.train.rows]
         copies = copies_among(self.train.inputs()) if self.form.is_text else copies
-        train, held = hold_out(self.train, share, seed, copies=copies)
+        train, held = seeded_hold_out(self.train, share, seed, copies=copies)
         return dataclasses.replace(self, train=train, test=held, test_kind="validation")
 
     def limit(self, per_class: int, *, seed: int = 0) -> Self:
@@ -142,7 +142,9 @@ def assemble(
         if len(splits) == 1:
             (whole,) = splits.values()
             if seeded:
-                return Dataset(*hold_out(whole, seeded, 0, name), classes, "held-out", **about)
+                return Dataset(
+                    *seeded_hold_out(whole, seeded, 0, name), classes, "held-out", **about
+                )
             held, note = held_out(whole, first.time_direction)
             about["notes"] = (*notes, note)
             return Dataset(whole.select(~held), whole.select(held), classes, "held-out", **about)
@@ -169,22 +171,6 @@ def seeded_benchmark(x: Any, y: Any) -> Dataset:
     return assemble("the arrays", {"train": checked_part("train", x, y)}, HELD_OUT_SHARE)
 
 
-def hold_out(
-    split: Split, share: float, seed: int, name: Any = "the data", copies: np.ndarray | None = None
-) -> tuple[Split, Split]:
-    """Splits off a share of each class, but never its last example, nor some of its `copies`."""
-    if not 0 < share < 1:
-        raise InputError(f"the share to hold out must be between 0 and 1, not {share}")
-    counts = np.bincount(strata := split.strata())
-    quota = np.minimum(np.round(counts * share), counts - 1)
-    held = (ranks := rank_in_class(strata, np.random.default_rng([seed, 0]))) < quota[strata]
-    if copies is not None:
-        held = whole_groups(np.unique(copies, return_inverse=True)[1], strata, ranks, share)
-    if not held.any():
-        raise InputError(f"{name} has too few examples to hold out {share:.0%} of each class")
-    return split.select(~held), split.select(held)
-
-
 def warn_of_unscored(data: Dataset) -> None:
     """Names the classes that are on only one side of the split."""
     train, test = set(data.train.present()), set(data.test.present())
@@ -200,14 +186,6 @@ def warn_of_unscored(data: Dataset) -> None:
 def listed(labels: Sequence[Any]) -> str:
     more = len(labels) - 10
     return ", ".join(map(repr, labels[:10])) + (f" and {more:,} more" if more > 0 else "")
-
-
-def rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each example's place in a random ordering of its class."""
-    order = np.lexsort((rng.random(len(y)), y))
-    ranks = np.empty(len(y), int)
-    ranks[order] = np.arange(len(y)) - np.searchsorted(y[order], y[order])
-    return ranks
 
 
 def checked_inputs(name: str, x: Any) -> Source:

@@ -16,6 +16,7 @@ from ccgjax.common.kinds import require_dataset
 from ccgjax.common.rows import pad_rows
 from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.dataset import Dataset
+from ccgjax.data.records import columns_of, texts_of
 from ccgjax.data.sentences import copies_among
 from ccgjax.data.split import Split
 from ccgjax.embedding import as_embedding
@@ -28,16 +29,26 @@ def embedded(data: Dataset, net: Any) -> Dataset:
     """Replaces each input by its embedding under a fixed network, such as `nets.pretrained`.
 
     The features are computed once, on all local devices, and cached under a checksum of the inputs
-    and the network. Text needs a sentence encoder.
+    and the network. Text needs a sentence encoder. Each column of text is embedded by itself, and a
+    table's other columns follow as they are.
     """
     require_dataset(data=data)
     if data.form.is_text:
         require_kind("a sentence encoder, as the data is text", "tokenizer", net=net)
-        embed, identity = net, net.checksum
+        embed, identity = functools.partial(_embedded_with_columns, net), net.checksum
         data = dataclasses.replace(data, copies=copies_among(data.train.inputs()))
     else:
         embed, identity = frozen(net, data.train.source[data.train.rows[:1]])
     return data.map(lambda split: _embedded(split, embed, identity), schema=None, pixels=None)
+
+
+def embedded_texts(encoder: Callable[[Any], np.ndarray], texts: np.ndarray) -> np.ndarray:
+    """Embeds texts of shape (rows, columns), and joins each row's embeddings."""
+    return np.hstack([encoder(column) for column in texts.T])
+
+
+def _embedded_with_columns(encoder: Callable[[Any], np.ndarray], x: np.ndarray) -> np.ndarray:
+    return np.hstack([embedded_texts(encoder, texts_of(x)), columns_of(x)])
 
 
 def frozen(net: Any, example: Any) -> tuple[Callable[[np.ndarray], np.ndarray], int]:

@@ -15,7 +15,7 @@ from ccgjax.migrations.schemas import converted_schema
 class InputForm(NamedTuple):
     """What one input looks like. A run keeps it, and reads all later data into the same.
 
-    A sentence has the shape () and the dtype "text".
+    Text has the shape () and the dtype "text", even if the schema has other columns beside it.
     """
 
     shape: tuple[int, ...]
@@ -24,7 +24,10 @@ class InputForm(NamedTuple):
     pixels: Pixels | None = None
 
     def __str__(self) -> str:
-        return self.dtype if self.is_text else f"{self.dtype}{list(self.shape)}"
+        if not self.is_text:
+            return f"{self.dtype}{list(self.shape)}"
+        texts = "text" if self.texts == 1 else f"{self.texts} texts"
+        return f"{texts} and float32[{self.columns}]" if self.columns else texts
 
     @property
     def is_text(self) -> bool:
@@ -35,6 +38,21 @@ class InputForm(NamedTuple):
         return self.dtype == "uint8" and self.shape[2:] in [(1,), (3,)]
 
     @property
+    def columns(self) -> int:
+        """How many numbers a table's row has, beside any text."""
+        if self.is_text:
+            return self.schema.width() if self.schema else 0
+        return self.shape[0] if len(self.shape) == 1 else 0
+
+    @property
+    def texts(self) -> int:
+        """How many texts an input has."""
+        return len(self.schema.text_columns()) if self.schema else int(self.is_text)
+
+    def with_schema(self, schema: Schema) -> Self:
+        return self._replace(shape=() if self.is_text else (schema.width(),), schema=schema)
+
+    @property
     def has_pixels(self) -> bool:
         """Whether an image file can become such an input, in grey or with transparency too."""
         channels = self.shape[2:] in [(), (1,), (2,), (3,), (4,)]
@@ -42,7 +60,7 @@ class InputForm(NamedTuple):
 
     @classmethod
     def of(cls, x: Source, schema: Schema | None = None, pixels: Pixels | None = None) -> Self:
-        dtype = "text" if x.dtype == object else x.dtype.name
+        dtype = "text" if x.dtype.hasobject else x.dtype.name
         return cls(tuple(x.shape[1:]), dtype, schema, pixels)
 
     def input_names(self) -> list[str]:

@@ -4,8 +4,11 @@ A score on them is to say how the model will do on new rows. So no row is tested
 learnt, and in data that drifts, the test rows are the later ones.
 """
 
+from typing import Any
+
 import numpy as np
 
+from ccgjax.checks import InputError
 from ccgjax.data.copies import Scale, near_copies, repeat_by_chance, row_hashes, unit_scaling
 from ccgjax.data.sentences import copies_among
 from ccgjax.data.split import Split
@@ -16,7 +19,7 @@ NO_TEST_SET = "The data has no test set."
 
 def held_out(rows: Split, time_direction: int = 0) -> tuple[np.ndarray, str]:
     """Marks a fifth of each class, and says how they were chosen. Too few rows give none."""
-    strata, scale = rows.strata(), None if rows.source.dtype == object else unit_scaling(rows)
+    strata, scale = rows.strata(), None if rows.source.dtype.hasobject else unit_scaling(rows)
     if time_direction or (scale and _neighbours_are_alike(rows, scale)):
         turn = -(time_direction or 1) * np.arange(len(strata))
         why = "the rows are in order of time" if time_direction else "neighbouring rows are alike"
@@ -30,6 +33,30 @@ def held_out(rows: Split, time_direction: int = 0) -> tuple[np.ndarray, str]:
     shared = (np.bincount(groups)[groups] > 1).sum()
     apart = f" {shared:,} rows have copies or near-copies, which stay on their side." * bool(shared)
     return held, f"{NO_TEST_SET} {how}.{apart}"
+
+
+def seeded_hold_out(
+    split: Split, share: float, seed: int, name: Any = "the data", copies: np.ndarray | None = None
+) -> tuple[Split, Split]:
+    """Splits off a random share of each class, but not its last example, nor part of `copies`."""
+    if not 0 < share < 1:
+        raise InputError(f"the share to hold out must be between 0 and 1, not {share}")
+    counts = np.bincount(strata := split.strata())
+    quota = np.minimum(np.round(counts * share), counts - 1)
+    held = (ranks := rank_in_class(strata, np.random.default_rng([seed, 0]))) < quota[strata]
+    if copies is not None:
+        held = whole_groups(np.unique(copies, return_inverse=True)[1], strata, ranks, share)
+    if not held.any():
+        raise InputError(f"{name} has too few examples to hold out {share:.0%} of each class")
+    return split.select(~held), split.select(held)
+
+
+def rank_in_class(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each example's place in a random ordering of its class."""
+    order = np.lexsort((rng.random(len(y)), y))
+    ranks = np.empty(len(y), int)
+    ranks[order] = np.arange(len(y)) - np.searchsorted(y[order], y[order])
+    return ranks
 
 
 def _copies(rows: Split, scale: Scale) -> np.ndarray:

@@ -11,10 +11,12 @@ from PIL import Image
 
 from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import keeping_nothing
-from ccgjax.data.dataset import checked_inputs
+from ccgjax.data.dataset import checked_inputs, listed
 from ccgjax.data.forms import Expected, InputForm
 from ccgjax.data.lazy import Source, mapped
+from ccgjax.data.notes import WARNING
 from ccgjax.data.paths import existing, read_file
+from ccgjax.data.readers import documents
 from ccgjax.data.readers.archives import unzipped_briefly
 from ccgjax.data.readers.benchmarks import idx
 from ccgjax.data.readers.files import files_under, is_image, is_metadata, without_sidecars
@@ -23,7 +25,8 @@ from ccgjax.data.readers.images.deep_images import eight_bits
 from ccgjax.data.readers.images.pictures import Picture
 from ccgjax.data.readers.npz import read_unlabelled
 from ccgjax.data.readers.options import ReadOptions
-from ccgjax.data.readers.tables.cells import frame_sheet
+from ccgjax.data.readers.tables.cells import Sheet, frame_sheet
+from ccgjax.data.records import are_blank, as_records
 from ccgjax.data.sentences import as_rows, checked_sentences
 
 
@@ -67,9 +70,9 @@ def pictures_in(source: Any) -> list[Picture]:
             image = Image.fromarray(item) if not isinstance(item, Image.Image) else item
         return [Picture(image, str(getattr(image, "filename", "") or f"the images:{number}"))]
 
-    listed = isinstance(source, list | tuple) or getattr(source, "ndim", None) == 1
-    items = list(source) if listed else [source]
-    if not (items and _is_pictured(items[0], alone=not listed)):
+    is_list = isinstance(source, list | tuple) or getattr(source, "ndim", None) == 1
+    items = list(source) if is_list else [source]
+    if not (items and _is_pictured(items[0], alone=not is_list)):
         return []
     return [picture for number, item in enumerate(items, 1) for picture in each(item, number)]
 
@@ -87,8 +90,13 @@ def _read(
     source: Any, reading: ReadOptions, like: InputForm
 ) -> tuple[Iterable[str], Source, Sequence[str]]:
     name, notes, is_array = "the array", (), True
+    if isinstance(source, Sheet):
+        from ccgjax.data.preprocess.tables import encode_sheet  # which is slow to import
+
+        x, notes = encode_sheet(source, like)
+        return (f"{source.path}:{row + 1}" for row in range(len(x))), x, notes
     if like.is_text:
-        return _read_sentences(source, reading, like)
+        return _read_texts(source, reading, like)
     if (is_a_path(source) or like.is_image) and (pictures := pictures_in(source)):
         Expected(like).require_images()
         found = decoding.read_pictures(pictures, Expected(like).passed_on(ReadOptions()))
@@ -111,35 +119,54 @@ def _read(
     return (f"{name}:{row + 1}" for row in range(len(x))), x, notes
 
 
-def _read_sentences(
+def _read_texts(
     source: Any, reading: ReadOptions, like: InputForm
 ) -> tuple[Iterable[str], Source, Sequence[str]]:
-    """A blank one keeps its place, so that each row of a table has its answer."""
-    from ccgjax.data.preprocess import sentence_lists, tables
+    """Reads inputs for a model of text. A blank one keeps its place, so each row has its answer."""
+    from ccgjax.data.preprocess import sentence_lists, tables  # which are slow to import
 
-    name, numbers, notes = "the array", None, ()
-    if not isinstance(source, str | os.PathLike):
+    name, numbers, names, notes = "the array", None, None, []
+    if not is_a_path(source):
         if len(getattr(source, "columns", ())) > 1 and len(source):
             x, notes = tables.encode_sheet(frame_sheet(source), like)
         else:
             x = checked_sentences("the input", source)
-    elif not os.path.isfile(path := Path(source).expanduser()):  # noqa: PTH113 (never raises)
+    elif not os.path.exists(path := Path(source).expanduser()):  # noqa: PTH110 (never raises)
         raise InputError(
             f"there is no file {str(source)[:200]!r}. This model reads text: a table, a .txt with "
             "a sentence on each line, or in Python a list of sentences"
         )
-    elif is_image(path) or path.suffix.lower() in (".npy", ".npz"):
+    elif path.is_dir() and (files := documents.documents_in(path)):
+        name, names, x = str(path), list(map(str, files)), documents.read_documents(files, reading)
+    elif path.is_dir() or is_image(path) or path.suffix.lower() in (".npy", ".npz"):
         raise InputError(f"this model reads text, which {path} is not")
     elif found := sentence_lists.read_sentence_list(path, reading, like.schema):
         name, (numbers, notes) = str(path), found
         x = as_rows(numbers.values())
     else:
         part = read_file(path, reading, Expected(like))
-        name, x, notes = str(path), np.asarray(part.x), part.notes
-    if blanks := (x == "").sum():
+        name, x, notes = str(path), np.asarray(part.x), list(part.notes)
+        numbers = None if part.rows is None else part.rows.tolist()
+    if blanks := are_blank(x).sum():
         count = f"{blanks:,} of the {len(x):,} texts"
         notes = [*notes, f"In {name}, {count} are blank, so their labels mean nothing."]
-    return (f"{name}:{number}" for number in numbers or range(1, len(x) + 1)), x, notes
+    x = with_all_columns(x, like, name, notes)
+    return names or (f"{name}:{number}" for number in numbers or range(1, len(x) + 1)), x, notes
+
+
+def with_all_columns(x: np.ndarray, like: InputForm, name: str, notes: list[str]) -> np.ndarray:
+    """Lets plain sentences stand for rows of a table with one text, and other columns empty."""
+    if x.dtype.names or not like.schema or (like.texts, like.columns) == (1, 0):
+        return x
+    if like.texts > 1:
+        raise InputError(
+            f"the model reads the texts {listed(like.schema.text_columns())}, so it needs a table "
+            f"with those columns, which {name} is not"
+        )
+    others = [column for column in like.schema.inputs if column not in like.schema.text_columns()]
+    notes.append(f"{WARNING}{name} has only text, so the columns {listed(others)} count as empty.")
+    empty = np.where(like.schema.are_one_hot(), 0, np.nan)
+    return as_records(x[:, None], np.broadcast_to(empty, (len(x), len(empty))))
 
 
 def _images_in(folder: Path) -> list[Path]:

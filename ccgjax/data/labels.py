@@ -1,12 +1,13 @@
 """A class's name is the same as a folder's, as a cell, as an argument and as a Python value."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ccgjax.checks import InputError, require_one_of
-from ccgjax.data.readers.tables import cells
+from ccgjax.data.readers.tables import cells, numerals
 
 
 def spelling(label: Any) -> str:
@@ -19,6 +20,19 @@ def checked_label(label: Any) -> Any:
     if not isinstance(label, str | int | float) or not str(label).strip() or label != label:
         raise InputError(f"a class's name must be text or a number, not {label!r}")
     return label.strip() if isinstance(label, str) else label
+
+
+def require_single_labels(where: object, labels: Sequence[Any], known: Sequence[Any] = ()) -> None:
+    """Refuses a new label that is a list of other labels, as "billing,login" is."""
+    names, old = ({str(label) for label in each} for each in ([*labels, *known], known))
+    for label in sorted(names - old):
+        parts = {part.strip(" []'\"") for part in re.split("[,;|]", label)}
+        if len(parts) > 1 and parts <= names and not numerals.is_number(label):
+            raise InputError(
+                f"{where} has the label {label!r}, which lists several classes, but an "
+                "example takes "
+                "one label. Choose one, or give that mixture a name of its own"
+            )
 
 
 def index_of(classes: Sequence[Any], label: Any) -> int | None:

@@ -10,6 +10,7 @@ from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import Lazy, Source
 from ccgjax.data.notes import WARNING
 from ccgjax.data.readers.options import Pixels
+from ccgjax.data.records import are_blank
 from ccgjax.data.schema import Schema
 
 
@@ -52,14 +53,14 @@ class Part(NamedTuple):
         return cls(x, list(index), y)
 
     def without_blanks(self, name: object) -> Self:
-        """Of sentences. A blank one has nothing to teach, and a class may go with it."""
-        if not (kept := np.flatnonzero(self.x != "")).size:
+        """Leaves out blank texts, which have nothing to teach. A class may go with them."""
+        if not (kept := np.flatnonzero(~are_blank(np.asarray(self.x)))).size:
             raise InputError(f"every text in {name} is blank")
         if not (blanks := len(self.x) - len(kept)):
             return self
         note = f"{WARNING}in {name}, {blanks:,} of the {len(self.x):,} texts are blank: left out."
         part = self._only(kept, note)
-        return part._replace(names=[f"{name}:{row}" for row in np.asarray(part.rows).tolist()])
+        return part._replace(names=[self.names[row] for row in kept.tolist() if self.names])
 
     def without_unlabelled(self, name: object) -> Self:
         """Leaves out the rows whose label is blank, as it may not be known yet."""

@@ -3,11 +3,15 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ccgjax.checks import InputError
 from ccgjax.data.forms import ANYTHING, Expected
 from ccgjax.data.part import Part
 from ccgjax.data.preprocess.sparse_rows import read_libsvm
+from ccgjax.data.readers import documents
 from ccgjax.data.readers.archives import unzipped
 from ccgjax.data.readers.benchmarks import cifar, idx
 from ccgjax.data.readers.formats import declared_format, format_of, formats
@@ -17,6 +21,7 @@ from ccgjax.data.readers.libsvm import is_libsvm
 from ccgjax.data.readers.npz import read_npz
 from ccgjax.data.readers.options import COLUMN_OPTIONS, TEXT_OPTIONS, ReadOptions
 from ccgjax.data.readers.splits import split_named
+from ccgjax.data.readers.tables.cells import distinct
 
 
 def existing(source: str | os.PathLike[str]) -> Path:
@@ -35,6 +40,8 @@ def read_parts(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) 
     if found := [file for file in inside if idx.IMAGES.search(file.name) and file.name[0] != "."]:
         reading.refuse(path)
         return idx.read_idx(found)
+    if _lists_images(path, reading, expected):
+        return folders.read_listed(path, reading)
     if root_of_list(path, reading):
         expected.require_images()
         return folders.read_folder(path, reading)
@@ -50,6 +57,8 @@ def read_parts(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) 
     shards = [f for depth in ("", "*/", "*/*/") for f in sorted(path.glob(f"{depth}*.parquet"))]
     if shards := [f for f in shards if not any(p[0] == "." for p in f.relative_to(path).parts)]:
         return _read_shards(path, shards, reading, expected)
+    if documents.documents_in(path):
+        return documents.read_class_documents(path, reading)
     reading.refuse(path, but=["image_size", "class_level", "label", *TEXT_OPTIONS])
     expected.require_images()
     return folders.read_folder(path, reading)
@@ -63,6 +72,8 @@ def read_file(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) -
         tables = ", ".join(each.name for each in formats().values())
         others = "LIBSVM, .npz, IDX, a CIFAR archive or a folder of images"
         raise InputError(f"cannot read {path}: the data must be {tables}, {others}")
+    if not declared_format(path) and documents.is_fasttext(path, reading):
+        return documents.read_fasttext(path, reading)
     if not declared_format(path) and is_libsvm(path, reading.encoding):
         reading.refuse(path)
         return read_libsvm(path, expected.form)
@@ -71,6 +82,39 @@ def read_file(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) -
     reading = expected.passed_on(reading)
     reading.refuse(path, but=[*COLUMN_OPTIONS, *kind.options])
     return read_table([path], lambda: kind.open(path, reading), reading, expected)
+
+
+def cells_of(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) -> Any:
+    """Returns a table's cells as a DataFrame of text, or None if the file's name is no table's."""
+    import pandas as pd  # imported late, as it is slow
+
+    from ccgjax.data.preprocess.tables import cleaned
+
+    if not (existing(path).is_file() and (kind := declared_format(path))):
+        return None
+    reading = expected.passed_on(reading._replace(labelled=False))
+    sheet, _ = cleaned(kind.open(existing(path), reading), reading, expected)
+    places, blocks = range(len(sheet.names)), []
+    for block in sheet.blocks(places):
+        columns = (
+            np.array(texts, object)[codes] for codes, texts in (distinct(block, i) for i in places)
+        )
+        blocks.append(pd.DataFrame(dict(zip(sheet.names, columns, strict=True))))
+    if not blocks:
+        raise InputError(f"{path} has no rows below its header")
+    return pd.concat(blocks, ignore_index=True)
+
+
+def _lists_images(path: Path, reading: ReadOptions, expected: Expected) -> bool:
+    """Whether a table's first column names images. Options for its columns say that it does not."""
+    if path.suffix.lower() not in (".csv", ".tsv", ".xlsx") or not path.is_file():
+        return False
+    if expected.form:
+        return expected.form.has_pixels
+    from ccgjax.data.readers.images.image_tables import names_images  # as pandas is slow to import
+
+    asked = reading.ignore, reading.keep, reading.categorical, reading.text_column is not None
+    return not any(asked) and names_images(path, reading)
 
 
 def _read_parquet(files: Sequence[Path], reading: ReadOptions, expected: Expected) -> Part:

@@ -7,7 +7,8 @@ import numpy as np
 from ccgjax.checks import InputError, require_share
 from ccgjax.common.kinds import require_dataset
 from ccgjax.data import limits
-from ccgjax.data.dataset import Dataset, rank_in_class
+from ccgjax.data.dataset import Dataset
+from ccgjax.data.held_out import rank_in_class
 from ccgjax.data.lazy import Lazy, Source, joined
 
 

@@ -18,7 +18,7 @@ class Rule(TypedDict, total=False):
         day_first: it holds dates, which become seconds. None if they showed neither order.
         length: it holds vectors of this length.
         unseen: it has been empty so far, so it may yet prove to be of any kind.
-        sentences: it holds text for a sentence encoder, and is the table's only input.
+        sentences: it holds text for a sentence encoder.
     """
 
     missing: list[float | str]
@@ -56,12 +56,13 @@ class Schema(NamedTuple):
     later: list[list[str]] = []  # noqa: RUF012
     literal_cells: bool = False
 
-    def text_column(self) -> str | None:
-        return next((name for name, rule in self.rules.items() if rule.get("sentences")), None)
+    def text_columns(self) -> list[str]:
+        return [name for name in self.inputs if self.rules.get(name, {}).get("sentences")]
 
     def widths(self) -> list[int]:
-        """Of each column's own inputs."""
+        """Returns how many numbers each column gives. One of text gives none."""
         lengths = {name: rule.get("length", 1) for name, rule in self.rules.items()}
+        lengths |= dict.fromkeys(self.text_columns(), 0)
         return [
             lengths.get(name, 1) if categories is None else self.room.get(name, len(categories))
             for name, categories in self.inputs.items()

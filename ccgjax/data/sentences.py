@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ccgjax.checks import InputError
+from ccgjax.data.records import whole_texts
 
 
 def as_rows(sentences: Iterable[str]) -> np.ndarray:
@@ -51,9 +52,12 @@ def sentence_hashes(sentences: Iterable[str]) -> np.ndarray:
     return np.fromiter(map(int.from_bytes, digests), np.uint64)
 
 
-def copies_among(sentences: Iterable[str]) -> np.ndarray:
-    """A number for each, from 0, that its copies share, whatever their case and punctuation."""
-    return np.unique(sentence_hashes(map(_wording, sentences)), return_inverse=True)[1]
+def copies_among(texts: Any) -> np.ndarray:
+    """Numbers texts from 0. Copies share a number, whatever their case and punctuation."""
+    wordings = [_wording(text) for text in whole_texts(np.asarray(texts))]
+    # Blank texts beside other columns are no copies of each other.
+    wordings = [wording or f" {row}" for row, wording in enumerate(wordings)]
+    return np.unique(sentence_hashes(wordings), return_inverse=True)[1]
 
 
 def _wording(sentence: str) -> str:

@@ -126,7 +126,7 @@ def reconcile(name: object, data: Dataset, like: InputForm | None) -> Dataset:
                 raise InputError(
                     f"{name} centres {column!r} unlike the model; give its path instead"
                 )
-        if data.schema.extends(like.schema) and data.form.shape == (data.schema.width(),):
+        if data.schema.extends(like.schema) and data.form.columns == data.schema.width():
             return data
     if data.pixels and data.pixels.levels not in (None, like.pixels and like.pixels.levels):
         raise InputError(f"{name} was read at other levels than the model's; give its path instead")

@@ -9,6 +9,7 @@ import numpy as np
 
 from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import Source
+from ccgjax.data.records import columns_of, whole_texts
 from ccgjax.data.sentences import sentence_hashes
 
 
@@ -56,6 +57,9 @@ class Split(NamedTuple):
         """Of the inputs."""
         crc = zlib.crc32(str(InputForm.of(self.source)).encode())
         for piece in self.pieces():
-            x = sentence_hashes(x) if (x := piece.inputs()).dtype == object else x
-            crc = zlib.crc32(np.ascontiguousarray(x).data, crc)
+            x = piece.inputs()
+            for part in (
+                (sentence_hashes(whole_texts(x)), columns_of(x)) if x.dtype.hasobject else [x]
+            ):
+                crc = zlib.crc32(part.tobytes(), crc)
         return crc

@@ -14,7 +14,9 @@ from ccgjax.base import Batch
 from ccgjax.batch import make_batch
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import pad_rows
-from ccgjax.data.dataset import Dataset, hold_out, warn_of_unscored
+from ccgjax.data.copies import are_repeats
+from ccgjax.data.dataset import Dataset, warn_of_unscored
+from ccgjax.data.held_out import seeded_hold_out
 from ccgjax.data.labels import with_labels
 
 
@@ -76,7 +78,7 @@ class Stream(Sequence[Batch]):
         if self.mixes_tasks:
             raise InputError("take the validation set out before `multitask` mixes the stream")
         train = self.data.train
-        _, held = hold_out(train._replace(rows=np.arange(len(train.y))), share, seed)
+        _, held = seeded_hold_out(train._replace(rows=np.arange(len(train.y))), share, seed)
         data = dataclasses.replace(self.data, test=train.select(held.rows), test_kind="validation")
         return self.replaced(
             data=data, _examples=[e[~np.isin(e, held.rows)] for e in self._examples]
@@ -84,9 +86,8 @@ class Stream(Sequence[Batch]):
 
     def with_repeats(self, identities: np.ndarray, met: np.ndarray) -> Self:
         """Marks as `revisit` each training example whose identity has come before, or is `met`."""
-        order, repeats = np.concatenate(self._examples), np.ones(len(identities), bool)
-        repeats[order[np.unique(identities[order], return_index=True)[1]]] = False
-        repeats |= np.isin(identities, met)
+        order, repeats = np.concatenate(self._examples), np.zeros(len(identities), bool)
+        repeats[order] = are_repeats(identities[order], met)
         return self.replaced(_repeats=repeats if repeats[order].any() else None)
 
     def fingerprint(self) -> str:

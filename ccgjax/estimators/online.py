@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -15,23 +14,22 @@ from sklearn.utils import check_array, check_random_state, check_X_y
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ccgjax._fast import backend
 from ccgjax.bayes.scaling import Scaling
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.common.rows import row_type
+from ccgjax.data.copies import are_repeats, repeat_by_chance, row_hashes
 from ccgjax.data.forms import InputForm
 from ccgjax.data.lazy import Lazy, Source, mapped
 from ccgjax.data.split import Split
 from ccgjax.estimators import frames
 from ccgjax.estimators.weights import checked_weights, with_repeats
 from ccgjax.migrations.pickles import converted_estimator, register_stand_ins
+from ccgjax.model.classifier import FittedClassifier
 from ccgjax.model.encoding import Encoding
-from ccgjax.model.fitted import Fitted
 from ccgjax.nets.layers import are_images
 from ccgjax.settings.importing import name_of_net
 from ccgjax.settings.problem import Problem
-from ccgjax.settings.resolve import Settings, complete, resolve
-from ccgjax.training.loop import NonFiniteError
+from ccgjax.settings.resolve import Settings, complete, resolve_without_data
 
 _RANGE_ROWS = 64  # enough to tell whether most of a column is out of range
 register_stand_ins()
@@ -77,10 +75,13 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             rng = np.random.default_rng(self._model.seed)
             weights = 1 if sample_weight is None else sample_weight
             weights = checked_weights(weights, len(rows.y), relative=True)
+            identities = np.arange(len(rows.y)) if repeat_by_chance(rows) else row_hashes(rows)
             for earlier_passes in range(self.passes):
                 order = with_repeats(weights, rng.spawn(1)[0])
                 order = rng.permutation(order) if self.shuffle else order
-                self._learn(rows.select(order), _are_repeats(order) | (earlier_passes > 0))
+                self._learn(
+                    rows.select(order), are_repeats(identities[order]) | (earlier_passes > 0)
+                )
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -94,10 +95,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
                 weights = checked_weights(sample_weight, len(rows.y), relative=False)
                 self._weighted_calls = getattr(self, "_weighted_calls", 0) + 1
                 rng = np.random.default_rng([self._model.seed, self._weighted_calls])
-                rows, revisit = (
-                    rows.select(order := with_repeats(weights, rng)),
-                    _are_repeats(order),
-                )
+                order = with_repeats(weights, rng)
+                rows, revisit = rows.select(order), are_repeats(order)
             self._learn(rows, revisit)
         return self
 
@@ -108,13 +107,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         been learnt, and the very first row has equal probabilities.
         """
         with self._undone_on_failure():
-            rows, found = self._start_or_grow(X, y, classes), []
-            if self._model.settings.method.row_by_row:
-                return self._by_class(np.concatenate(self._learn(rows))[: len(rows.y)])
-            for start in range(0, len(rows.y), size := self._model.problem.batch_size):
-                batch = rows.select(slice(start, start + size))
-                found.append(self._model.log_probabilities(batch.inputs()))
-                self._learn(batch)
+            found = self._learn(self._start_or_grow(X, y, classes), predict_from=0)
         return self._by_class(np.concatenate(found))
 
     def partial_fit_predict(self, X: Any, y: Any, classes: Any = None) -> np.ndarray:
@@ -141,7 +134,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             stored = state["_model"]
             if (net := state["_options"].get("net")) is not None:  # whose name lasts for a process
                 stored = stored | {"settings": stored["settings"] | {"net": name_of_net(net)}}
-            state = state | {"_model": Fitted.from_stored(stored), "_shared": True}
+            state = state | {"_model": FittedClassifier.from_stored(stored), "_shared": True}
         super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
@@ -153,31 +146,23 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         return "_model" in vars(self)
 
     @property
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> FittedClassifier:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._model
 
-    def _learn(self, rows: Split, revisit: np.ndarray | None = None) -> list[Any]:
-        """Returns each batch's `Info.predictions`."""
-        revisit = np.zeros(len(rows.y), bool) if revisit is None else revisit
-        model, predictions = self._model, []
-        with model.on_its_device():
-            if model.encoding.scaler_inside:
-                model = model.with_encoding(
-                    model.encoding_after(model.encoding.form, rows.select(~revisit))
-                )
-            # Copying a forest takes far longer than learning a row. It is for a state that someone
-            # else holds, or that must survive an interrupt between two batches.
-            in_place = model.settings.method.row_by_row
-            if in_place and (self._shared or len(rows.y) > model.problem.batch_size):
-                model = model.replaced(state=jax.tree.map(jnp.array, model.state))
-            for self._model, info in model.learn(rows, revisit, in_place=in_place):
+    def _learn(
+        self, rows: Split, revisit: np.ndarray | None = None, predict_from: int | None = None
+    ) -> list[Any]:
+        """Returns each batch's predictions, if any are asked for."""
+        predictions = []
+        with self._model.on_its_device():
+            steps = self._model.partial_fit(
+                rows, revisit, predict_from=predict_from, is_shared=self._shared
+            )
+            for self._model, found in steps:
                 self._shared = False
-                # A forest cannot diverge, and waiting for its loss would leave a core idle.
-                if not in_place and not np.isfinite(np.asarray(info.loss)):
-                    raise NonFiniteError("loss", self._model.steps)
-                predictions.append(info.predictions)
+                predictions.append(found)
         if len(rows.y) > 1:  # so that timing a call, as cross_validate does, times its work
             jax.block_until_ready(self._model.state)
         return predictions
@@ -208,14 +193,14 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         return {name: plain(vars(self)[name]) for name in names if name[0] != "_"}
 
     def _settings(self, options: dict[str, Any], problem: Problem) -> Settings:
-        flags = {"data": "arrays/", "setting": "as-given"} | self._flags(options, problem)
+        settings = complete(resolve_without_data(self._flags(options, problem)), problem)
         # Nothing counts as given, so that a memory grows with the classes.
-        return dataclasses.replace(complete(resolve(flags), problem), given=frozenset())
+        return dataclasses.replace(settings, given=frozenset())
 
     def _settings_as_json(self, options: dict[str, Any], problem: dict[str, Any]) -> Any:
         return self._settings(options, Problem.from_json(problem)).as_json()
 
-    def _with_current_options(self, *, strict: bool) -> Fitted:
+    def _with_current_options(self, *, strict: bool) -> FittedClassifier:
         """A parameter that does not shape the state, such as a rate, may change at any time."""
         model, options = self._fitted, self._learner_options()
         if options == self._options:
@@ -252,24 +237,21 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             self._model = self._grown(schema)
         return Split.whole(self._as_learnt(x), np.array([slots[label] for label in y.tolist()]))
 
-    def _started(self, x: Source, schema: Any) -> Fitted:
+    def _started(self, x: Source, schema: Any) -> FittedClassifier:
         pixels = x.dtype == np.uint8 and are_images(x.shape[1:])
         form = InputForm(x.shape[1:], "uint8" if pixels else "float32", schema)
-        problem = Problem([], [], False, form._replace(schema=None), 1).with_classes([*self._slots])
+        problem = Problem.of_one_task([*self._slots], form._replace(schema=None))
         self._options, self._shared = self._learner_options(), True
         settings = self._settings(self._options, problem)
         encoding = Encoding.fit(settings, form, Split.whole(x, np.zeros(len(x))).select(slice(0)))
-        encoding = encoding._replace(scaler_inside=encoding.scaler is not None)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        with backend.preferring_cpu(settings.prefers_cpu):
-            problem = problem._replace(batch_size=settings["batch_size"])
-            return Fitted.start(settings, encoding, problem, int(seed))
+        return FittedClassifier.create(settings, encoding, problem, int(seed))
 
-    def _grown(self, schema: Any) -> Fitted:
+    def _grown(self, schema: Any) -> FittedClassifier:
         model, self._shared, form = self._model, True, self._model.encoding.form
-        form = form._replace(shape=(schema.width(),), schema=schema) if schema else form
+        form = form.with_schema(schema) if schema else form
         if (net := self._options.get("net")) is not None:
             name_of_net(net)  # as another estimator's may have taken its name since
         with model.on_its_device():
@@ -287,7 +269,9 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         with model.on_its_device():
             if len(x) == 1:  # which must stay fast
                 return f(x[np.arange(1)])
-            for warning in model.range_warnings(x[np.arange(0, len(x), 1 + len(x) // _RANGE_ROWS)]):
+            for warning in model.column_warnings(
+                x[np.arange(0, len(x), 1 + len(x) // _RANGE_ROWS)]
+            ):
                 warnings.warn(warning, stacklevel=3)
             found = [f(piece.inputs()) for piece in Split.whole(x, np.zeros(len(x))).pieces()]
         return jax.tree.map(lambda *pieces: np.concatenate(pieces), *found)
@@ -319,12 +303,6 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         fits = X.shape[1:] == (vars(self)["n_features_in_"],) and X.size > 0
         named = hasattr(self, "feature_names_in_")
         return known and not named and fits and bool(np.abs(X).max() < 1e38)
-
-
-def _are_repeats(order: np.ndarray) -> np.ndarray:
-    repeats = np.ones(len(order), bool)
-    repeats[np.unique(order, return_index=True)[1]] = False
-    return repeats
 
 
 def _sorted_labels(*labels: np.ndarray) -> np.ndarray:

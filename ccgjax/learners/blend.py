@@ -1,80 +1,67 @@
 """The default head for photos and text. This project's own."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 
 from ccgjax import bayes, memory
 from ccgjax.base import Batch, Info, Key, Learner
-from ccgjax.bayes import Moments, left_out, ridge, shared
-from ccgjax.checks import require_at_least, require_one_of
+from ccgjax.bayes import Moments, left_out, ridge
+from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.common import arrays
-from ccgjax.common.arrays import log_softmax_among, matmul
+from ccgjax.common.arrays import log_softmax_among
 from ccgjax.common.rows import blank_padding
 from ccgjax.parts.predictors import StagedPredictor
 from ccgjax.parts.statistics import StreamingState, flat_inputs, random_features_of, streaming
 
 Heads = Literal["both", "class-means", "lda", "random-lda", "ranpac"]
+Priors = Literal["observed", "uniform"]
+_ROUNDING = 1e-9  # a variance under this share of the features' mean square is only rounding
 
 
 class BlendState(NamedTuple):
+    """The moments of each view of the inputs, or None for a view that no head takes."""
+
     plain: StreamingState
-    random: StreamingState | None  # of random features
+    random: StreamingState | None
     memory: Batch  # a sample, each of which is scored as if it had been left out
     examples: Array  # how many so far
+    ngrams: StreamingState | None = None
+    columns: StreamingState | None = None
+    random_columns: StreamingState | None = None
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class BlendPredictor(StagedPredictor):
-    """
+    """A predictor that can also leave an example out.
+
     Attributes:
         familiarity: x -> a conformal p-value for each row.
         without: (x, y) -> the log probabilities of learnt examples, had each been left out.
-        right, scored: how many of the sample were predicted right when left out, and of how many.
+        predicted: the class that each example of the sample gets when it is left out, or −1.
+        weights: each head's.
     """
 
     familiarity: Callable[[Array], Array]
     without: Callable[[Array, Array], Array]
-    right: Array
-    scored: Array
+    predicted: Array
+    weights: Array
 
 
-class Gaussians(NamedTuple):
-    """Classes with one covariance Σ: `share` times their scatter, plus an isotropic part."""
+class _Head(NamedTuple):
+    """`logits(fit(moments), z, y)` scores each class. Given labels y, it leaves each row out."""
 
-    whitening: Array  # a matrix, or one number if Σ is isotropic
-    means: Array  # whitened
-    counts: Array
-    share: Array
-
-    @classmethod
-    def fit(cls, moments: Moments) -> "Gaussians":
-        assert moments.scatter is not None
-        size, freedom = moments.means.shape[1], moments.degrees_of_freedom()
-        if moments.scatter.ndim:
-            shrinkage = shared.shrinkage_for(moments)
-            factor = shared.shrunk_factor(moments, "auto", None)
-            whitening = solve_triangular(factor, jnp.eye(size), lower=True).T
-        else:
-            variance, shrinkage = moments.scatter / freedom / size, jnp.ones(())
-            whitening = jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
-        means = _whitened(moments.means, whitening)
-        return cls(whitening, means, moments.counts, (1 - shrinkage) / freedom)
-
-    def products(self, z: Array, y: Array | None, centred: bool = True) -> left_out.Products:
-        """With labels, each row is left out. If `centred`, from the average of the means."""
-        z, known = _whitened(z, self.whitening), self.counts > 0
-        centre = centred * known / jnp.maximum(known.sum(), 1)
-        if y is None:
-            return left_out.products(z, self.means, centre)
-        return left_out.products_without(z, y, self.means, centre, self.counts, self.share)
+    view: str
+    fit: Callable[[Moments], Any]
+    logits: Callable[[Any, Array, Array | None], Array]
+    usual_weight: float  # which decides while there are too few examples to leave out
 
 
 def blend(
@@ -84,14 +71,18 @@ def blend(
     heads: Heads = "both",
     random_features: int = 2000,  # a power of two factorises half as fast on a CPU
     sample: int = 1000,
+    priors: Priors | None = None,
+    ngrams: int | None = None,
+    columns: int = 0,
 ) -> Learner[BlendState]:
-    r"""Two heads of exact statistics, weighted by how well they predict examples left out.
+    r"""Heads of exact statistics, weighted by how well they predict examples left out.
 
-    $$p(y \mid x) \propto \exp(w_1\, \text{Gaussian}_y(x) + w_2\, \text{ridge}_y(x))$$
+    $$p(y \mid x) \propto \pi_y \exp(w_1\, \text{Gaussian}_y(x) + w_2\, \text{ridge}_y(x) + \dots)$$
 
     The first is `lda`. The second is `ranpac`, with every class counted alike, so that a new class
-    of a few examples is not drowned. Leaving an example out of either has a closed form. The
-    weights minimise the log loss of a sample that is scored in that way, so they calibrate too.
+    of a few examples is not drowned. A text's n-grams get another ridge, and any columns beside it
+    get both heads. Leaving an example out of each has a closed form. The weights minimise the log
+    loss of a sample that is scored in that way, so they calibrate too.
 
     Paper: none; it is this project's own. Its ridge departs from RanPAC's as `ranpac` says.
 
@@ -102,6 +93,13 @@ def blend(
         heads: both, or one method's alone.
         random_features: how many the ridge regression has. Time and space grow with its square.
         sample: how many examples to store, and to score as if each had been left out.
+        priors: π is each class's share of the examples, or uniform (default: observed, but uniform
+            for images).
+
+            With "uniform", the classes also count alike in the weights' loss. With None, π is
+            uniform and the examples count alike.
+        ngrams: how many hashed counts of n-grams follow a text's embedding (default: 2,000).
+        columns: how many scaled columns of a table come last, after the embedding and any n-grams.
 
     Examples:
         >>> learner, key = ccgjax.blend(num_classes=2, random_features=20), jax.random.key(0)
@@ -111,94 +109,165 @@ def blend(
         array([0, 1])
     """
     require_one_of("heads", heads, get_args(Heads))
+    require_one_of("priors", priors or "uniform", get_args(Priors))
     require_at_least(1, sample=sample)
-    full = bayes.shared_covariance_head()
-    plain_head = bayes.pooled_variance_head() if heads == "class-means" else full
-    plain = streaming(plain_head, num_classes=num_classes)
-    random = streaming(full, num_classes=num_classes, random_features=random_features)
-    by_cosine = unit_length and heads == "both"
-    # Each head's weight while there are too few examples to leave out.
-    usual = {"both": [12.0 if by_cosine else 0.5, 0.5]}.get(heads, [1.0])
+    require_at_least(0, ngrams=(hashes := ngrams or 0), columns=columns)
+    members = _heads_for(heads, unit_length, bool(hashes), bool(columns))
+    views = dict.fromkeys(["plain", *(head.view for head in members)])
+    widths = {"random": random_features, "random_columns": -(-random_features // 2)}
+    form = (
+        bayes.pooled_variance_head() if heads == "class-means" else bayes.shared_covariance_head()
+    )
+    learners = {
+        view: streaming(form, num_classes=num_classes, random_features=widths.get(view))
+        for view in views
+    }
+
+    def parts_of(x: Array) -> list[Array]:
+        if (size := x.shape[1] - hashes - columns) < 1:
+            raise InputError(f"{x.shape[1]} inputs are too few for those ngrams and columns")
+        return jnp.split(x, [size, size + hashes], axis=1)
 
     def prepared(x: Array, task: Any = None) -> Array:
-        return arrays.unit_length(flat_inputs(x)) if unit_length else flat_inputs(x)
+        z, counts, cells = parts_of(flat_inputs(x))
+        z = arrays.unit_length(z) if unit_length else z
+        return jnp.hstack([z, arrays.unit_length(counts), cells]) if hashes or columns else z
 
-    def with_bias(z: Array) -> Array:
-        """Without it, random features could not tell a row from its multiples."""
-        return z if unit_length else jnp.pad(z, [(0, 0), (1, 0)], constant_values=1)
+    def seen_by(view: str, x: Array) -> Array:
+        z, counts, cells = parts_of(x)
+        return {
+            "plain": z,
+            "random": z if unit_length else _with_bias(z),
+            "ngrams": counts,
+            "columns": cells,
+            "random_columns": _with_bias(cells),
+        }[view]
 
     def init(key: Key, batch: Batch) -> BlendState:
-        first = plain.init(key, batch)
-        lifted = batch._replace(x=with_bias(prepared(batch.x)))
-        second = None if heads in ("class-means", "lda") else random.init(key, lifted)
-        return BlendState(first, second, memory.empty(batch, sample), jnp.int32(0))
+        x = prepared(batch.x)
+        states: Any = {v: learners[v].init(key, batch._replace(x=seen_by(v, x))) for v in views}
+        stored = {"random": None, "memory": memory.empty(batch, sample), "examples": jnp.int32(0)}
+        return BlendState(**stored | states)
 
     def update(key: Key, state: BlendState, batch: Batch) -> tuple[BlendState, Info]:
-        rows = batch._replace(x=prepared(blank_padding(batch.x, batch.mask)))
-        first, info = plain.update(key, state.plain, rows)
-        lifted = rows._replace(x=with_bias(rows.x))
-        second = state.random and random.update(key, state.random, lifted)[0]
-        return memory.remember(key, state._replace(plain=first, random=second), batch), info
+        x = prepared(blank_padding(batch.x, batch.mask))
+        steps = {
+            view: learners[view].update(
+                key, getattr(state, view), batch._replace(x=seen_by(view, x))
+            )
+            for view in views
+        }
+        state = state._replace(**{view: after for view, (after, _) in steps.items()})
+        return memory.remember(key, state, batch), steps["plain"][1]
 
-    def opinions(fit: Any, z: Array, y: Any) -> Array:
-        """(rows, classes, heads). With labels, each row is left out."""
-        (first, second, projection), found = fit, []
-        if heads in ("both", "class-means", "lda"):
-            products = first.products(z, y)
-            found += [products.cosines() if by_cosine else -0.5 * products.squared_distances()]
-        if second is not None:
-            h = random_features_of(projection, with_bias(z))
-            if heads == "random-lda":
-                found += [-0.5 * second.products(h, y).squared_distances()]
-            elif y is None:
-                found += [ridge.scores(second, h)]
-            else:
-                found += [ridge.logits(left_out.ridge_outputs_without(second, h, y))]
-        return jnp.stack(found, -1)
+    def logits(fits: Any, z: Array, y: Array | None) -> Array:
+        """Returns (rows, classes, heads). A head that has broken down gives no opinion."""
+        each = [
+            head.logits(fit, random_features_of(projection, seen_by(head.view, z)), y)
+            for head, (fit, projection) in zip(members, fits, strict=True)
+        ]
+        return jnp.where(jnp.isfinite(found := jnp.stack(each, -1)), found, 0)
 
-    def likeness(first: Gaussians, z: Array, y: Array | None) -> Array:
-        """To the nearest class."""
-        products = first.products(z, y, centred=not unit_length)
-        each = products.cosines() if unit_length else -products.squared_distances()
-        return jnp.where(first.counts > 0, each, -jnp.inf).max(1)
+    def log_priors(counts: Array, y: Array | None) -> Array:
+        counts = counts[None] if y is None else counts - jax.nn.one_hot(y, len(counts))
+        return jnp.log(jnp.maximum(counts, 1)) * (priors == "observed")
 
-    def scores(fit: Any, weights: Array, z: Array, task: Any, allowed: Any) -> Array:
-        return (opinions(fit, z, None) * weights).sum(-1)
+    def typicality(classes: left_out.Whitened, z: Array, y: Array | None) -> Array:
+        found = classes.products(seen_by("plain", z), y, centred=not unit_length)
+        return classes.nearest(found.cosines() if unit_length else -found.squared_distances())
 
-    def without(fit: Any, weights: Array, x: Array, y: Array) -> Array:
-        logits = (opinions(fit, prepared(x), y) * weights).sum(-1)
-        return log_softmax_among(logits, fit[0].counts > 0, None)
+    def scores(
+        fits: Any, weights: Array, counts: Array, z: Array, task: Any, allowed: Any
+    ) -> Array:
+        return (logits(fits, z, None) * weights).sum(-1) + log_priors(counts, None)
 
-    def familiarity(first: Gaussians, of_sample: Array, x: Array) -> Array:
-        return left_out.p_values(likeness(first, prepared(x), None), of_sample)
+    def without(fits: Any, weights: Array, counts: Array, x: Array, y: Array) -> Array:
+        summed = (logits(fits, prepared(x), y) * weights).sum(-1) + log_priors(counts, y)
+        return log_softmax_among(summed, counts > 0, None)
+
+    def familiarity(classes: left_out.Whitened, of_sample: Array, x: Array) -> Array:
+        return left_out.p_values(typicality(classes, prepared(x), None), of_sample)
 
     def predictor(state: BlendState) -> BlendPredictor:
-        first, second, projection = Gaussians.fit(state.plain.moments), None, None
-        if state.random:
-            own, projection = state.random.moments, state.random.projection
-            is_ridge = heads != "random-lda"
-            second = ridge.solve(own, "auto", heads == "both") if is_ridge else Gaussians.fit(own)
-        fit, known = (first, second, projection), first.counts > 0
+        moments = {view: _above_rounding(getattr(state, view).moments) for view in views}
+        fits = [(h.fit(moments[h.view]), getattr(state, h.view).projection) for h in members]
+        classes = fits[0][0] if members[0].view == "plain" else left_out.whitened(moments["plain"])
 
-        z, y = prepared(state.memory.x), state.memory.y
-        usable = state.memory.mask & (first.counts[y] > 1)
-        found = opinions(fit, z, y)
-        weights = left_out.best_weights(found, y, usable, known, jnp.array(usual))
-        right = usable & (jnp.where(known, (found * weights).sum(-1), -jnp.inf).argmax(1) == y)
-        of_sample = jnp.where(usable, likeness(first, z, y), jnp.inf)
-        lean = ridge.Regression(*second[:2]) if isinstance(second, ridge.Solution) else second
+        z, y, counts = prepared(state.memory.x), state.memory.y, state.plain.counts
+        usable, known = state.memory.mask & (counts[y] > 1), counts > 0
+        found, offsets = logits(fits, z, y), log_priors(counts, y)
+        masses = _balancing(y, usable, num_classes) if priors == "uniform" else 1.0
+        usual = jnp.array([head.usual_weight for head in members])
+        weights = left_out.best_weights(found, y, usable, known, usual, offsets, masses)
+        weights = jnp.where(jnp.isfinite(weights).all(), weights, usual)
+
+        predicted = jnp.where(known, (found * weights).sum(-1) + offsets, -jnp.inf).argmax(1)
+        of_sample = jnp.where(usable, typicality(classes, z, y), jnp.inf)
         return BlendPredictor(
             Partial(prepared),
-            Partial(scores, (first, lean, projection), weights),
+            Partial(scores, [(_to_predict(fit), each) for fit, each in fits], weights, counts),
             known,
-            Partial(familiarity, first, of_sample),
-            Partial(without, fit, weights),
-            right.sum(),
-            usable.sum(),
+            Partial(familiarity, classes, of_sample),
+            Partial(without, fits, weights, counts),
+            jnp.where(usable, predicted, -1),
+            weights,
         )
 
     return Learner(init, update, predictor)
 
 
-def _whitened(z: Array, whitening: Array) -> Array:
-    return matmul(z, whitening) if whitening.ndim else z * whitening
+def _heads_for(heads: Heads, unit_length: bool, has_ngrams: bool, has_columns: bool) -> list[_Head]:
+    balanced = functools.partial(ridge.solve, shrinkage="auto", balanced=True)
+    gaussian = _Head("plain", left_out.whitened, _by_distance, 0.5)
+    regression = _Head("random", balanced, _by_regression, 0.5)
+    cosine = _Head("plain", left_out.whitened, _by_cosine, 12.0)
+    unbalanced = regression._replace(fit=functools.partial(balanced, balanced=False))
+    alone = {"random-lda": gaussian._replace(view="random"), "ranpac": unbalanced}
+    if heads == "both":
+        found = [cosine if unit_length else gaussian, regression]
+    else:
+        found = [alone.get(heads, gaussian)._replace(usual_weight=1.0)]
+    if has_ngrams:
+        found.append(regression._replace(view="ngrams"))
+    if has_columns:
+        found.append(gaussian._replace(view="columns", usual_weight=0.2))
+        found.append(regression._replace(view="random_columns", usual_weight=0.2))
+    return found
+
+
+def _by_distance(classes: left_out.Whitened, z: Array, y: Array | None) -> Array:
+    return -0.5 * classes.products(z, y).squared_distances()
+
+
+def _by_cosine(classes: left_out.Whitened, z: Array, y: Array | None) -> Array:
+    return classes.products(z, y).cosines()
+
+
+def _by_regression(fit: Any, z: Array, y: Array | None) -> Array:
+    if y is None:
+        return ridge.scores(fit, z)
+    return ridge.logits(left_out.ridge_outputs_without(fit, z, y))
+
+
+def _to_predict(fit: Any) -> Any:
+    """Drops the large factor that only leaving out needs."""
+    return ridge.Regression(fit.counts, fit.weights) if isinstance(fit, ridge.Solution) else fit
+
+
+def _with_bias(z: Array) -> Array:
+    """Without a bias, random features could not tell a row from its multiples."""
+    return jnp.pad(z, [(0, 0), (1, 0)], constant_values=1)
+
+
+def _above_rounding(moments: Moments) -> Moments:
+    """Drops a scatter that is only rounding, as equal inputs leave. Inverting it gives noise."""
+    scatter: Any = moments.scatter
+    trace = jnp.trace(scatter) if scatter.ndim else scatter
+    squares = (moments.counts[:, None] * jnp.square(moments.means)).sum()
+    return moments._replace(scatter=jnp.where(trace > _ROUNDING * squares, scatter, 0))
+
+
+def _balancing(y: Array, usable: Array, num_classes: int) -> Array:
+    """Gives the usable rows masses that average 1, and that sum alike in each class."""
+    counts = (jax.nn.one_hot(y, num_classes) * usable[:, None]).sum(0)
+    return usable.sum() / jnp.maximum((counts > 0).sum() * counts[y], 1)

@@ -8,7 +8,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from ccgjax.base import Batch, Info, Key, Learner, Predictor
-from ccgjax.bayes import Moments, gaussian, moments, shared
+from ccgjax.bayes import Moments, gaussian, left_out, moments, shared
 from ccgjax.bayes.statistics import add_rows
 from ccgjax.common.arrays import log_softmax_among, matmul
 from ccgjax.common.rows import flat_floats
@@ -61,20 +61,25 @@ def gaussian_classes(num_classes: int) -> Learner[GaussianState]:
         return state, Info(jnp.zeros(()), predictions=found)
 
     def predictor(state: GaussianState) -> Predictor:
-        return Partial(_predict, *_fit(state))
+        centre, unit, scaled = _in_own_units(state)
+        fit = scaled if scaled.scatter is None else shared.fit(scaled, "auto", 1.0)
+        return Partial(_predict, centre, unit, fit)
 
     return Learner(init, update, predictor)
 
 
-def likeness(state: GaussianState) -> Partial:
-    """x -> minus the squared Mahalanobis distance from each row to its nearest class."""
-    centre, unit, fit = _fit(state)
-    whitening = None if isinstance(fit, Moments) else shared.whiten(fit, jnp.eye(len(centre)))
-    return Partial(_likeness, centre, unit, whitening, fit.means, fit.counts > 0)
+def typicality(state: GaussianState) -> Partial:
+    """Returns x -> minus the squared Mahalanobis distance from each row to its nearest class."""
+    centre, unit, scaled = _in_own_units(state)
+    if scaled.scatter is None:
+        classes = left_out.Whitened(jnp.ones(()), scaled.means, scaled.counts, jnp.zeros(()))
+    else:
+        classes = left_out.whitened(scaled, 1.0)
+    return Partial(_typicality, centre, unit, classes)
 
 
-def _fit(state: GaussianState) -> tuple[Array, Array, Any]:
-    """Each column's centre and unit, and the posterior in those."""
+def _in_own_units(state: GaussianState) -> tuple[Array, Array, Moments]:
+    """Returns each column's centre and unit, and the moments in those."""
     counts, means, scatter = own = state.moments
     assert scatter is not None
     centre, full = _centre(own), scatter.ndim == 2
@@ -86,7 +91,7 @@ def _fit(state: GaussianState) -> tuple[Array, Array, Any]:
     scaled = Moments(
         counts, (means - centre) / unit, scatter / unit / unit[:, None] if full else None
     )
-    return centre, unit, shared.fit(scaled, "auto", 1.0) if full else scaled
+    return centre, unit, scaled
 
 
 def _predict(centre: Array, unit: Array, fit: Any, x: Array, task: Any, allowed: Any) -> Array:
@@ -95,12 +100,8 @@ def _predict(centre: Array, unit: Array, fit: Any, x: Array, task: Any, allowed:
     return log_softmax_among(scores + jnp.log(jnp.maximum(fit.counts, 1)), fit.counts > 0, allowed)
 
 
-def _likeness(
-    centre: Array, unit: Array, whitening: Array | None, means: Array, known: Array, x: Array
-) -> Array:
-    z = _in_units(x, centre, unit)
-    z, means = (a if whitening is None else matmul(a, whitening) for a in (z, means))
-    return jnp.where(known, -jnp.square(z[:, None] - means).sum(-1), -jnp.inf).max(1)
+def _typicality(centre: Array, unit: Array, classes: left_out.Whitened, x: Array) -> Array:
+    return classes.nearest(-classes.products(_in_units(x, centre, unit), None).squared_distances())
 
 
 def _in_units(x: Array, centre: Array, unit: Array) -> Array:

@@ -43,6 +43,7 @@ _CHANGES = (
 )
 # Methods' own options that came after format 2 did, with the value that runs had until then.
 _ADDED = {"er-ace": {"separate_passes": False, "output_rate": 0.0}}
+_ADDED |= {"blend": {"priors": None, "ngrams": None}}
 
 
 def with_added_options(settings: Stored, prefix: str = "") -> dict[str, Any]:

@@ -1,57 +1,42 @@
 """What happens to a model's inputs between the reader and the learner."""
 
-import zlib
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ccgjax import nets
 from ccgjax.bayes import scaling
 from ccgjax.bayes.scaling import Scaler
-from ccgjax.checks import InputError, require_one_of
+from ccgjax.checks import InputError, require_at_least
 from ccgjax.data import Dataset, embedded
 from ccgjax.data.dataset import listed
-from ccgjax.data.features import frozen
+from ccgjax.data.features import embedded_texts
 from ccgjax.data.forms import InputForm
-from ccgjax.data.lazy import mapped
+from ccgjax.data.lazy import Lazy, mapped
+from ccgjax.data.ngrams import USUAL_BINS, hashed_ngrams
+from ccgjax.data.records import columns_of, texts_of
 from ccgjax.data.split import Split
+from ccgjax.model.backbone import Backbone, embedder
+from ccgjax.model.features import as_features
 from ccgjax.model.rescaling import Moves, later_scaler
-from ccgjax.nets.backbones import ENCODERS, REPOSITORIES, repository_of, weights_file
-from ccgjax.nets.precision import frozen_in_bfloat16
-from ccgjax.nets.sentences import USUAL_ENCODER, sentence_encoder
+from ccgjax.nets.backbones import ENCODERS, REPOSITORIES
+from ccgjax.nets.sentences import USUAL_ENCODER
 from ccgjax.settings.options import flag
 from ccgjax.settings.resolve import Settings
 
 
-class Backbone(NamedTuple):
-    """A frozen network, and a checksum of its weights. A sentence encoder has no `size`."""
-
-    name: str
-    size: int | None
-    precision: str | None
-    checksum: str
-
-    def network(self) -> Any:
-        """An Embedding of images, or a SentenceEncoder."""
-        encoder = None if self.size else sentence_encoder(self.name)
-        if (f"{encoder.checksum:08x}" if encoder else _checksum(self.name)) != self.checksum:
-            raise InputError(f"the weights of {self.name} are not those that the run used")
-        if not self.size:
-            return encoder
-        net = nets.pretrained(self.name, size=self.size)
-        return frozen_in_bfloat16(net) if self.precision == "bfloat16" else net
-
-
 class Encoding(NamedTuple):
-    """It moves with each training set, and then holds for all inputs until the next.
+    """The steps from inputs as they are read to a learner's inputs.
 
     Attributes:
-        form: of the inputs as they are read.
-        scaler: for each column, or one for all pixels.
+        form: that of the inputs as they are read.
+        scaler: scales each column, or all pixels as one. It moves with each training set.
+        backbone: embeds photos or text.
         takes_missing: whether NaN is allowed, as the scaler or the learner fills it in.
         scaler_inside: the scaler goes on moving, so the learner's network applies it.
+        ngrams: the number of bins in which a text's n-grams are counted.
     """
 
     form: InputForm
@@ -59,17 +44,25 @@ class Encoding(NamedTuple):
     backbone: Backbone | None = None
     takes_missing: bool = False
     scaler_inside: bool = False
+    ngrams: int = 0
+
+    @property
+    def columns_beside_text(self) -> int:
+        return self.form.columns if self.form.is_text else 0
 
     @classmethod
     def fit(cls, settings: Settings, form: InputForm, train: Split) -> Self:
         asked, name, raw = settings["standardise"], settings["backbone"], settings.method.raw_inputs
+        rule = settings["scaling"] or "robust"
         if form.is_text:
-            return cls(form, backbone=_text_backbone(settings))
+            columns = train._replace(source=mapped(columns_of, train.source))
+            scaler = fitted_scaler(form, columns, rule) if form.columns and not raw else None
+            return cls(form, scaler, _text_backbone(settings), True, ngrams=_bins(settings))
         if name and _is_for_text(name):
-            raise InputError(
-                f"{name} is a sentence encoder, but the inputs are {form}"
-                + "; --text-column names a table's sentences" * bool(form.schema)
-            )
+            hint = "; --text-column names a table's sentences" if form.schema else ""
+            raise InputError(f"{name} is a sentence encoder, but the inputs are {form}{hint}")
+        if settings.is_exact and settings["method.ngrams"]:
+            raise InputError(f"--ngrams applies to text, but the inputs are {form}")
         if settings["precision"] == "bfloat16" and not (settings.has_network or name):
             raise InputError("--precision applies to a network, and this run has none")
         if name:
@@ -77,17 +70,17 @@ class Encoding(NamedTuple):
                 raise InputError("--standardise does not apply to the images of a backbone")
             about = name, settings["backbone_size"], settings["precision"]
             trained = settings["fine_tune"] or settings["adapter"]
-            return cls(form, backbone=None if trained else Backbone(*about, _checksum(name)))
+            return cls(form, backbone=None if trained else Backbone.for_images(*about))
         if settings["backbone_size"] is not None:
             raise InputError("--backbone-size needs a --backbone")
         benchmark = settings["data"] == "digits" and not (settings["stream"] or settings["scaling"])
         if not (asked or (asked is None and not (raw or benchmark or form.dtype == "uint8"))):
             return cls(form, takes_missing=raw)
-        return cls(form, fitted_scaler(form, train, settings["scaling"] or "robust"), None, True)
+        return cls(form, fitted_scaler(form, train, rule), None, True)
 
     def after(self, train: Split, robust: bool, moves: Moves) -> Self:
-        """Given more training rows."""
-        if (old := self.scaler) is None:
+        """Moves the scale for more training rows. Columns beside text keep their first."""
+        if (old := self.scaler) is None or self.backbone:
             return self
         if self.scaler_inside:
             return self._replace(scaler=scaling.observe_at_once(old, _numbers(self.form, train)))
@@ -95,8 +88,8 @@ class Encoding(NamedTuple):
 
     def with_form(self, form: InputForm) -> Self:
         """For a table that has gained categories, and perhaps inputs for them."""
-        if self.scaler and form.shape != self.form.shape:
-            return self._replace(form=form, scaler=scaling.widened(self.scaler, form.shape[0]))
+        if self.scaler and form.columns != self.form.columns:
+            return self._replace(form=form, scaler=scaling.widened(self.scaler, form.columns))
         return self._replace(form=form)
 
     def apply(self, data: Dataset) -> Dataset:
@@ -105,22 +98,55 @@ class Encoding(NamedTuple):
             if self.check(split, f" ({name})") and self.scaler:
                 notes = (*known, "Missing values count as their column's middle.")
         if self.backbone:
-            return embedded(data, self.backbone.network())
+            return self._with_ngrams_and_scale(data, embedded(data, self.backbone.network()))
         if self.scaler is None:
             return data
         encode = self.function()
         return data.map(lambda s: s._replace(source=mapped(encode, s.source)), notes=notes)
 
+    def features(self, x: np.ndarray) -> np.ndarray:
+        """Computes what a model keeps of its inputs. That is the slow half of encoding them."""
+        if not self.backbone:
+            return as_features(columns=x)
+        embed = embedder(self.backbone, self.form.shape, self.form.dtype)
+        if not self.form.is_text:
+            return as_features(embedding=embed(x))
+        texts = texts_of(x)
+        ngrams = hashed_ngrams(texts, self.ngrams)
+        return as_features(embedded_texts(embed, texts), ngrams, columns_of(x))
+
+    def inputs(self, features: np.ndarray) -> np.ndarray:
+        """Turns `features` into the learner's inputs."""
+        parts = [features["embedding"], features["ngrams"], self._scaled(features["columns"])]
+        return np.hstack(parts, dtype=np.float32)
+
     def function(self) -> Callable[[np.ndarray], np.ndarray]:
-        """The same, for any rows of its form."""
-        if self.backbone and self.form.is_text:
-            return self.backbone.network()
-        if self.backbone:
-            example = np.zeros((1, *self.form.shape), self.form.dtype)
-            return frozen(self.backbone.network(), example)[0]
-        if (scaler := self.scaler) is None or self.scaler_inside:
-            return np.asarray
-        return lambda x: np.asarray(scaling.standardise(scaler, x))
+        """Returns what `apply` does, as a function of any rows of its form."""
+        return (lambda x: self.inputs(self.features(x))) if self.backbone else self._scaled
+
+    def _scaled(self, x: np.ndarray) -> np.ndarray:
+        if self.scaler is None or self.scaler_inside:
+            return np.asarray(x)
+        return np.asarray(scaling.standardise(self.scaler, x))
+
+    def _with_ngrams_and_scale(self, data: Dataset, vectors: Dataset) -> Dataset:
+        """Finishes embedded text. The cache has only the embeddings, which all methods share."""
+        if not (self.ngrams or self.scaler):
+            return vectors
+
+        def finished(raw: Split, own: Split) -> Split:
+            def fetch(rows: np.ndarray) -> np.ndarray:
+                x, z = raw.source[raw.rows[rows]], own.source[rows]
+                z, ngrams = (
+                    z[:, : z.shape[1] - self.form.columns],
+                    hashed_ngrams(texts_of(x), self.ngrams),
+                )
+                return self.inputs(as_features(z, ngrams, columns_of(x)))
+
+            return own._replace(source=Lazy(len(own.y), fetch))
+
+        train, test = finished(data.train, vectors.train), finished(data.test, vectors.test)
+        return dataclasses.replace(vectors, train=train, test=test)
 
     def check(self, rows: Split, where: str) -> bool:
         """Refuses values that the learner could not take. Returns whether any is missing."""
@@ -152,22 +178,17 @@ class Encoding(NamedTuple):
         )
 
 
-def with_absolute_backbone(settings: Settings) -> Settings:
-    """A backbone's folder as an absolute path, so that the model can be used from anywhere."""
-    if (name := settings["backbone"]) is None or repository_of(name):
+def suited_to(encoding: Encoding, settings: Settings) -> Settings:
+    """Fills in the settings that depend on the kind of input, such as the encoder of text."""
+    form = encoding.form
+    if settings.is_exact and not settings["method.priors"]:
+        # How many photos of each class someone has gathered says little of how common it is.
+        priors = "uniform" if len(form.shape) > 1 else "observed"
+        settings = settings.with_values({"method.priors": priors})
+    if not (form.is_text and encoding.backbone):
         return settings
-    if not (path := Path(name).expanduser()).exists():
-        if path.name == name:
-            require_one_of("backbone", name, [*REPOSITORIES, *ENCODERS])
-        weights_file(name)
-    return settings.with_values({"backbone": str(path.resolve())})
-
-
-def with_text_backbone(settings: Settings, encoding: Encoding) -> Settings:
-    """For text, with the encoder that it got even by default, and with no size in pixels."""
-    if not (encoding.form.is_text and encoding.backbone):
-        return settings
-    return settings.overridden(backbone=encoding.backbone.name, backbone_size=None)
+    settings = settings.overridden(backbone=encoding.backbone.name, backbone_size=None)
+    return settings.overridden(ngrams=encoding.ngrams) if encoding.ngrams else settings
 
 
 def fitted_scaler(form: InputForm, train: Split, rule: scaling.Scaling) -> Scaler:
@@ -208,13 +229,18 @@ def _text_backbone(settings: Settings) -> Backbone:
             )
     if settings["precision"] == "bfloat16" and not settings.has_network:
         raise InputError("--precision applies to a network that learns, and this run has none")
-    return Backbone(name, None, None, f"{sentence_encoder(name).checksum:08x}")
+    return Backbone.for_text(name)
+
+
+def _bins(settings: Settings) -> int:
+    if not settings.is_exact:
+        return 0
+    if (bins := settings["method.ngrams"]) is None:
+        return USUAL_BINS if settings["method.heads"] in (None, "both") else 0
+    require_at_least(0, ngrams=bins)
+    return bins
 
 
 def _is_for_text(backbone: str) -> bool:
     named = backbone.removeprefix("sentence-transformers/")
     return named in ENCODERS or named != backbone or Path(backbone, "tokenizer.json").is_file()
-
-
-def _checksum(backbone: str) -> str:
-    return f"{zlib.crc32(weights_file(backbone).read_bytes()):08x}"

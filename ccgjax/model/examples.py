@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from ccgjax.data.copies import number_hashes
 from ccgjax.data.lazy import Lazy, joined
+from ccgjax.model.features import FIELDS, as_features, with_columns
 
 #: The fields that have one entry for each example.
 COLUMNS = ("ids", "hashes", "extras", "y", "source", "row", "time", "order", "has_features")
@@ -27,7 +29,7 @@ class Examples(NamedTuple):
         order: a number that is highest for the example that was given last, even if it was known.
         has_features: False if its features were not kept, and are zeros.
         sources: the names of files. A name comes twice if two different files have had it.
-        blocks: the features, stored in chunks so that appending is cheap.
+        blocks: the `features`, stored in chunks so that appending is cheap.
     """
 
     ids: np.ndarray
@@ -66,6 +68,20 @@ class Examples(NamedTuple):
     @property
     def features(self) -> Lazy:
         return joined(*self.blocks)
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Each example's numbers from a table, unscaled."""
+        return np.concatenate([block["columns"] for block in self.blocks])
+
+    def text_hashes(self) -> np.ndarray:
+        """Returns the hashes of the examples' texts, without any columns beside them."""
+        return self.hashes - number_hashes(self.columns)
+
+    def recoded(self, columns: np.ndarray) -> Self:
+        """Gives the examples their table's columns in a new encoding."""
+        blocks = (with_columns(np.concatenate(self.blocks), columns),)
+        return self._replace(hashes=self.text_hashes() + number_hashes(columns), blocks=blocks)
 
     def place(self, index: Any) -> str:
         """Says where an example was found, as in "monday.csv:21". Several may share a place."""
@@ -128,13 +144,15 @@ class Examples(NamedTuple):
         tidy = self.select(np.arange(len(self.y)))
         arrays = {name: getattr(tidy, name) for name in COLUMNS if name != "ids"}
         ids = tidy.ids.tolist() if tidy.ids.astype(bool).any() else []
-        return arrays | {"features": tidy.blocks[0]}, {"sources": list(tidy.sources), "ids": ids}
+        arrays |= {name: np.ascontiguousarray(tidy.blocks[0][name]) for name in FIELDS}
+        return arrays, {"sources": list(tidy.sources), "ids": ids}
 
     @classmethod
     def from_stored(cls, arrays: Mapping[str, np.ndarray], texts: Mapping[str, Any]) -> Self:
         columns = {name: arrays[name] for name in COLUMNS if name != "ids"}
         ids = np.array(texts["ids"] or [""] * len(arrays["y"]), object)
-        return cls(ids, **columns, sources=tuple(texts["sources"]), blocks=(arrays["features"],))
+        features = as_features(*(arrays.get(name) for name in FIELDS))
+        return cls(ids, **columns, sources=tuple(texts["sources"]), blocks=(features,))
 
 
 def occurrences(keys: np.ndarray) -> np.ndarray:

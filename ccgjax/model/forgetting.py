@@ -2,31 +2,77 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ccgjax.checks import InputError, explained
-from ccgjax.data.inputs import is_a_path
-from ccgjax.data.sentences import sentence_hashes
+from ccgjax.data.labels import required_index
+from ccgjax.data.sentences import as_rows, sentence_hashes
 from ccgjax.model import identity
 from ccgjax.model.examples import Examples
 from ccgjax.model.identity import Match
-from ccgjax.model.lessons import IN_MEMORY, Lesson, id_text
+from ccgjax.model.learnt import Learnt
+from ccgjax.model.lessons import IN_MEMORY, Lesson, id_text, read_lesson, reading_for
 from ccgjax.model.policy import Policy
-from ccgjax.model.taught import Taught, counted
+from ccgjax.model.progress import counted
+from ccgjax.model.sources import paths_in, sources_in
 
 _MOST_NAMES = 10
 
 
-def in_lesson(taught: Taught, lesson: Lesson, policy: Policy, taken: np.ndarray) -> np.ndarray:
+class Request(NamedTuple):
+    """The arguments of `Model.forget`."""
+
+    inputs: Any = None
+    labels: Any = None
+    classes: Any = ()
+    ids: Any = ()
+    before: Any = None
+    reading: Mapping[str, Any] = {}
+
+
+def chosen(learnt: Learnt, policy: Policy, request: Request) -> np.ndarray:
+    """Finds all the examples that a request means."""
+    is_one_id = isinstance(request.ids, tuple) and len(request.ids) == len(policy.id_columns) > 1
+    ids = [request.ids] if is_one_id and np.isscalar(request.ids[0]) else as_list(request.ids)
+    classes, inputs = as_list(request.classes), request.inputs
+    inputs = None if isinstance(inputs, list | tuple) and not inputs else inputs
+    if inputs is None and request.before is None and not (classes or ids):
+        raise InputError("name the examples or the classes to forget")
+    known = learnt.examples
+    indices = [required_index(learnt.classes, policy.present_name(c)) for c in classes]
+    gone = [np.flatnonzero(np.isin(known.y, indices))]
+    if ids:
+        gone.append(with_ids(known, ids))
+    if request.before is not None:
+        gone.append(learnt_before(known, request.before))
+    by_name, inputs = by_names(learnt, inputs)
+    found, reading = np.zeros(0, int), reading_for(learnt.options, request.reading)
+    names = [*learnt.classes, *policy.aliases] if learnt.is_table else None
+    for source in (
+        () if inputs is None else sources_in(inputs, learnt.form, request.labels is not None)
+    ):
+        lesson = read_lesson(source, request.labels, reading, learnt.form, names)
+        found = np.append(found, in_lesson(learnt, lesson, policy, found))
+    missing = missing_from_folders(known, found, inputs)
+    return np.unique(np.concatenate([*gone, by_name, found, missing]))
+
+
+def as_list(values: Any) -> list[Any]:
+    if values is None:
+        return []
+    return [values] if np.isscalar(values) else list(values)
+
+
+def in_lesson(learnt: Learnt, lesson: Lesson, policy: Policy, taken: np.ndarray) -> np.ndarray:
     """Finds a lesson's examples by their content. Each row of a table finds one not yet `taken`."""
-    known, (_, indices) = taught.examples, policy.indexed(taught.classes, lesson.classes, [])
+    known, (_, indices) = learnt.examples, policy.indexed(learnt.classes, lesson.classes, [])
     offered = lesson.examples._replace(y=indices[lesson.examples.y])
-    if taught.is_table:
+    if learnt.is_table:
         match = Match.of_none(known, offered)
         match = match._replace(free=np.delete(match.free, taken))
         old, _, _, unknown = identity.equal_rows(match, known, offered, "y")
@@ -37,7 +83,11 @@ def in_lesson(taught: Taught, lesson: Lesson, policy: Policy, taken: np.ndarray)
             is_own = np.array([known.place(index) in places for index in old]) & lesson.from_file
             old = old[is_own | ~np.isin(known.hashes[old], known.hashes[old[is_own]])]
         unknown = np.flatnonzero(~np.isin(offered.hashes, known.hashes[old]))
-    if len(unknown):
+    # A file that was learnt may since have had some of its rows dropped or replaced.
+    was_learnt = lesson.from_file and {*offered.sources} == {
+        known.sources[i] for i in known.source[old]
+    }
+    if len(unknown) and not (was_learnt and len(offered.sources) == 1):
         raise _not_learnt(offered.place(unknown[0]), len(unknown))
     return old
 
@@ -64,14 +114,18 @@ def learnt_before(known: Examples, date: Any) -> np.ndarray:
     return np.flatnonzero(is_before | (np.isnat(known.time) & is_before.any()))
 
 
-def by_names(taught: Taught, inputs: Any) -> tuple[np.ndarray, Any]:
+def by_names(learnt: Learnt, inputs: Any) -> tuple[np.ndarray, Any]:
     """Finds those that the inputs name. Also returns the inputs that are left to read, or None."""
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
-    known, items = taught.examples, _paths_in(inputs)
+    known, items = learnt.examples, paths_in(inputs)
+    texts = known.text_hashes() if learnt.form.is_text and items else known.hashes[:0]
     found, left = [np.zeros(0, int)], []
     for item in items:
-        is_sentence = taught.form.is_text and sentence_hashes([str(item)])[0] in known.hashes
-        found.append(found[0] if is_sentence or _has_content(item) else _named(known, item))
+        with_text = np.flatnonzero(texts == sentence_hashes(as_rows([str(item)])))
+        if len(with_text):  # beside other columns, reading the sentence would not find its rows
+            found.append(with_text if learnt.form.columns else found[0])
+        else:
+            found.append(found[0] if _has_content(item) else _named(known, item))
         left += [] if len(found[-1]) else [item]
     return np.concatenate(found), inputs if len(left) == len(items) else left or None
 
@@ -81,7 +135,7 @@ def missing_from_folders(known: Examples, found: np.ndarray, inputs: Any) -> np.
 
     Those of other lessons stay, as the same path may have led to another folder then.
     """
-    inside = [_in_folder(known, item) for item in _paths_in(inputs) if os.path.isdir(item)]  # noqa: PTH112
+    inside = [_in_folder(known, item) for item in paths_in(inputs) if os.path.isdir(item)]  # noqa: PTH112
     others = np.setdiff1d(np.concatenate([found[:0], *inside]), found)
     others, lessons = others[known.row[others] == 0], known.time.view(np.int64)
     together = np.isin(lessons[others], lessons[found])
@@ -93,13 +147,6 @@ def missing_from_folders(known: Examples, found: np.ndarray, inputs: Any) -> np.
             stacklevel=4,
         )
     return others[together]
-
-
-def _paths_in(inputs: Any) -> list[Any]:
-    """Returns the inputs as a list if they are all paths or strings, and otherwise none."""
-    is_list = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", None) == 1
-    items = list(inputs) if is_list else [inputs]
-    return items if all(map(is_a_path, items)) else []
 
 
 def _has_content(item: Any) -> bool:

@@ -9,57 +9,73 @@ import numpy as np
 from ccgjax.checks import InputError
 from ccgjax.data.dataset import listed
 from ccgjax.data.forms import InputForm
+from ccgjax.data.labels import require_single_labels
 from ccgjax.data.notes import WARNING, look_alikes
 from ccgjax.data.split import Split
-from ccgjax.model import identity
+from ccgjax.model import fitting, identity
 from ccgjax.model.column_warnings import out_of_range
 from ccgjax.model.encoding import fitted_scaler
 from ccgjax.model.examples import COLUMNS, Examples
+from ccgjax.model.features import with_columns
 from ccgjax.model.identity import Match
+from ccgjax.model.learnt import Learnt, require_features
 from ccgjax.model.lessons import IN_MEMORY, Lesson
 from ccgjax.model.policy import Policy
-from ccgjax.model.recoding import recoded, with_rows
-from ccgjax.model.taught import Taught, counted, features_of
-from ccgjax.settings.options import described
+from ccgjax.model.progress import counted, features_of
+from ccgjax.model.recipe import Recipe
+from ccgjax.model.recoding import recoded
 
-_ALIKE = ("backbones", "levels of grey", "options")
-_FREE = {"data", "setting", "method", "backbone", "backbone_size", "batch_size"}
 _FEW_CORRECTIONS = 10
 
 
 def after_lesson(
-    taught: Taught, lesson: Lesson, policy: Policy, known_rows: str | None
-) -> tuple[Taught, list[str]]:
-    """Returns what the model knows after a lesson, and notes on what changed."""
-    known, notes = taught.examples, list(lesson.notes)
-    if known_rows == "new" and (not taught.is_table or lesson.has_ids):
+    before: Learnt | Recipe, lesson: Lesson, policy: Policy, known_rows: str | None
+) -> tuple[Learnt, list[str]]:
+    """Returns what the model knows after a lesson, and notes on what changed.
+
+    Before its first lesson, a model is only a recipe.
+    """
+    recipe, known, old_classes = _parts_of(before)
+    is_table, notes, name = (
+        not recipe.encoding.backbone,
+        list(lesson.notes),
+        lesson.examples.sources[0],
+    )
+    if known_rows == "new" and (not is_table or lesson.has_ids):
         raise InputError("--known-rows new is only for a table's rows that have no ids")
-    taught.fitted.encoding.check(lesson.rows, f" of {lesson.examples.sources[0]}")
-    classes, indices = policy.indexed(taught.classes, lesson.classes, notes)
+    recipe.encoding.check(lesson.rows, f" of {name}")
+    require_single_labels("the lesson", lesson.classes, [*old_classes, *policy.aliases])
+    classes, indices = policy.indexed(old_classes, lesson.classes, notes)
     time = np.full(len(lesson.x), _now_after(known))
     offered = lesson.examples._replace(y=indices[lesson.examples.y], time=time)
 
     match = Match.of_none(known, offered)
     if lesson.has_ids:
         match = match._replace(new=identity.without_repeated_ids(offered))
-    elif not taught.is_table:
+    elif not is_table:
         stay, winners = identity.without_copies(offered)
         match = match._replace(new=stay)
         notes += _overruled(offered, winners)
-    match = _matched(taught, match, offered, known_rows, lesson.from_file or lesson.has_ids)
-    _refuse_many_new_labels(taught, known, offered, match, known_rows)
-    notes += _alike_labels(taught.classes, classes)
-    if taught.is_table and len(known.y):
-        rows = _of_known_classes(taught, lesson.rows._replace(y=offered.y))
-        notes += (WARNING + text for text in taught.fitted.range_warnings(rows))
+    match = identity.by_id(match, known, offered)
+    if not is_table:
+        match = identity.by_content(match, known, offered)
+    elif known_rows == "same":
+        match = identity.all_equal_rows(match, known, offered)
+    elif not known_rows and (lesson.from_file or lesson.has_ids):
+        match = identity.rows_of_a_file(match, known, offered)
+    _refuse_many_new_labels(is_table, known, offered, match, known_rows)
+    notes += _alike_labels(old_classes, classes)
+    if isinstance(before, Learnt) and lesson.form.columns and not lesson.has_only_text:
+        rows = _of_known_classes(old_classes, lesson.rows._replace(y=offered.y))
+        notes += (WARNING + text for text in before.classifier.column_warnings(rows, to_learn=True))
 
     def features(which: np.ndarray) -> np.ndarray:
         rows = Split(lesson.x, which, offered.y[which])
-        return np.concatenate([*features_of(taught.fitted.encoding, rows)])
+        return np.concatenate([*features_of(recipe.encoding, rows)])
 
-    if taught.is_table and lesson.form.shape != taught.form.shape:  # it has gained categories
-        wider = [(0, 0), (0, lesson.form.shape[0] - taught.form.shape[0])]
-        known = known._replace(blocks=tuple(np.pad(block, wider) for block in known.blocks))
+    if gained := lesson.form.columns - recipe.encoding.form.columns:  # for new categories
+        wider = (with_columns(b, np.pad(b["columns"], [(0, 0), (0, gained)])) for b in known.blocks)
+        known = known._replace(blocks=tuple(wider))
     examples, changed = _upserted(known, offered, match, features)
     if lesson.id_columns and (left := len(match.free)):
         notes.append(
@@ -70,37 +86,35 @@ def after_lesson(
     summary = f"Learnt {counted(len(match.new))}"
     summary += f", corrected {changed:,}" if changed else ""
     notes.append(f"{summary}, knew {unchanged:,}." if unchanged else f"{summary}.")
-    return _following(taught, examples, classes, lesson.form, policy, bool(changed), notes)
+    return _following(before, examples, classes, lesson.form, policy, bool(changed), notes)
 
 
 def after_merging(
-    taught: Taught, other: Taught, policy: Policy, known_rows: str | None
-) -> tuple[Taught, list[str]]:
+    learnt: Learnt, other: Learnt, policy: Policy, known_rows: str | None
+) -> tuple[Learnt, list[str]]:
     """Returns what the model knows once it has learnt another's examples, and notes on that."""
-    _require_alike(taught, other)
-    for each in (taught, other):
-        each.require_features(each.examples)
+    _require_alike(learnt, other)
     notes: list[str] = []
-    classes, indices = policy.indexed(taught.classes, other.classes, notes)
-    form, known = taught.form, taught.examples
+    classes, indices = policy.indexed(learnt.classes, other.classes, notes)
+    form, known = learnt.form, learnt.examples
     offered = other.examples._replace(y=indices[other.examples.y])
-    if taught.is_table:
-        form, x = recoded([(t.form, np.concatenate(t.examples.blocks)) for t in (taught, other)])
-        known, offered = with_rows(known, x[: len(known.y)]), with_rows(offered, x[len(known.y) :])
+    if form.columns or other.form.columns or form.texts != other.form.texts:
+        form, x = recoded([(each.form, each.examples.columns) for each in (learnt, other)])
+        known, offered = known.recoded(x[: len(known.y)]), offered.recoded(x[len(known.y) :])
     elif form.is_text and not form.schema:
         form = other.form
 
     match = identity.by_id(Match.of_none(known, offered), known, offered)
-    if taught.is_table:
+    if learnt.is_table:
         match = _shared_rows(match, known, offered, known_rows)
     else:
         match = identity.by_content(match, known, offered)
-    notes += _alike_labels(taught.classes, classes)
-    if taught.is_table:
-        scaler = fitted_scaler(form, Split.whole(known.features, known.y), "standard")
-        rows = _of_known_classes(taught, Split.whole(offered.features, offered.y))
+    notes += _alike_labels(learnt.classes, classes)
+    if form.columns:
+        scaler = fitted_scaler(form, Split.whole(known.columns, known.y), "robust")
+        rows = _of_known_classes(learnt.classes, Split.whole(offered.columns, offered.y))
         notes += (WARNING + text for text in out_of_range(rows, form, scaler))
-    _refuse_many_new_labels(taught, known, offered, match, known_rows)
+    _refuse_many_new_labels(learnt.is_table, known, offered, match, known_rows)
     examples, changed = _upserted(known, offered, match, offered.features.__getitem__)
     examples = examples._replace(
         order=np.lexsort((examples.order, examples.time.view(np.int64))).argsort()
@@ -111,21 +125,13 @@ def after_merging(
     )
     if changed:
         notes.append(f"{WARNING}the models differ on {counted(changed)}. The later model counts.")
-    return _following(taught, examples, classes, form, policy, True, notes)
+    return _following(learnt, examples, classes, form, policy, True, notes)
 
 
-def _matched(
-    taught: Taught, match: Match, offered: Examples, known_rows: str | None, may_repeat: bool
-) -> Match:
-    known = taught.examples
-    match = identity.by_id(match, known, offered)
-    if not taught.is_table:
-        return identity.by_content(match, known, offered)
-    if known_rows == "same":
-        return identity.all_equal_rows(match, known, offered)
-    if known_rows == "new" or not may_repeat:
-        return match
-    return identity.rows_of_a_file(match, known, offered)
+def _parts_of(before: Learnt | Recipe) -> tuple[Recipe, Examples, Sequence[Any]]:
+    if isinstance(before, Recipe):
+        return before, Examples.none(), []
+    return before.recipe, before.examples, before.classes
 
 
 def _shared_rows(match: Match, known: Examples, offered: Examples, known_rows: str | None) -> Match:
@@ -177,16 +183,16 @@ def _upserted(
 
 
 def _refuse_many_new_labels(
-    taught: Taught, known: Examples, offered: Examples, match: Match, known_rows: str | None
+    is_table: bool, known: Examples, offered: Examples, match: Match, known_rows: str | None
 ) -> None:
     """Refuses a change of many labels, which more often comes from a slip than from correcting."""
     old, again = match.old, match.again
     relabelled = (offered.hashes[again] == known.hashes[old]) & (offered.y[again] != known.y[old])
     # Rows that only their place in a file identifies may be another day's, however few they are.
-    is_sure = not taught.is_table or offered.ids.astype(bool).any() or offered.extras.any()
+    is_sure = not is_table or offered.ids.astype(bool).any() or offered.extras.any()
     limit = max(len(old) / 5, _FEW_CORRECTIONS if is_sure else 0)
     if known_rows != "same" and relabelled.sum() > limit:
-        further = " If they are further rows, give --known-rows new." if taught.is_table else ""
+        further = " If they are further rows, give --known-rows new." if is_table else ""
         raise InputError(
             f"{relabelled.sum():,} of {counted(len(old))} that the model knows would change their "
             f"labels, such as {offered.place(again[relabelled][0])}.{further} If they are "
@@ -195,18 +201,19 @@ def _refuse_many_new_labels(
 
 
 def _following(
-    taught: Taught,
+    before: Learnt | Recipe,
     examples: Examples,
     classes: Sequence[Any],
     form: InputForm,
     policy: Policy,
     is_edited: bool,
     notes: list[str],
-) -> tuple[Taught, list[str]]:
+) -> tuple[Learnt, list[str]]:
     """Makes the classifier follow the table: by an update if it has only grown, or by a refit."""
+    recipe, known, old_classes = _parts_of(before)
     excess = len(examples.y) - (policy.keep_last or len(examples.y))
     present = {classes[c] for c in np.flatnonzero(np.bincount(examples.y)).tolist()}
-    if gone := [label for label in taught.classes if label not in present]:
+    if gone := [label for label in old_classes if label not in present]:
         notes.append(
             f"{WARNING}every example of {listed(gone)} came back under another label, so that "
             "class is gone."
@@ -214,13 +221,13 @@ def _following(
     if excess > 0:
         examples = examples.select(np.sort(np.argsort(examples.order)[excess:]))
         notes.append(f"Dropped the oldest {counted(excess)}, to keep {policy.keep_last:,}.")
-    if is_edited or excess > 0 or not len(taught.examples.y):
-        after = taught.refit(examples, classes, form)
-    elif len(examples.y) > len(taught.examples.y):
-        after = taught.extended(examples, classes, form)
+    if is_edited or excess > 0 or isinstance(before, Recipe):
+        after = fitting.refit(recipe, examples, classes, form)
+    elif len(examples.y) > len(known.y):
+        after = fitting.extend(before, examples, classes, form)
     else:
-        after = taught.replaced(examples=examples)
-    if fresh := [label for label in after.classes if label not in taught.classes]:
+        after = before.replaced(examples=examples)
+    if fresh := [label for label in after.classes if label not in old_classes]:
         notes.append(f"New classes: {listed(fresh)}.")
     return after, notes
 
@@ -247,15 +254,15 @@ def _alike_labels(before: Sequence[Any], after: Sequence[Any]) -> Iterator[str]:
             yield f"{WARNING}the labels {pair} count as two classes. Renaming one joins them."
 
 
-def _of_known_classes(taught: Taught, rows: Split) -> np.ndarray:
+def _of_known_classes(classes: Sequence[Any], rows: Split) -> np.ndarray:
     """Returns a sample to check the units on. New classes may have values of their own."""
-    return rows.select(rows.y < len(taught.classes)).sample().inputs()
+    return rows.select(rows.y < len(classes)).sample().inputs()
 
 
-def _require_alike(first: Taught, second: Taught) -> None:
-    for what, own, others in zip(_ALIKE, _about(first), _about(second), strict=True):
-        if own != others:
-            raise InputError(f"models of unlike {what} cannot merge: {own}, and {others}")
+def _require_alike(first: Learnt, second: Learnt) -> None:
+    first.recipe.require_like(second.recipe)
+    require_features(first.examples)
+    require_features(second.examples)
     schemas = [each.form.schema for each in (first, second)]
     labels = [s.label for s in schemas if s and s.header and s.label not in (None, "(label)")]
     if len({str(label).casefold() for label in labels}) > 1:
@@ -263,12 +270,3 @@ def _require_alike(first: Taught, second: Taught) -> None:
             f"one model has learnt the column {labels[0]!r} and the other {labels[1]!r}, so they "
             "cannot merge. If those mean the same, learn the other's files with --label"
         )
-
-
-def _about(taught: Taught) -> tuple[Any, ...]:
-    """Returns what two models must share to merge. Weights are the same wherever they lie."""
-    backbone, pixels = taught.fitted.encoding.backbone, taught.form.pixels
-    size = f" at {backbone.size} pixels" if backbone and backbone.size else ""
-    weights = backbone and f"{backbone.precision or 'float32'} weights {backbone.checksum}{size}"
-    own = {k: v for k, v in taught.chosen_options().items() if k not in _FREE}
-    return weights or "none", pixels and pixels.levels, f"{taught.method} {described(own)}".strip()

@@ -1,21 +1,30 @@
 """From whatever a user gives a model to learn or to forget, to examples in its form."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ccgjax.checks import InputError, explained
+from ccgjax.checks import InputError, explained, require_one_of
 from ccgjax.data import limits
 from ccgjax.data.copies import row_hashes
 from ccgjax.data.dataset import checked_inputs, checked_part, listed, typed_labels
 from ccgjax.data.forms import Expected, InputForm
-from ccgjax.data.inputs import conform, is_a_path, pictures_in, privately, read_inputs
+from ccgjax.data.inputs import (
+    conform,
+    is_a_path,
+    pictures_in,
+    privately,
+    read_inputs,
+    with_all_columns,
+)
 from ccgjax.data.labels import checked_label, index_of
 from ccgjax.data.lazy import Source, mapped
+from ccgjax.data.notes import WARNING
 from ccgjax.data.part import Part
 from ccgjax.data.paths import existing, read_parts
 from ccgjax.data.preprocess.row_ids import id_of
@@ -27,6 +36,7 @@ from ccgjax.data.sentences import are_sentences
 from ccgjax.data.split import Split
 from ccgjax.model.examples import Examples
 from ccgjax.model.sources import folders_names, require_unlabelled
+from ccgjax.nets.backbones import USUAL_SIZE
 
 READING_OPTIONS = (
     *("label", "ignore", "keep", "categorical", "header", "text_column", "sheet", "class_level"),
@@ -38,11 +48,13 @@ _TEXT = InputForm((), "text")
 
 
 class Lesson(NamedTuple):
-    """
+    """The examples of one file, folder or call.
+
     Attributes:
         x: the inputs, in that form.
-        examples: with `y` among these `classes`.
-        from_file: whether it may come again as a whole.
+        examples: their `y` are indices among these `classes`.
+        from_file: whether the lesson may come again as a whole.
+        has_only_text: whether plain sentences stand for rows that have other columns too.
     """
 
     form: InputForm
@@ -52,6 +64,7 @@ class Lesson(NamedTuple):
     from_file: bool
     notes: Sequence[str] = ()
     id_columns: Sequence[str] = ()
+    has_only_text: bool = False
 
     @property
     def rows(self) -> Split:
@@ -62,6 +75,16 @@ class Lesson(NamedTuple):
         return bool(self.examples.ids[0])
 
 
+def reading_for(
+    options: Mapping[str, Any], given: Mapping[str, Any], id_columns: Sequence[Any] = ()
+) -> ReadOptions:
+    """Checks the options that a user gives for reading, for a model that has these `options`."""
+    for name in given:
+        require_one_of("argument", name, READING_OPTIONS)
+    side = options.get("backbone_size", USUAL_SIZE)
+    return ReadOptions.of(**given, mixed_size=side, square=True, id_columns=tuple(id_columns))
+
+
 def read_lesson(
     source: Any,
     labels: Any,
@@ -69,8 +92,10 @@ def read_lesson(
     like: InputForm | None,
     known: Sequence[Any] | None,
     ids: Any = None,
+    *,
+    to_score: bool = False,
 ) -> Lesson:
-    """One of `sources_in`.
+    """Reads one of `sources_in`.
 
     Args:
         source: its inputs.
@@ -79,8 +104,12 @@ def read_lesson(
         like: the model's form, if it has learnt anything.
         known: the model's classes, or None if no labels are needed.
         ids: one for each input, in place of the reading's `id_columns`.
+        to_score: the examples will not be learnt, so their test set is read if they have one.
     """
-    expected, is_frame = Expected(like, growing=bool(like)), hasattr(source, "columns")
+    expected, is_frame = (
+        Expected(like, growing=bool(like) and not to_score),
+        hasattr(source, "columns"),
+    )
     name = str(source) if is_a_path(source) else IN_MEMORY[0 if is_frame else 1]
     if known is not None:
         require_unlabelled(source, labels, known)
@@ -89,19 +118,31 @@ def read_lesson(
         if is_frame and not only_contents:
             part = _read_frame(source, labels, reading, expected)
         elif is_a_path(source) and labels is None and not only_contents:
-            part = _read_labelled(existing(inside), name, reading, expected)
+            part = _read_labelled(existing(inside), name, reading, expected, to_score)
         else:
             part = _labelled_apart(inside, labels, reading, like, known)
+    notes, has_only_text = list(part.notes), part.form.is_text and not part.x.dtype.names
+    if like and like.is_text and has_only_text:
+        part = part._replace(
+            x=with_all_columns(np.asarray(part.x), like, name, notes),
+            schema=like.schema or part.schema,
+        )
     form, x = _conformed(part, name, like, reading.mixed_size)
-    hashes = _photo_hashes(x) if form.is_image else row_hashes(Split.whole(x, part.y))
-    examples = Examples.named(hashes, part.y, [*map(named, part.names)] or name)
-    if part.rows is not None and not part.names:
+    examples = Examples.named(content_hashes(form, x), part.y, [*map(named, part.names)] or name)
+    if part.names and all(re.fullmatch(rf"{re.escape(name)}:\d+", n) for n in examples.sources):
+        rows = [int(each.rpartition(":")[2]) for each in examples.sources]  # the lines of one file
+        examples = Examples.named(examples.hashes, part.y, name)._replace(
+            row=np.array(rows, np.int32)
+        )
+    elif part.rows is not None and not part.names:
         examples = examples._replace(row=part.rows.astype(np.int32))
     if part.extras is not None and not form.is_text:
         examples = examples._replace(extras=part.extras)
     if ids is not None or part.ids is not None:
         examples = examples._replace(ids=part.ids if ids is None else _checked_ids(ids, part))
-    return Lesson(form, x, part.classes, examples, is_a_path(source), part.notes, part.id_columns)
+    return Lesson(
+        form, x, part.classes, examples, is_a_path(source), notes, part.id_columns, has_only_text
+    )
 
 
 def id_text(value: Any) -> str:
@@ -126,8 +167,14 @@ def _checked_ids(ids: Any, part: Part) -> np.ndarray:
     return texts
 
 
-def _read_labelled(path: Path, name: str, reading: ReadOptions, expected: Expected) -> Part:
+def _read_labelled(
+    path: Path, name: str, reading: ReadOptions, expected: Expected, to_score: bool
+) -> Part:
     parts = read_parts(path, reading, expected)
+    if to_score and len(parts) > 1:
+        part = parts[split := "test" if "test" in parts else "val"]
+        notes = [*part.notes, f"Of {name}, only the {split} set was scored."]
+        return part._replace(classes=typed_labels(part.classes), notes=notes)
     if len(parts) > 1 and "train" not in parts:
         raise InputError(f"{name} has {' and '.join(parts)}, but no train")
     part = parts.pop("train", None) or parts.popitem()[1]
@@ -136,7 +183,7 @@ def _read_labelled(path: Path, name: str, reading: ReadOptions, expected: Expect
 
 
 def _read_frame(frame: Any, labels: Any, reading: ReadOptions, expected: Expected) -> Part:
-    """As a file is read. Labels that come apart from it become one more column."""
+    """Reads a DataFrame as a file is read. Labels that come apart become one more column."""
 
     reading.refuse("a DataFrame", but=COLUMN_OPTIONS)
     if not len(frame):
@@ -160,7 +207,7 @@ def _read_frame(frame: Any, labels: Any, reading: ReadOptions, expected: Expecte
 def _labelled_apart(
     source: Any, labels: Any, reading: ReadOptions, like: InputForm | None, known: Any
 ) -> Part:
-    """Inputs with no labels in them."""
+    """Reads inputs that have no labels in them."""
     schema = None
     reading._replace(label=None if known is None else reading.label).refuse(
         "inputs whose labels come apart", but=TEXT_OPTIONS
@@ -184,11 +231,20 @@ def _labelled_apart(
         raise InputError("these inputs need labels: one for each of them, or one for all")
     part = _labels(0 if labels is None else labels, np.zeros((len(x), 1)))
     part = part._replace(x=x, schema=schema, pixels=pixels, notes=notes, names=names)
-    return part._replace(notes=()).without_blanks("the inputs") if part.form.is_text else part
+    if not part.form.is_text:
+        return part
+    warnings = [note for note in part.notes if note.startswith(WARNING)]
+    return part._replace(notes=warnings).without_blanks("the inputs")
 
 
 def _labels(labels: Any, x: np.ndarray) -> Part:
     is_one = isinstance(labels, str | bytes) or not hasattr(labels, "__len__")
+    if (
+        not is_one
+        and getattr(labels, "ndim", 1) == 1
+        and any(isinstance(each, list | tuple | set) and len(each) != 1 for each in labels)
+    ):
+        raise InputError("the labels hold lists, but an example takes one label")
     with explained("labels must be text or numbers, one for each input", TypeError):
         part = checked_part("train", x, [labels] * len(x) if is_one else labels)
     part = part._replace(classes=[*map(checked_label, part.classes)])
@@ -204,7 +260,7 @@ def _conformed(
     """Photos get the backbone's size whatever they came in, so that no lesson decides it."""
     found = part.form
     if found.is_text and not (like and not like.is_text):
-        return like if like and like.schema else found, part.x
+        return like if like and like.schema and not like.columns else found, part.x
     if found.is_text or (like and like.is_text):
         raise InputError(f"{name} has inputs of {found}, but the model's are {like}")
     if like is None and len(found.shape) > 1:
@@ -216,8 +272,10 @@ def _conformed(
     return like, like.as_read(conform(part.x, like, name), name)
 
 
-def _photo_hashes(x: Source) -> np.ndarray:
-    """Of the pixels, so that a photo is the same under any name and in any lossless format."""
+def content_hashes(form: InputForm, x: Source) -> np.ndarray:
+    """Hashes each input. A photo is the same under any name, and in any lossless format."""
+    if not form.is_image:
+        return row_hashes(Split.whole(x, np.zeros(len(x))))
     pieces = (piece.inputs() for piece in Split.whole(x, np.zeros(len(x))).pieces())
     digests = (hashlib.sha256(photo.tobytes()).digest()[:8] for each in pieces for photo in each)
     return np.fromiter(map(int.from_bytes, digests), np.uint64)

@@ -2,48 +2,35 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from ccgjax.base import Learner
 from ccgjax.checks import InputError, require_one_of, require_share
 from ccgjax.common.files import damaged
-from ccgjax.data.forms import InputForm
-from ccgjax.data.labels import (
-    as_array,
-    checked_label,
-    in_order,
-    index_of,
-    required_index,
-    spelling,
-)
+from ccgjax.data.labels import as_array, checked_label, in_order, index_of, required_index, spelling
 from ccgjax.data.notes import WARNING
-from ccgjax.data.readers.options import ReadOptions
-from ccgjax.model import forgetting, storage
-from ccgjax.model.exact import Exact
+from ccgjax.model import fitting, forgetting, storage, vectors
+from ccgjax.model.estimates import estimate
+from ccgjax.model.evaluation import Evaluation, evaluated
 from ccgjax.model.examples import Examples
-from ccgjax.model.export import export
 from ccgjax.model.inspection import Inspection, inspected
 from ccgjax.model.learning import after_lesson, after_merging
-from ccgjax.model.lessons import READING_OPTIONS, Lesson, read_lesson
+from ccgjax.model.learnt import Learnt
+from ccgjax.model.lessons import read_lesson, reading_for
+from ccgjax.model.piles import drop_from_piles
 from ccgjax.model.policy import Policy
+from ccgjax.model.predicting import Answers, answers
+from ccgjax.model.progress import counted, features_of
+from ccgjax.model.recipe import Recipe, checked_options
 from ccgjax.model.sources import as_inputs, sources_in
-from ccgjax.model.starting import EXACT_METHOD, checked_options, relocated, settings_for, started
-from ccgjax.model.taught import Taught, counted
-from ccgjax.model.trained import Trained, Trials
-from ccgjax.nets.backbones import USUAL_SIZE
-from ccgjax.settings.options import flag
+from ccgjax.model.suggesting import suggested
 
 StrPath = str | os.PathLike[str]
-
-
-def _as_list(values: Any) -> list[Any]:
-    if values is None:
-        return []
-    return [values] if np.isscalar(values) else list(values)
 
 
 class Model:
@@ -53,10 +40,12 @@ class Model:
     [Teach a model](../../how-to/model.md) is the guide.
 
     Args:
-        method: by default `blend` for photos and text, and `committee` for tables.
+        method: by default `blend` for photos and text, and `committee` for tables. It may be your
+            own function from `num_classes` to a `Learner`, [as for a
+            run](../../how-to/own-method.md).
         backbone: by default dinov2-small for photos, and all-MiniLM-L6-v2 for text.
-        **options: `keep_last`, as in `learn`; and `backbone_size` and the method's own options,
-            as a run takes them.
+        **options: `keep_last`, as in `learn`; `shuffle=False`, to learn rows in their order; and
+            `backbone_size` and the method's own options, as a run takes them.
 
     Examples:
         >>> model = ccgjax.Model("lda").learn([[0.0], [1.0], [8.0], [9.0]], list("aabb"))
@@ -65,15 +54,17 @@ class Model:
         ({'a': 1, 'far': 2}, ['far'])
     """
 
-    __slots__ = ("_notes", "_options", "_policy", "_seen", "_taught")
+    __slots__ = ("_learnt", "_notes", "_options", "_policy", "_seen")
 
     def __init__(
-        self, method: str | None = None, backbone: StrPath | None = None, **options: Any
+        self,
+        method: str | Callable[..., Learner[Any]] | None = None,
+        backbone: StrPath | None = None,
+        **options: Any,
     ) -> None:
         self._policy = Policy().keeping(options.pop("keep_last", None))
-        given = {"method": method, "backbone": backbone and os.fspath(backbone), **options}
-        self._options = checked_options(given)
-        self._taught: Taught | None = None
+        self._options = checked_options({"method": method, "backbone": backbone, **options})
+        self._learnt: Learnt | None = None
         self._notes: tuple[str, ...] = ()
         self._seen: storage.Versions = {}  # shared with every model that is made from this one
 
@@ -85,10 +76,10 @@ class Model:
     @property
     def counts(self) -> dict[Any, int]:
         """How many examples each class has."""
-        if not (taught := self._taught):
+        if not (learnt := self._learnt):
             return {}
-        counts = np.bincount(taught.examples.y, minlength=len(taught.classes))
-        return {taught.classes[c]: int(counts[c]) for c in in_order(taught.classes)}
+        counts = learnt.counts
+        return {learnt.classes[c]: int(counts[c]) for c in in_order(learnt.classes)}
 
     @property
     def examples(self) -> Any:
@@ -96,11 +87,11 @@ class Model:
 
         The one that was given last comes last. `forget` takes the names.
         """
-        known = self._taught.examples if self._taught else Examples.none()
+        known = self._learnt.examples if self._learnt else Examples.none()
         columns = {
             "name": known.names(),
             "id": np.where(known.ids == "", None, known.ids),  # type: ignore[arg-type]
-            "label": as_array(self._taught.classes if self._taught else [])[known.y],
+            "label": as_array(self._learnt.classes if self._learnt else [])[known.y],
             "source": np.array(known.sources, object)[known.source],
             "learnt": pd.to_datetime(known.time, utc=True),
         }
@@ -108,9 +99,15 @@ class Model:
 
     @property
     def accuracy(self) -> float | None:
-        """Estimated from up to 1,000 examples, each left out in turn. None with too few."""
-        right, scored = self._taught.score() if self._taught else (0, 0)
-        return right / scored if scored else None
+        """An estimate from about 1,000 examples, each left out in turn, or None with too few."""
+        found = self._learnt and estimate(self._learnt)
+        return found and found.accuracy
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        """The same estimate, with each class counting alike however rare it is."""
+        found = self._learnt and estimate(self._learnt)
+        return found and found.balanced_accuracy
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -141,21 +138,22 @@ class Model:
             **reading: the options of `ccgjax.data.load`, such as `label` for a table's column.
         """
         require_one_of("known_rows", known_rows or "new", ["same", "new"])
-        taught, policy, notes = self._taught, self._policy.keeping(keep_last), []
-        sources = list(sources_in(inputs, self._form, labels is not None))
+        learnt, policy, notes = self._learnt, self._policy.keeping(keep_last), []
+        sources = list(sources_in(inputs, learnt and learnt.form, labels is not None))
         if ids is not None and (id_column is not None or len(sources) > 1):
             raise InputError("ids are for the inputs of one lesson, and take no id_column")
         for source in sources:
-            columns = (_as_list(id_column) or policy.id_columns) if ids is None else ()
-            how = self._reading(reading, columns)
-            names = [*taught.classes, *policy.aliases] if taught else ()
-            lesson = read_lesson(source, labels, how, taught and taught.form, names, ids)
+            columns = (forgetting.as_list(id_column) or policy.id_columns) if ids is None else ()
+            how = reading_for(self._options, reading, columns)
+            names = [*learnt.classes, *policy.aliases] if learnt else ()
+            lesson = read_lesson(source, labels, how, learnt and learnt.form, names, ids)
             if id_column is not None and not lesson.has_ids:
                 raise InputError("--id-column is for a table that has its own labels")
             policy = policy.identifying_by(lesson.id_columns)
-            taught, more = after_lesson(taught or self._blank(lesson), lesson, policy, known_rows)
+            before = learnt or Recipe.for_inputs(self._options, lesson.form)
+            learnt, more = after_lesson(before, lesson, policy, known_rows)
             notes += more
-        return self._with(taught, notes, policy=policy)
+        return self._with(learnt, notes, policy=policy)
 
     def forget(
         self,
@@ -177,8 +175,11 @@ class Model:
             before: a date or a time. All that was learnt before it is forgotten.
             **reading: as in `learn`.
         """
-        gone = self._chosen(inputs, labels, classes, ids, before, reading)
-        return self._with(self._learnt().without(gone), [f"Forgot {counted(len(gone))}."])
+        request = forgetting.Request(inputs, labels, classes, ids, before, reading)
+        gone = forgetting.chosen(learnt := self._required(), self._policy, request)
+        rest = fitting.without(learnt, gone)
+        drop_from_piles(learnt.classifier.encoding, learnt.examples.text_hashes()[gone])
+        return self._with(rest, [f"Forgot {counted(len(gone))}."])
 
     def rename(self, old: Any, new: Any) -> Self:
         """Returns a model in which a class has another name. If that is a class, the two join.
@@ -186,17 +187,17 @@ class Model:
         Later examples that have the old name count as the new. Renaming the old name to itself
         ends that.
         """
-        taught, new = self._learnt(), checked_label(new)
+        learnt, new = self._required(), checked_label(new)
         if spelling(old) == spelling(new) and spelling(old) in self._policy.aliases:
             policy = self._policy.renaming(old, new)
-            return self._with(taught, [f"{old!r} may now name a class of its own."], policy=policy)
-        index = required_index(taught.classes, old)
-        if (other := index_of(taught.classes, new)) in (None, index):
-            classes = [new if c == index else name for c, name in enumerate(taught.classes)]
-            after, note = taught.with_classes(classes), f"Renamed {old!r} to {new!r}."
+            return self._with(learnt, [f"{old!r} may now name a class of its own."], policy=policy)
+        index = required_index(learnt.classes, old)
+        if (other := index_of(learnt.classes, new)) in (None, index):
+            classes = [new if c == index else name for c, name in enumerate(learnt.classes)]
+            after, note = fitting.renamed(learnt, classes), f"Renamed {old!r} to {new!r}."
         else:
-            examples = taught.examples.changed(np.flatnonzero(taught.examples.y == index), y=other)
-            after = taught.refit(examples, taught.classes, taught.form)
+            examples = learnt.examples.changed(np.flatnonzero(learnt.examples.y == index), y=other)
+            after = fitting.refit(learnt.recipe, examples, learnt.classes, learnt.form)
             note = f"Joined {old!r} to {new!r}."
         return self._with(after, [note], policy=self._policy.renaming(old, new))
 
@@ -209,53 +210,117 @@ class Model:
         require_one_of("known_rows", known_rows or "new", ["same", "new"])
         if odd := [other for other in others if not isinstance(other, Model)]:
             raise InputError(f"merge takes models, not {type(odd[0]).__name__}; see Model.load")
-        first, *rest = [model for model in (self, *others) if model._taught] or [self]
-        taught, policy, notes = first._taught, self._policy.merged(first._policy, ()), []
+        first, *rest = [model for model in (self, *others) if model._learnt] or [self]
+        learnt, policy, notes = first._learnt, self._policy.merged(first._policy, ()), []
         for other in rest:
-            assert taught
-            policy = policy.merged(other._policy, taught.classes)
-            taught, more = after_merging(taught, other._learnt(), policy, known_rows)
+            assert learnt
+            policy = policy.merged(other._policy, learnt.classes)
+            learnt, more = after_merging(learnt, other._required(), policy, known_rows)
             # Again, as a class that the merge has emptied may now be one of the other's aliases.
-            policy, notes = policy.merged(other._policy, taught.classes), notes + more
+            policy, notes = policy.merged(other._policy, learnt.classes), notes + more
         for other in others:
             self._seen |= other._seen | self._seen
-        return self._with(taught, notes, first._options, policy)
+        return self._with(learnt, notes, first._options, policy)
 
-    def predict(self, inputs: Any, *, reject: float | None = None, **text: str) -> np.ndarray:
-        """The likeliest labels, or None for an input whose `familiarity` is below `reject`.
+    def predict(
+        self, inputs: Any, *, reject: float | None = None, priors: str | None = None, **text: str
+    ) -> np.ndarray:
+        """Returns the likeliest labels.
 
-        For a text table, the methods that predict also take `encoding`, `delimiter` and `decimal`.
+        Args:
+            inputs: as `learn` takes them, but with no need for labels.
+            reject: an input whose `familiarity` is below this gets None.
+            priors: "observed" follows how often each class has come, and "uniform" counts all
+                alike. By default they are observed, but uniform for photos.
+            **text: a text table's `encoding`, `delimiter` and `decimal`.
         """
-        return self._labels(*self._all_predictions(inputs, text, reject)[1:], reject)
+        found = Answers.joined(self._answers(inputs, text, reject, priors)[1])
+        return found.labels(self._required(), reject)
 
-    def predict_proba(self, inputs: Any, **text: str) -> np.ndarray:
-        """The probability of each of `classes`, given that the input is of one of them."""
-        return self._all_predictions(inputs, text)[1]
+    def predict_proba(self, inputs: Any, *, priors: str | None = None, **text: str) -> np.ndarray:
+        """Returns the probability of each of `classes`, given that the input is of one of them."""
+        return Answers.joined(self._answers(inputs, text, None, priors)[1]).probabilities
 
     def familiarity(self, inputs: Any, **text: str) -> np.ndarray:
-        """How like its examples each input is. About 5% from known classes fall below 0.05."""
-        return self._all_predictions(inputs, text)[2]
+        """Says how like its examples each input is. About 5% from known classes fall below 0.05."""
+        return Answers.joined(self._answers(inputs, text)[1]).familiarity
 
-    def predictions(self, inputs: Any, *, reject: float | None = None, **text: str) -> Any:
-        """A DataFrame with the columns `input`, `label`, `probability` and `familiarity`."""
-        names, probabilities, familiarity = self._all_predictions(inputs, text, reject)
-        columns = {"input": list(names), "label": self._labels(probabilities, familiarity, reject)}
-        columns |= {"probability": probabilities.max(1), "familiarity": familiarity}
+    def predictions(
+        self, inputs: Any, *, reject: float | None = None, priors: str | None = None, **text: str
+    ) -> Any:
+        """Returns a DataFrame of each `input`, its `label`, `probability` and `familiarity`."""
+        names, pieces = self._answers(inputs, text, reject, priors)
+        found = Answers.joined(pieces)
+        columns = {"input": list(names), "label": found.labels(self._required(), reject)}
+        columns |= {"probability": found.probabilities.max(1), "familiarity": found.familiarity}
         return pd.DataFrame(columns)
 
-    def inspect(self) -> Inspection:
-        """Its classes and their accuracy, the pairs that it confuses, and likely wrong labels."""
-        return inspected(self._learnt(), str(self))
+    def embed(self, inputs: Any, **text: str) -> np.ndarray:
+        """Returns each input's features: its embedding, and then any columns, scaled."""
+        return vectors.embedded(self._required(), self._features(inputs, text)[1])
 
-    def export(self, path: StrPath) -> None:
-        """Writes a `.onnx` or a `.jax` file that predicts without ccgjax.
+    def neighbours(self, inputs: Any, n: int = 5, **text: str) -> Any:
+        """Finds the `n` learnt examples nearest to each input, which show why it gets its label.
 
-        It warns if the file holds training rows.
+        The result is a DataFrame of the `input`, the `neighbour`'s name, its `label` and its
+        `distance`. It is indexed by the input's place among the inputs.
         """
-        taught = self._learnt()
+        return vectors.neighbours(self._required(), *self._features(inputs, text), n)
+
+    def suggest(self, inputs: Any, n: int = 20, **text: str) -> Any:
+        """Chooses `n` unlabelled inputs to label next, even before it has learnt any.
+
+        They are doubtful or unfamiliar, unlike each other, and not yet learnt. The result is a
+        DataFrame of the `input`, its `predicted` label, `probability` and `familiarity`. It is
+        indexed by place among the inputs. Their embeddings stay in the cache for the next round.
+        """
+        return suggested(self._learnt, self._options, inputs, n, text)
+
+    def evaluate(
+        self,
+        inputs: Any,
+        labels: Any = None,
+        *,
+        priors: str | None = None,
+        known_rows: str | None = None,
+        **reading: Any,
+    ) -> Evaluation:
+        """Scores labelled examples, and leaves out any that it has learnt.
+
+        Args:
+            inputs: as `learn` takes them. If they have a test set, only that is scored.
+            labels: as in `learn`.
+            priors: as in `predict`.
+            known_rows: "new" scores even those that equal learnt examples.
+            **reading: as in `learn`.
+        """
+        require_one_of("known_rows", known_rows or "new", ["same", "new"])
+        learnt, policy = self._required(), self._policy
+        how = reading_for(self._options, reading, policy.id_columns)
+        names = [*learnt.classes, *policy.aliases]
+        lessons = (
+            read_lesson(source, labels, how, learnt.form, names, to_score=True)
+            for source in sources_in(inputs, learnt.form, labels is not None)
+        )
+        evaluation, cautions = evaluated(learnt, policy, lessons, priors, known_rows)
+        for caution in cautions:
+            warnings.warn(caution, stacklevel=2)
+        return evaluation
+
+    def inspect(self) -> Inspection:
+        """Gives each class's accuracy, the pairs that it confuses, and likely wrong labels."""
+        return inspected(self._required(), str(self))
+
+    def export(self, path: StrPath, *, priors: str | None = None) -> None:
+        """Writes a `.onnx` or a `.jax` file that predicts without ccgjax, with JSON beside it.
+
+        It warns if the file holds training rows. `priors` is as in `predict`.
+        """
+        from ccgjax.model.export import export_model  # imported late, as few commands need it
+
         if storage.is_ours(Path(path).expanduser()):
             raise InputError(f"{path} is a model, which an export must not replace")
-        for note in export(taught.fitted, path, taught.familiarity):
+        for note in export_model(self._required(), path, priors):
             warnings.warn(note, stacklevel=2)
 
     def save(self, path: StrPath) -> None:
@@ -263,51 +328,54 @@ class Model:
 
         It refuses if another program has changed that file since this model was loaded from it.
         """
-        stored = storage.as_stored(self._options, self._policy, self._taught)
+        stored = storage.as_stored(self._options, self._policy, self._learnt)
         storage.write(Path(path).expanduser(), stored, self._seen)
 
     @classmethod
-    def load(cls, path: StrPath, *, backbone: StrPath | None = None) -> Self:
-        """Opens a saved model, which runs no code. `backbone` says where its weights are now."""
+    def load(cls, path: StrPath, *, backbone: StrPath | None = None, trust: bool = False) -> Self:
+        """Opens a saved model.
+
+        Args:
+            path: its file.
+            backbone: where its weights are now, if they have moved.
+            trust: run the code of a method that it names, even if you have not imported that.
+        """
         model = cls()
         stored = storage.read(path := Path(path).expanduser(), model._seen)
         with damaged(path):
-            model._options, model._policy, model._taught = storage.from_stored(stored)
+            model._options, model._policy, model._learnt = storage.from_stored(stored, path, trust)
         if backbone is None:
             return model
-        taught = model._taught and relocated(model._taught, os.fspath(backbone))
-        return model._with(taught, [], model._options | {"backbone": os.fspath(backbone)})
+        if not model._learnt:
+            return model._with(None, [], model._options | {"backbone": os.fspath(backbone)})
+        return model._with_recipe(model._learnt.recipe.relocated(os.fspath(backbone)))
 
     def __getstate__(self) -> storage.Stored:
-        arrays, about = storage.as_stored(self._options, self._policy, self._taught)
+        arrays, about = storage.as_stored(self._options, self._policy, self._learnt)
         return arrays, about | {"seen": {str(path): own for path, own in self._seen.items()}}
 
     def __setstate__(self, stored: storage.Stored) -> None:
-        self._options, self._policy, self._taught = storage.from_stored(stored)
+        self._options, self._policy, self._learnt = storage.from_stored(stored, "it", trust=True)
         self._notes = ()
         self._seen = {Path(path): own for path, own in stored[1].get("seen", {}).items()}
 
     def __str__(self) -> str:
-        if not (taught := self._taught):
+        if not (learnt := self._learnt):
             return "A model that has learnt nothing."
-        backbone, (right, scored) = taught.fitted.encoding.backbone, taught.score()
-        size = f"{counted(len(taught.examples.y))} of {len(taught.classes):,} class"
-        how = taught.method + (f" on {backbone.name}" if backbone else "")
-        estimate = "It has too few examples to estimate its accuracy."
-        if scored and len(taught.classes) > 1:
-            estimate = f"Estimated accuracy: {right / scored:.1%}, from {scored:,} left out."
-        return f"{size}{'es' * (len(taught.classes) > 1)}, by {how}. {estimate}"
+        backbone, count = learnt.classifier.encoding.backbone, len(learnt.classes)
+        size = (
+            f"{counted(len(learnt.examples.y))} of {count:,} {'class' if count == 1 else 'classes'}"
+        )
+        how = learnt.recipe.method + (f" on {backbone.name}" if backbone else "")
+        found = estimate(learnt) if count > 1 else None
+        return f"{size}, by {how}. {found or 'It has too few examples to estimate its accuracy.'}"
 
     def __repr__(self) -> str:
         return f"<Model: {self}>"
 
-    @property
-    def _form(self) -> InputForm | None:
-        return self._taught and self._taught.form
-
     def _with(
         self,
-        taught: Taught | None,
+        learnt: Learnt | None,
         notes: Sequence[str],
         options: Mapping[str, Any] | None = None,
         policy: Policy | None = None,
@@ -316,92 +384,61 @@ class Model:
             if note.startswith(WARNING):
                 warnings.warn(note.removeprefix(WARNING), stacklevel=3)
         model = type(self)()
-        model._options, model._taught = dict(self._options if options is None else options), taught
+        model._options, model._learnt = dict(self._options if options is None else options), learnt
         model._notes = tuple(note for note in notes if not note.startswith(WARNING))
-        model._policy = (policy or self._policy).among(taught.classes if taught else ())
+        model._policy = (policy or self._policy).among(learnt.classes if learnt else ())
         model._seen = self._seen
         return model
 
-    def _learnt(self) -> Taught:
-        if not self._taught:
+    def _required(self) -> Learnt:
+        if not self._learnt:
             raise InputError("this model has learnt nothing. Write `model = model.learn(...)`")
-        return self._taught
+        return self._learnt
 
-    def _blank(self, lesson: Lesson) -> Taught:
-        fitted = started(self._options, lesson)
-        if fitted.settings["method"] == EXACT_METHOD:
-            return Exact(fitted, Examples.none())
-        with fitted.on_its_device():
-            return Trained(fitted, Examples.none(), Trials.blank(fitted), self._options)
-
-    def _chosen(
-        self, inputs: Any, labels: Any, classes: Any, ids: Any, before: Any, reading: Any
-    ) -> np.ndarray:
-        """Returns the indices of the examples that `forget` is asked to drop."""
-        taught = self._learnt()
-        classes, ids = _as_list(classes), _as_list(ids)
-        if inputs is None and before is None and not (classes or ids):
-            raise InputError("name the examples or the classes to forget")
-        known, indices = taught.examples, [required_index(taught.classes, c) for c in classes]
-        gone = [np.flatnonzero(np.isin(known.y, indices))]
-        if ids:
-            gone.append(forgetting.with_ids(known, ids))
-        if before is not None:
-            gone.append(forgetting.learnt_before(known, before))
-        by_name, inputs = forgetting.by_names(taught, inputs)
-        read = [np.zeros(0, int)]
-        if inputs is not None:
-            how = self._reading(reading)
-            names = [*taught.classes, *self._policy.aliases] if taught.is_table else None
-            for source in sources_in(inputs, taught.form, labels is not None):
-                lesson, taken = (
-                    read_lesson(source, labels, how, taught.form, names),
-                    np.concatenate(read),
-                )
-                read.append(forgetting.in_lesson(taught, lesson, self._policy, taken))
-        found = np.concatenate(read)
-        missing = forgetting.missing_from_folders(known, found, inputs)
-        return np.unique(np.concatenate([*gone, by_name, found, missing]))
+    def _with_recipe(self, recipe: Recipe) -> Self:
+        """Changes what leaves the state as it is, such as where the backbone lies."""
+        learnt = self._required()
+        classifier = learnt.classifier.replaced(encoding=recipe.encoding).with_settings(
+            recipe.settings
+        )
+        return self._with(
+            learnt.replaced(classifier=classifier, options=recipe.options), [], recipe.options
+        )
 
     def _requiring(self, options: Mapping[str, Any]) -> Self:
-        """For a command that repeats the options with which the model was made."""
-        if not (taught := self._taught):
+        """Takes a command's options. All but the priors must be those that it was made with."""
+        if not (learnt := self._learnt):
             return self._with(None, [], checked_options(self._options | dict(options)))
-        own = taught.fitted.settings
-        asked = settings_for(self._options | dict(options), taught.form)
-        for name in options:
-            keys = ["method", "method.heads"] if name == "method" else [own.method.key(name)]
-            if any(own[key] != asked[key] for key in keys if asked[key] is not None):
-                raise InputError(f"the model was made with another {flag(name)}, which it keeps")
-        return self
+        recipe, options = learnt.recipe, dict(options)
+        priors = options.pop("priors", None) if recipe.settings.is_exact else None
+        recipe.require_options(options)
+        if not priors:
+            return self
+        options = checked_options({**recipe.options, "priors": priors})
+        return self._with_recipe(
+            Recipe(options, recipe.settings.overridden(priors=priors), recipe.encoding)
+        )
 
-    def _reading(self, options: Mapping[str, Any], id_columns: Sequence[Any] = ()) -> ReadOptions:
-        for name in options:
-            require_one_of("argument", name, READING_OPTIONS)
-        side = self._options.get("backbone_size", USUAL_SIZE)
-        return ReadOptions.of(**options, mixed_size=side, square=True, id_columns=tuple(id_columns))
+    def _features(
+        self, inputs: Any, text: Mapping[str, Any]
+    ) -> tuple[Iterable[str], Iterator[np.ndarray]]:
+        classifier = self._required().classifier
+        names, rows = classifier.read(as_inputs(inputs, classifier.encoding.form), text)
+        return names, features_of(classifier.encoding, rows)
 
-    def _predicting(
-        self, inputs: Any, text: Mapping[str, Any], reject: float | None = None
-    ) -> tuple[Iterable[str], Iterator[tuple[np.ndarray, np.ndarray]]]:
-        """Each input's name, and in blocks its probabilities and familiarity."""
-        taught = self._learnt()
-        names, rows = taught.fitted.read(as_inputs(inputs, taught.form), text)
+    def _answers(
+        self,
+        inputs: Any,
+        text: Mapping[str, Any],
+        reject: float | None = None,
+        priors: str | None = None,
+    ) -> tuple[Iterable[str], Iterator[Answers]]:
+        """Returns each input's name, and the answers in pieces. Mistakes are raised at once."""
+        learnt, (names, features) = self._required(), self._features(inputs, text)
         if reject is not None:
             require_share("[]", reject=reject)
-            if 0 < reject * (1 + (scored := taught.score()[1])) <= 1:
+            scored = found.scored if (found := estimate(learnt)) else 0
+            if 0 < reject * (1 + scored) <= 1:
                 message = f"with {counted(scored)} left out, no familiarity is below {reject}"
-                warnings.warn(f"{message}, so nothing is rejected", stacklevel=4)
-        order = in_order(taught.classes)
-        return names, ((np.exp(p[:, order]), f) for p, f in taught.predictions(rows))
-
-    def _all_predictions(
-        self, inputs: Any, text: Mapping[str, Any], reject: float | None = None
-    ) -> tuple[Iterable[str], np.ndarray, np.ndarray]:
-        names, blocks = self._predicting(inputs, text, reject)
-        probabilities, familiarity = map(np.concatenate, zip(*blocks, strict=True))
-        return names, probabilities, familiarity
-
-    def _labels(self, p: np.ndarray, familiarity: np.ndarray, reject: float | None) -> np.ndarray:
-        labels = as_array(self.classes)[p.argmax(1)]
-        return labels if reject is None else np.where(familiarity < reject, None, labels)  # type: ignore[arg-type]
+                warnings.warn(f"{message}, so nothing is rejected", stacklevel=3)
+        return names, answers(learnt, features, priors)

@@ -4,21 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ccgjax.checks import InputError
 from ccgjax.data import limits
-from ccgjax.data.copies import row_hashes
+from ccgjax.data.copies import number_hashes
 from ccgjax.data.forms import InputForm
-from ccgjax.data.preprocess.columns import category_points
+from ccgjax.data.preprocess.columns import category_points, distinct_categories, speller
 from ccgjax.data.schema import Schema
-from ccgjax.data.split import Split
-from ccgjax.model.examples import Examples
 
-_OF_A_KIND = ("unit", "length", "unseen", "offset")  # another offset would round otherwise
+_OF_A_KIND = (
+    "unit",
+    "length",
+    "unseen",
+    "offset",
+    "sentences",
+)  # another offset would round otherwise
 
 
 def recoded(tables: Sequence[tuple[InputForm, np.ndarray]]) -> tuple[InputForm, np.ndarray]:
-    """All their rows in the first one's form, with only the categories that occur, in order."""
+    """Encodes all their rows in the first one's form, with only the categories that occur."""
     (form, _), *_ = tables
     for other, _ in tables:
         if _kinds(other) != _kinds(form):
@@ -30,7 +35,7 @@ def recoded(tables: Sequence[tuple[InputForm, np.ndarray]]) -> tuple[InputForm, 
     decoded = [_columns(x, other.schema or schema) for other, x in tables]
     columns = {name: np.concatenate([each[name] for each in decoded]) for name in schema.inputs}
     coded = {name for name, categories in schema.inputs.items() if categories is not None}
-    found = {name: sorted(set(columns[name]) - {""}) for name in coded}
+    found = {name: distinct_categories(set(columns[name]) - {""}) for name in coded}
     room = {
         name: min(schema.room.get(name, limits.CATEGORIES), limits.CATEGORIES)
         for name in coded
@@ -42,20 +47,17 @@ def recoded(tables: Sequence[tuple[InputForm, np.ndarray]]) -> tuple[InputForm, 
         if name not in coded:
             return columns[name]
         index = {category: i for i, category in enumerate([*found[name], ""])}
-        return category_points(schema, name)[[index[cell] for cell in columns[name]]]
+        codes, cells = pd.factorize(columns[name])
+        spelled = speller(found[name])
+        return category_points(schema, name)[[index[spelled(cell)] for cell in cells]][codes]
 
     x = np.hstack([encoded(name) for name in schema.inputs], dtype=np.float32)
-    return form._replace(shape=x.shape[1:], schema=schema), x
-
-
-def with_rows(examples: Examples, x: np.ndarray) -> Examples:
-    """Gives a table's examples their rows in a new encoding."""
-    return examples._replace(hashes=row_hashes(Split.whole(x, examples.y)), blocks=(x,))
+    return form.with_schema(schema), x
 
 
 def _kinds(form: InputForm) -> set[tuple[Any, ...]]:
     if (schema := form.schema) is None:
-        return {("their number", form.shape)}
+        return {("their number", form.shape, form.texts)}
     rules = {name: schema.rules.get(name, {}) for name in schema.inputs}
     return {
         (repr(name), schema.inputs[name] is None, "day_first" in rule, *map(rule.get, _OF_A_KIND))
@@ -64,7 +66,7 @@ def _kinds(form: InputForm) -> set[tuple[Any, ...]]:
 
 
 def _columns(x: np.ndarray, schema: Schema) -> dict[str, np.ndarray]:
-    """Each column's numbers, or the names of its categories, with "" for none."""
+    """Decodes each column's numbers, or the names of its categories, with "" for none."""
     *own, later = np.split(x, np.cumsum(schema.widths()), axis=1)
     found = {}
     for (name, categories), inputs in zip(schema.inputs.items(), own, strict=True):
@@ -73,11 +75,8 @@ def _columns(x: np.ndarray, schema: Schema) -> dict[str, np.ndarray]:
             continue
         points = category_points(schema, name)
         rows = np.hstack([inputs, later * points[:, inputs.shape[1] :].any(0)])
-        names = dict(zip(_hashes(points), [*schema.categories(name), ""], strict=True))
-        found[name] = np.array([names.get(key, "") for key in _hashes(rows)], object)
+        names = dict(
+            zip(number_hashes(points).tolist(), [*schema.categories(name), ""], strict=True)
+        )
+        found[name] = np.array([names.get(key, "") for key in number_hashes(rows).tolist()], object)
     return found
-
-
-def _hashes(x: np.ndarray) -> list[int]:
-    padded = np.pad(x, [(0, 0), (0, 1)])  # a column may have no inputs
-    return row_hashes(Split.whole(padded, np.zeros(len(x)))).tolist()

@@ -1,5 +1,6 @@
 """Whether a user has given paths, sentences or images, and what labels those."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,36 +13,48 @@ from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import is_a_path
 from ccgjax.data.labels import index_of
 from ccgjax.data.paths import existing
+from ccgjax.data.readers.documents import documents_in
 from ccgjax.data.readers.files import files_under, is_image, visible, without_sidecars
+from ccgjax.data.readers.formats import formats
 
 _UNLABELLED = (".txt", ".npy", ".zip")
-_FILES = """.csv .tsv .txt .tab .dat .data .json .jsonl .ndjson .parquet .pq .xlsx .xlsm .xls .arff
-.gz .bz2 .xz .zip .npz .npy"""
+_FILES = (".txt", ".tab", ".dat", ".data", ".xls", ".gz", ".bz2", ".xz", ".zip", ".npz", ".npy")
 
 
 def as_inputs(inputs: Any, form: InputForm | None) -> Any:
-    """To a model of text, a string is a sentence unless it ends as a data file's name does."""
+    """To a model of text, a string is a sentence unless it names a data file, or ends in /."""
     if isinstance(inputs, Iterator):
         return list(inputs)
     if isinstance(inputs, str) and form and form.is_text:
-        return inputs if inputs.lower().endswith(tuple(_FILES.split())) else [inputs]
+        suffixes = [*_FILES, *(suffix for each in formats().values() for suffix in each.suffixes)]
+        is_folder = inputs.endswith("/") and os.path.isdir(inputs)  # noqa: PTH112 (never raises)
+        return inputs if is_folder or inputs.lower().endswith(tuple(suffixes)) else [inputs]
     return inputs
 
 
 def sources_in(inputs: Any, form: InputForm | None, labelled_apart: bool) -> Iterator[Any]:
-    """Each is one lesson. Loose images stay together, as their folders' names are their classes."""
+    """Yields each lesson's inputs. Loose images stay together, as their folders label them."""
     inputs = as_inputs(inputs, form)
-    is_list = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", None) == 1
-    items: list[Any] = list(inputs) if is_list else [inputs]
-    if not (items and all(map(is_a_path, items))):
+    if not (items := paths_in(inputs)):
         yield inputs
-    elif is_list and isinstance(items[0], str) and _are_text(items, form, labelled_apart):
+    elif (
+        not is_a_path(inputs)
+        and isinstance(items[0], str)
+        and _are_text(items, form, labelled_apart)
+    ):
         yield items
     else:
         are_loose = [_is_loose(path, labelled_apart) for path in map(existing, items)]
         yield from (Path(item) for item, loose in zip(items, are_loose, strict=True) if not loose)
         if any(are_loose):
             yield [Path(item) for item, loose in zip(items, are_loose, strict=True) if loose]
+
+
+def paths_in(inputs: Any) -> list[Any]:
+    """Returns the inputs as a list if they are all paths or strings, and otherwise none."""
+    is_list = isinstance(inputs, list | tuple) or getattr(inputs, "ndim", None) == 1
+    items = list(inputs) if is_list else [inputs]
+    return items if all(map(is_a_path, items)) else []
 
 
 def require_unlabelled(source: Any, labels: Any, known: Sequence[Any]) -> None:
@@ -89,7 +102,7 @@ def folders_names(files: Sequence[Any], known: Sequence[Any]) -> Sequence[Any] |
 
 
 def _are_text(strings: Sequence[str], form: InputForm | None, labelled_apart: bool) -> bool:
-    """Or else paths."""
+    """Whether these strings are sentences, and not paths."""
     if form and len(form.shape) != 1:
         return form.is_text
     return labelled_apart and not all(is_image(Path(string)) for string in strings)
@@ -99,5 +112,7 @@ def _is_loose(path: Path, labelled_apart: bool) -> bool:
     """Whether it is images that nothing but their own folder could label."""
     if not path.is_dir():
         return is_image(path)
+    if documents_in(path):
+        return False
     files = without_sidecars(files_under(path))
     return labelled_apart or (bool(files) and all(is_image(f) and f.parent == path for f in files))

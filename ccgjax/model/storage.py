@@ -10,50 +10,59 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from ccgjax import checkpoint
 from ccgjax.checks import InputError
 from ccgjax.common.files import atomic_write, damaged
 from ccgjax.migrations.models import converted_model
-from ccgjax.model.exact import Exact
+from ccgjax.model.classifier import FittedClassifier
 from ccgjax.model.examples import Examples
-from ccgjax.model.fitted import Fitted
+from ccgjax.model.holdout import SCORES, HoldoutScores
+from ccgjax.model.learnt import Learnt
 from ccgjax.model.policy import Policy
-from ccgjax.model.taught import Taught
-from ccgjax.model.trained import Trained, Trials
+from ccgjax.settings.importing import require_trusted
 from ccgjax.settings.resolve import code_in
 
 Stored = tuple[dict[str, Any], dict[str, Any]]  # arrays by name, and plain values
 Versions = dict[Path, list[int]]  # the checksums that each file had when a program last saw it
 
 
-def as_stored(options: Mapping[str, Any], policy: Policy, taught: Taught | None) -> Stored:
+def as_stored(options: Mapping[str, Any], policy: Policy, learnt: Learnt | None) -> Stored:
     about = {"options": dict(options), "policy": policy._asdict(), "fitted": None}
-    if taught is None:
+    if learnt is None:
         return {}, about
-    fitted, (examples, texts) = taught.fitted.as_stored(), taught.examples.as_stored()
+    fitted, (examples, texts) = learnt.classifier.as_stored(), learnt.examples.as_stored()
     arrays = fitted.pop("arrays") | {"key": fitted.pop("key")} | _under("examples", examples)
-    if isinstance(taught, Trained):
-        arrays |= _under("trials", checkpoint.arrays_of(taught.trials))
+    if scaler := fitted["encoding"]["scaler"]:  # the header is JSON, which holds no arrays
+        fitted["encoding"]["scaler"] = {
+            k: np.asarray(v).tolist() if k == "sample" else v for k, v in scaler.items()
+        }
+    if holdout := learnt.holdout:
+        arrays |= _under("gaussians", checkpoint.arrays_of(holdout.gaussians))
+        arrays |= _under("holdout", {name: getattr(holdout, name) for name in SCORES})
     return arrays, about | {"fitted": fitted, **texts}
 
 
-def from_stored(stored: Stored) -> tuple[dict[str, Any], Policy, Taught | None]:
+def from_stored(
+    stored: Stored, name: object, trust: bool
+) -> tuple[dict[str, Any], Policy, Learnt | None]:
     arrays, about = converted_model(*stored)
-    options, policy = about["options"], Policy(**about["policy"])
-    if (learner := about["fitted"]) is None:
+    options, policy, fitted = about["options"], Policy(**about["policy"]), about["fitted"]
+    code = {*code_in(options), *code_in(fitted["settings"] if fitted else {})}
+    require_trusted(name, sorted(code), trust)
+    if fitted is None:
         return options, policy, None
-    if code := code_in(learner["settings"]) + code_in(options):
-        raise InputError(f"the model names the code {code[0]}, and opening one runs none")
-    state = {name: array for name, array in arrays.items() if name.startswith("state/")}
-    fitted = Fitted.from_stored(learner | {"arrays": state, "key": arrays["key"]})
-    examples = Examples.from_stored(_inside("examples", arrays), about)
-    if not (trials := _inside("trials", arrays)):
-        return options, policy, Exact(fitted, examples)
-    with fitted.on_its_device():
-        trials = checkpoint.restored(trials, Trials.blank(fitted), learner["format"], "the model")
-    return options, policy, Trained(fitted, examples, trials, options)
+    state = {path: array for path, array in arrays.items() if path.startswith("state/")}
+    classifier = FittedClassifier.from_stored(fitted | {"arrays": state, "key": arrays["key"]})
+    examples, holdout = Examples.from_stored(_inside("examples", arrays), about), None
+    if gaussians := _inside("gaussians", arrays):
+        with classifier.on_its_device():
+            blank = HoldoutScores.blank(classifier).gaussians
+            gaussians = checkpoint.restored(gaussians, blank, fitted["format"], "the model")
+        holdout = HoldoutScores(gaussians, **_inside("holdout", arrays))
+    return options, policy, Learnt(examples, classifier, options, holdout)
 
 
 def write(path: Path, stored: Stored, seen: Versions) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from jax import Array
 
 from ccgjax.base import Key, PyTree
 from ccgjax.checks import InputError, explained, require_at_least, require_one_of
-from ccgjax.common.hub import hub_file
+from ccgjax.common.hub import hub_file, hub_file_if_any
 from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import Embedding, as_floats
 from ccgjax.nets import imagenet, layouts
@@ -41,6 +42,7 @@ ENCODERS = {
 _ENCODERS_OWNER = "sentence-transformers/"
 USUAL_SIZE = 224
 _FILE = "model.safetensors"
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
 # Each channel's mean and deviation, for pixels from 0 to 1. The ViT alone was trained without them.
 _IMAGENET_STATISTICS = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
@@ -113,6 +115,40 @@ def repository_of(backbone: str | os.PathLike[str]) -> tuple[str, str] | None:
     return found[1], found[2] or "main"
 
 
+def commit_of(backbone: str) -> str | None:
+    """Returns the commit that a repository's name means today. A preset or a folder has none."""
+    source = repository_of(backbone)
+    if not source or backbone in REPOSITORIES or source[1] in ENCODERS.values():
+        return None
+    commit = _downloaded(backbone, "config.json").parent.name  # the cache's folder for a snapshot
+    if hub_file_if_any(
+        "model", source[0], commit, ADAPTER_FILES[0], otherwise="a folder works too"
+    ):
+        raise _has_an_adapter(backbone, ADAPTER_FILES[0])
+    return commit
+
+
+def config_checksum(backbone: str) -> str:
+    """Sums up what the config files say, so that saving them anew changes nothing."""
+    heads, epsilon, pixels = _config(backbone)
+    said = heads, epsilon, pixels and np.asarray(pixels, np.float32).tolist()
+    return f"{zlib.crc32(repr(said).encode()):08x}"
+
+
+def require_no_adapter(folder: Path) -> None:
+    for name in ADAPTER_FILES:
+        if (folder / name).exists():
+            raise _has_an_adapter(folder, name)
+
+
+def _has_an_adapter(backbone: object, name: str) -> InputError:
+    return InputError(
+        f"{backbone} has {name}, but ccgjax cannot apply an adapter such as LoRA from a "
+        "file. Merge "
+        "it into the weights, or give a folder without it"
+    )
+
+
 def weights_file(backbone: str | os.PathLike[str]) -> Path:
     if repository_of(backbone):
         _config(backbone)  # so that an architecture is refused before its weights are downloaded
@@ -122,6 +158,7 @@ def weights_file(backbone: str | os.PathLike[str]) -> Path:
         require_one_of("backbone", backbone, REPOSITORIES)
     if not (path := path if path.is_file() else path / _FILE).is_file():
         raise InputError(f"there are no weights at {path}")
+    require_no_adapter(path.parent)
     return path
 
 

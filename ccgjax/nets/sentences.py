@@ -21,12 +21,13 @@ from ccgjax.checks import InputError, explained, require_one_of
 from ccgjax.common.hub import hub_file_if_any
 from ccgjax.common.rows import in_pieces
 from ccgjax.nets import bert
-from ccgjax.nets.backbones import ENCODERS, repository_of
+from ccgjax.nets.backbones import ENCODERS, repository_of, require_no_adapter
 
 USUAL_ENCODER = "all-MiniLM-L6-v2"
 _WEIGHTS = "model.safetensors"
 # Sentences are padded to the next of these lengths, each of which compiles anew.
 _LENGTHS = (16, 24, 32, 64, 128, 256, 512)
+_LONE_LENGTHS = (32,)  # fewer, so that a program that answers one at a time seldom stops to compile
 _TOKENS_AN_IMAGE = 32
 # The flags of an older Pooling's config.json, in the order that their results are joined.
 _POOLING_FLAGS = {
@@ -93,7 +94,8 @@ class SentenceEncoder:
         which = [index.setdefault(sentence, len(index)) for sentence in sentences]
         tokens, z = self.tokenize(index), np.zeros((len(index), self.features), np.float32)
         counts = np.array(list(map(len, tokens)), int)
-        lengths = np.array([*(n for n in _LENGTHS if n < self.max_tokens), self.max_tokens])
+        steps = _LENGTHS if len(index) > 1 else _LONE_LENGTHS
+        lengths = np.array([*(n for n in steps if n < self.max_tokens), self.max_tokens])
         padded = lengths[np.searchsorted(lengths, counts)]
         budget = _TOKENS_AN_IMAGE * backend.tuning().images_to_embed
         for length in np.unique(padded).tolist():
@@ -143,6 +145,10 @@ def sentence_encoder(backbone: str | os.PathLike[str] = USUAL_ENCODER) -> Senten
         about = files.json("config_sentence_transformers.json", optional=True) if later else {}
         if prompt := about.get("prompts", {}).get(about.get("default_prompt_name")):
             raise InputError(f"{backbone} has the default prompt {prompt!r}, which ccgjax lacks")
+        if width := about.get("truncate_dim"):
+            raise InputError(f"{backbone} has truncate_dim {width}, which ccgjax lacks")
+        if not files.repository:
+            require_no_adapter(files.folder / root)
         tokenizer, most = _tokenizer(files, root, module.positions)
         weights = [files.path(root, _WEIGHTS), *weights]
     return SentenceEncoder(module, tokenizer, most, files.checksum, weights)
@@ -178,11 +184,11 @@ class _Files:
         path = self.path(*parts, optional=optional)
         return json.loads(path.read_bytes()) if path else {}
 
-    def require(self, what: str, found: Any, known: Iterable[str]) -> None:
+    def require(self, what: str, found: Any, known: Iterable[Any]) -> None:
         if found not in known:
             raise InputError(
                 f"{self.name} has {what} {found!r}, which ccgjax lacks for text; it has "
-                + ", ".join(known)
+                + ", ".join(map(str, known))
             )
 
 
@@ -196,6 +202,7 @@ def _with_stages(module: bert.Bert, stages: Any, files: _Files) -> tuple[bert.Be
             return module.clone(unit_length=True), weights
         config = files.json(stage["path"], "config.json")
         if _kind(stage) == "Dense":
+            files.require("use_residual", config.get("use_residual", False), [False])
             layer = config["out_features"], config["activation_function"].split(".")[-1].lower()
             module = module.clone(projections=(*module.projections, layer))
             weights.append(files.path(stage["path"], _WEIGHTS))
@@ -230,4 +237,4 @@ def _tokenizers() -> Any:
         import tokenizers
 
         return tokenizers
-    raise InputError('text needs the text extra, as in pip install "ccgjax[text]"')
+    raise InputError('text needs the text extra, as in pip install ".[text]" in the clone')

@@ -19,6 +19,7 @@ from ccgjax.memory.store import first_visits
 from ccgjax.parts.wrapping import classes_so_far, common_classes, predicted, predicting_first
 
 _FLOOR = -7.0  # of a log probability, so that no member can veto a class
+_LARGEST_KERNEL = 2048  # opinions times classes. XLA gives larger sums to a library, and then fails
 _LEAST_WEIGHT = 0.005  # so that the members still break ties
 
 
@@ -92,7 +93,8 @@ def committee(
         )
         rivals = earlier if batch.allowed is None else earlier & batch.allowed
         rows = _stacked([info.predictions for info in infos]), labels, rivals
-        weigh_each = kernel(weigh_rows, rate=rate, limits=limits)
+        fuse = kernel if rows[0][0].size <= _LARGEST_KERNEL else functools.partial
+        weigh_each = fuse(weigh_rows, rate=rate, limits=limits)
         (weights, squares), logits = weigh_each((state.weights, state.squares), rows)
 
         predictions = log_softmax_among(logits, earlier, batch.allowed)

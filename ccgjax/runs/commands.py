@@ -13,7 +13,7 @@ from ccgjax.data.sources import first_form
 from ccgjax.migrations.runs import earlier_folder
 from ccgjax.nets.backbones import REPOSITORIES
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.manifest import has_begun, read_manifest, require_trusted, trusted_manifest
+from ccgjax.runs.manifest import has_begun, read_manifest, trusted_manifest
 from ccgjax.settings import importing
 from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.method import Method
@@ -74,7 +74,7 @@ def folder_of(settings: Settings, parent: Path, *, todays_defaults: bool = False
 def resumed(settings: Settings, folder: Path, trust: bool = False) -> Settings:
     """With the folder's value of each option that neither its command nor this one gives."""
     kept = _not_given(settings, folder)
-    require_trusted(folder, kept, trust)
+    importing.require_trusted(folder, code_in(kept), trust)
     with damaged(folder / "run.json"):
         return settings.keeping(kept)
 

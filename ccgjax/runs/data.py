@@ -18,8 +18,8 @@ from ccgjax.data.readers.options import MIXED_SIZE, ReadOptions
 from ccgjax.data.sources import read, reconcile
 from ccgjax.data.split import Split
 from ccgjax.migrations.runs import EARLIER_READINGS
+from ccgjax.model.classifier import FittedClassifier
 from ccgjax.model.encoding import Encoding
-from ccgjax.model.fitted import Fitted
 from ccgjax.runs.learnt import held_out_stream, read_learnt, without_learnt_tests
 from ccgjax.runs.manifest import has_begun, read_manifest
 from ccgjax.runs.prequential import in_stored_order
@@ -64,7 +64,7 @@ def identify(settings: Settings, begun: Path, given: Dataset | None = None) -> d
 
 
 def run_data(
-    settings: Settings, given: Dataset | None, earlier: Mapping[int, Fitted], begun: Path
+    settings: Settings, given: Dataset | None, earlier: Mapping[int, FittedClassifier], begun: Path
 ) -> RunData:
     experiment, first = settings.experiment, settings.experiment.seeds[0]
     before = earlier.get(first)
@@ -194,7 +194,7 @@ def _checked(name: str, data: Dataset, like: InputForm | None) -> Dataset:
     return reconcile(name, data, like)
 
 
-def _warnings(data: Dataset, before: Fitted | None) -> Iterator[str]:
+def _warnings(data: Dataset, before: FittedClassifier | None) -> Iterator[str]:
     yield from (note.removeprefix(WARNING) for note in data.notes if note.startswith(WARNING))
     if before:
         own = look_alikes(data.classes)
@@ -203,7 +203,7 @@ def _warnings(data: Dataset, before: Fitted | None) -> Iterator[str]:
                 yield f"with the earlier run's, the labels {pair} count as two classes."
         if len(data.form.shape) == 1:  # new classes may well have values of their own
             known = relabelled(data.train, data, before.problem.classes)
-            yield from before.range_warnings(known.sample().inputs())
+            yield from before.column_warnings(known.sample().inputs(), to_learn=True)
 
 
 def _streams(

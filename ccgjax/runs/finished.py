@@ -11,11 +11,11 @@ from ccgjax import memory
 from ccgjax.base import Batch
 from ccgjax.checks import InputError
 from ccgjax.common.rows import nodes_of
-from ccgjax.model.fitted import Fitted
+from ccgjax.model.classifier import FittedClassifier
 from ccgjax.parts import StagedPredictor
 from ccgjax.parts.class_reservoir import Store
-from ccgjax.runs.sizes import explaining_lack_of_memory
 from ccgjax.runs.stored import read_run
+from ccgjax.settings.sizes import explaining_lack_of_memory
 from ccgjax.training.readout import features_with
 
 
@@ -52,8 +52,8 @@ class FinishedRun:
         """The vectors that its predictions come from, (rows, features).
 
         They are the network's outputs under the weights that predict. For a method without a
-        network they are the prepared inputs, such as a backbone's features. Only PackNet's
-        depend on the `task`, which is the last by default.
+        network they are the prepared inputs, such as a backbone's features, but no n-grams. Only
+        PackNet's depend on the `task`, which is the last by default.
         """
         model = self._model
         if model.problem.task_labels and task is None:
@@ -65,7 +65,11 @@ class FinishedRun:
                 "make it a ccgjax.parts.StagedPredictor"
             )
         _, blocks = _encoded(model, inputs, text)
-        return np.concatenate([features_with(model.predictor, block, task) for block in blocks])
+        z = np.concatenate([features_with(model.predictor, block, task) for block in blocks])
+        if not (bins := model.encoding.ngrams):
+            return z
+        end = z.shape[1] - model.problem.columns
+        return np.delete(z, np.s_[end - bins : end], 1)
 
     def stored_examples(self) -> tuple[np.ndarray, np.ndarray]:
         """The inputs in its memory, as the learner got them, and their labels."""
@@ -93,7 +97,7 @@ def probabilities(
 
 
 def _encoded(
-    model: Fitted, inputs: Any, text: Mapping[str, Any]
+    model: FittedClassifier, inputs: Any, text: Mapping[str, Any]
 ) -> tuple[Iterable[str], Iterator[np.ndarray]]:
     names, rows = model.read(inputs, text)
     return names, (model.encode(piece.inputs()) for piece in rows.pieces())

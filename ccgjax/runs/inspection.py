@@ -3,9 +3,12 @@
 import numpy as np
 from tabulate import tabulate
 
+from ccgjax.common.files import printable
 from ccgjax.data import Dataset
 from ccgjax.data.dataset import listed
+from ccgjax.data.lazy import mapped
 from ccgjax.data.notes import WARNING
+from ccgjax.data.records import columns_of
 from ccgjax.data.schema import Schema
 from ccgjax.model.encoding import fitted_scaler, wild_note
 
@@ -28,14 +31,17 @@ def describe_data(data: Dataset) -> str:
             else []
         ):
             notes.append(f"{WARNING}the classes {listed(absent)} have no {name} examples.")
-    if len(data.form.shape) == 1:
+    if data.form.columns:
         sections.append(_columns(data, notes))
     return "\n\n".join([*sections, "\n".join(notes)]).rstrip()
 
 
 def _columns(data: Dataset, notes: list[str]) -> str:
-    low, high, missing = np.full(data.form.shape, np.nan), np.full(data.form.shape, np.nan), 0
-    for x in (piece.inputs() for piece in data.train.pieces()):
+    low, high = np.full((2, data.form.columns), np.nan)
+    train, missing = data.train, 0
+    if data.form.is_text:
+        train = train._replace(source=mapped(columns_of, train.source))
+    for x in (piece.inputs() for piece in train.pieces()):
         low, high = np.fmin(low, np.fmin.reduce(x)), np.fmax(high, np.fmax.reduce(x))
         missing += np.isnan(x).sum(0)
     names = data.form.input_names()
@@ -43,6 +49,9 @@ def _columns(data: Dataset, notes: list[str]) -> str:
     rows, constant, start = [], [], 0
     for name, width in zip(schema.inputs, schema.widths(), strict=True):
         own, rule = slice(start, start := start + width), schema.rules.get(name, {})
+        if rule.get("sentences"):
+            rows.append((name, "text", "", ""))
+            continue
         if schema.inputs[name] is not None:
             kinds = schema.categories(name)
             rows.append((name, f"{len(kinds):,} categories", listed(kinds)[:60], ""))
@@ -56,12 +65,11 @@ def _columns(data: Dataset, notes: list[str]) -> str:
         constant += [name] * (not least < most)
     if constant:
         notes.append(f"{WARNING}the columns {listed(constant)} never vary in training.")
-    notes += wild_note(data.form, fitted_scaler(data.form, data.train, "robust"))
+    notes += wild_note(data.form, fitted_scaler(data.form, train, "robust"))
     return _table(["column", "kind", "values", "missing"], rows)
 
 
 def _table(headers: list[str], rows: list[tuple[object, ...]]) -> str:
     more = len(rows) - _MOST_LINES
-    return tabulate(rows[:_MOST_LINES], headers, disable_numparse=True) + f"\nand {more:,} more" * (
-        more > 0
-    )
+    shown = [list(map(printable, row)) for row in rows[:_MOST_LINES]]
+    return tabulate(shown, headers, disable_numparse=True) + f"\nand {more:,} more" * (more > 0)

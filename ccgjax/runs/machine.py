@@ -75,7 +75,9 @@ class Execution(OptionClass):
             if not 0 <= (self.process or 0) < (self.processes or math.inf):
                 raise InputError("--process counts from 0, and must be below --processes")
         if self.tensorboard and not importlib.util.find_spec("tensorboardX"):
-            raise InputError('--tensorboard needs its extra: pip install "ccgjax[tensorboard]"')
+            raise InputError(
+                '--tensorboard needs its extra: pip install ".[tensorboard]" in the clone'
+            )
 
 
 def configure(execution: Execution, at_once: int = 2) -> None:

@@ -1,6 +1,6 @@
 """A run folder's record of itself, run.json, and what it takes to act on that."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -36,17 +36,8 @@ def trusted_manifest(folder: Path, trust: bool) -> dict[str, Any]:
     """For a run whose method and network are about to be built."""
     with damaged(folder / "run.json"):
         values = read_manifest(folder)["settings"]
-        require_trusted(folder, {key: values.get(key) for key in ("method", "net")}, trust)
+        importing.require_trusted(folder, code_in(values | {"stream": None}), trust)
     return read_manifest(folder)
-
-
-def require_trusted(folder: Path, values: Mapping[str, Any], trust: bool) -> None:
-    importing.trust(code_in(values) if trust else ())
-    if unknown := [name for name in code_in(values) if not importing.is_trusted(name)]:
-        raise InputError(
-            f"opening {folder} would run the code {' and '.join(unknown)}. If you trust that, "
-            "give --trust, or in Python trust=True"
-        )
 
 
 def _own_options(method: str) -> Collection[str]:

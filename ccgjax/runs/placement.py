@@ -11,10 +11,10 @@ from ccgjax._fast.compiler import equations
 from ccgjax.checks import InputError
 from ccgjax.common.rows import bytes_of
 from ccgjax.runs.machine import Execution
-from ccgjax.runs.sizes import state_shapes, stored_bytes, traced_step
 from ccgjax.settings.build import build
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings
+from ccgjax.settings.sizes import state_shapes, stored_bytes, traced_step
 from ccgjax.training.chunking import CHUNK_BYTES, MOST_FROM_THE_HOST
 
 _SMALL, _MOST_ON_A_DEVICE = 2**24, 16

@@ -18,8 +18,9 @@ from ccgjax.base import Learner
 from ccgjax.checks import InputError
 from ccgjax.common.files import write_json
 from ccgjax.data import Dataset
-from ccgjax.model.encoding import with_absolute_backbone, with_text_backbone
-from ccgjax.model.fitted import Fitted
+from ccgjax.model.backbone import with_absolute_backbone
+from ccgjax.model.classifier import FittedClassifier
+from ccgjax.model.encoding import suited_to
 from ccgjax.parts.schedules import start_schedules
 from ccgjax.parts.wrapping import predicting_first
 from ccgjax.runs import commands, distributed, folder, placement, prequential
@@ -30,7 +31,6 @@ from ccgjax.runs.manifest import checkpoint_path, has_begun
 from ccgjax.runs.plot import plot_accuracy
 from ccgjax.runs.results import Record, summarise
 from ccgjax.runs.seeds import Seed, finish
-from ccgjax.runs.sizes import explaining_lack_of_memory, require_room
 from ccgjax.runs.staleness import staleness
 from ccgjax.runs.stored import checksum, read_run
 from ccgjax.settings import groups
@@ -38,6 +38,7 @@ from ccgjax.settings.build import build, builder
 from ccgjax.settings.options import Values
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings, complete, widened
+from ccgjax.settings.sizes import explaining_lack_of_memory, require_room
 from ccgjax.training.evaluation import score_tasks
 from ccgjax.training.loop import NonFiniteError
 
@@ -124,7 +125,7 @@ class Runner:
             with backend.preferring_cpu(self.on_cpu):
                 self.earlier = {s: read_run(Path(source), s) for s in seeds} if source else {}
             self.data = run_data(settings, data, self.earlier, begun)  # a backbone keeps the GPU
-        settings = with_text_backbone(settings, self.data.encoding)
+        settings = suited_to(self.data.encoding, settings)
         problem, before = self._problem(seeds[0]), self.earlier.get(seeds[0])
         if before:
             shared = groups.divided_by_class not in settings.method.groups
@@ -203,12 +204,15 @@ class Runner:
 
     def _problem(self, seed: int) -> Problem:
         earlier = self.earlier.get(seed)
-        return Problem.of(self.data.streams[seed], earlier.problem if earlier else None)
+        problem = Problem.of(self.data.streams[seed], earlier.problem if earlier else None)
+        return problem._replace(columns=self.data.encoding.columns_beside_text)
 
-    def _start(self, variant: Variant, seed: int) -> Fitted:
+    def _start(self, variant: Variant, seed: int) -> FittedClassifier:
         """A seed's model before the first step."""
         stream, (settings, learner) = self.data.streams[seed], variant
-        model = Fitted.start(settings, self.data.encoding, self._problem(seed), seed, learner)
+        model = FittedClassifier.start(
+            settings, self.data.encoding, self._problem(seed), seed, learner
+        )
         if earlier := self.earlier.get(seed):
             key = jax.random.fold_in(model.key, stream.first_task)
             model = model.continuing(earlier).replaced(key=key)
@@ -224,7 +228,7 @@ class Runner:
             seed.predictions = prequential.Predictions(part.out, number, stream, experiment.window)
         return seed
 
-    def _kept(self, variant: Variant, model: Fitted) -> dict[str, Any]:
+    def _kept(self, variant: Variant, model: FittedClassifier) -> dict[str, Any]:
         """For its Record: the accuracy on the earlier run's tasks, before and after this one."""
         test = self.data.earlier_tests.get(model.seed)
         if test is None or not len(test.y):

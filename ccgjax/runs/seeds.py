@@ -17,7 +17,7 @@ from ccgjax._fast import backend, compiler, processes
 from ccgjax.common.files import damaged
 from ccgjax.data import Stream
 from ccgjax.migrations.runs import converted_record
-from ccgjax.model.fitted import Fitted
+from ccgjax.model.classifier import FittedClassifier
 from ccgjax.runs.confusion import write_confusion
 from ccgjax.runs.logs import Callback, Log, open_log
 from ccgjax.runs.machine import Execution, device_name
@@ -37,7 +37,7 @@ _SMALL_TEST_SET = 2**26  # bytes
 class Seed:
     """How far one seed has come. It starts from its checkpoint if there is one, or from `fresh`."""
 
-    fresh: dataclasses.InitVar[Fitted]
+    fresh: dataclasses.InitVar[FittedClassifier]
     stream: Stream
     schedule: Schedule
     path: Path
@@ -45,7 +45,7 @@ class Seed:
     held_out: Stream | None = None  # to learn once it has been scored
     failure: NonFiniteError | None = None
 
-    def __post_init__(self, fresh: Fitted) -> None:
+    def __post_init__(self, fresh: FittedClassifier) -> None:
         # One name for the pair, so that an interrupt cannot fall between updating the two.
         self.latest, self.number = (fresh, Record()), fresh.seed
         if self.path.exists():
@@ -55,7 +55,7 @@ class Seed:
             self.latest = model.replaced(steps=record.steps), record
 
     @property
-    def model(self) -> Fitted:
+    def model(self) -> FittedClassifier:
         return self.latest[0]
 
     @property
@@ -133,7 +133,7 @@ class Seed:
             self.predictions.sync()
         self._write()
 
-    def conclude(self, on_earlier_tasks: Callable[[Fitted], dict[str, Any]]) -> None:
+    def conclude(self, on_earlier_tasks: Callable[[FittedClassifier], dict[str, Any]]) -> None:
         """Takes the last score, and then learns the rows that were held out for scoring."""
         model, record = self.latest
         if self.failure or record.held_out_learnt is not None:

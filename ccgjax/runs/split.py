@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ccgjax.common.files import atomic_write, damaged
-from ccgjax.data.dataset import Dataset, hold_out
-from ccgjax.data.held_out import HELD_OUT_SHARE, NO_TEST_SET
+from ccgjax.data.dataset import Dataset
+from ccgjax.data.held_out import HELD_OUT_SHARE, NO_TEST_SET, seeded_hold_out
 from ccgjax.data.split import Split
 from ccgjax.runs.manifest import has_begun, read_manifest
 
@@ -39,7 +39,7 @@ def with_stored_split(data: Dataset, folder: Path) -> Dataset:
     elif manifest.get("split") == "seeded":
         apart = whole.task if manifest["settings"].get("task_folders") else None
         tasks = [whole] if apart is None else [whole.select(apart == t) for t in np.unique(apart)]
-        rows = [hold_out(task, HELD_OUT_SHARE, 0)[1].rows for task in tasks]
+        rows = [seeded_hold_out(task, HELD_OUT_SHARE, 0)[1].rows for task in tasks]
         held = np.isin(whole.rows, np.concatenate(rows))
     else:
         return data

@@ -1,4 +1,4 @@
-"""A finished seed of a run, as a `Fitted` model."""
+"""A finished seed of a run, as a `FittedClassifier` model."""
 
 import warnings
 import zlib
@@ -9,15 +9,15 @@ import numpy as np
 from ccgjax import checkpoint
 from ccgjax.checks import InputError, require_one_of
 from ccgjax.common.files import damaged
+from ccgjax.model.classifier import FittedClassifier
 from ccgjax.model.encoding import Encoding
-from ccgjax.model.fitted import Fitted
 from ccgjax.runs.manifest import checkpoint_path, trusted_manifest
 from ccgjax.runs.staleness import edited_sources
 from ccgjax.settings.problem import Problem
 from ccgjax.settings.resolve import Settings
 
 
-def read_run(folder: Path, seed: int | None, trust: bool = False) -> Fitted:
+def read_run(folder: Path, seed: int | None, trust: bool = False) -> FittedClassifier:
     """All that it inherited is written out, so the run that it continued may be gone."""
     manifest = trusted_manifest(folder, trust)
     with damaged(folder / "run.json"):
@@ -34,7 +34,7 @@ def read_run(folder: Path, seed: int | None, trust: bool = False) -> Fitted:
         if notes["record"]["steps"] < notes["length"] or notes.get("more_to_learn"):
             raise InputError(f"seed {seed} of {folder} has not finished; its command resumes it")
         problem = Problem.from_json(notes["problem"])
-    return Fitted.blank(settings, encoding, problem, seed).loaded(path)[0]
+    return FittedClassifier.blank(settings, encoding, problem, seed).loaded(path)[0]
 
 
 def checksum(folder: Path, seed: int) -> str:

@@ -57,7 +57,13 @@ def build(
     except TypeError:
         return make()
     options = {k: v for k, v in settings.values.items() if k not in Experiment.options()}
-    sizes = problem.capacity, problem.batch_size, problem.form.shape, len(problem.tasks)
+    sizes = (
+        problem.capacity,
+        problem.batch_size,
+        problem.form.shape,
+        len(problem.tasks),
+        problem.columns,
+    )
     tasks = max(map(len, problem.tasks)), problem.task_labels, problem.tasks_overlap()
     how = devices, scaler_inside, backend.tuning()
     slot = _slot_for(repr((settings["method"], options, sizes, tasks, how)), *modules)
@@ -205,6 +211,7 @@ def _gaussians(
 
 _MAKERS: dict[Group, Callable[..., Values]] = {
     groups.inputs: _sizes,
+    groups.blended: lambda problem: {"columns": problem.columns},
     groups.training: _optimiser,
     groups.output_layers: _output_layers,
     groups.one_memory: lambda memory: {"memory_size": memory},

@@ -276,8 +276,8 @@ def covariance(*, shrinkage: float | Literal["auto"] | None = None) -> Values:
     return {}
 
 
-def lengths(backbone: str | None, *, unit_length: bool | None = None) -> Values:
-    """For a head that may get embeddings or a table's columns.
+def blended(backbone: str | None, *, unit_length: bool | None = None) -> Values:
+    """For a head that may get embeddings, a table's columns, or both.
 
     Args:
         unit_length: scale each input to length 1 (default: if they come from a backbone).
@@ -307,6 +307,7 @@ def gaussians(
 #: The builders' parameters that groups supply, and that therefore are no options.
 SUPPLIES: dict[Group, tuple[str, ...]] = {
     inputs: ("num_classes", "num_tasks", "batch_size"),
+    blended: ("columns",),
     network: ("net",),
     training: ("optimiser",),
     one_memory: ("memory_size",),

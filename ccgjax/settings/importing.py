@@ -8,7 +8,7 @@ import re
 import sys
 import sysconfig
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,8 +29,8 @@ def name_of(function: Callable[..., Any]) -> str:
         if getattr(sys.modules.get(source), name, None) is function:
             return f"{source}:{name}"
     raise InputError(
-        f"a run stores its code by name, so {function!r} must be a function at the top level of "
-        "a module; pass its options to run as keywords"
+        f"code is stored by its name, so {function!r} must be a function at the top level of "
+        "a module; pass its options as keywords"
     )
 
 
@@ -84,6 +84,16 @@ def is_trusted(name: str) -> bool:
     file = Path(getattr(home, "__file__", None) or sysconfig.get_path("stdlib")).resolve()
     installed = {"site-packages", "dist-packages"} & set(file.parts)
     return not (installed or file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()))
+
+
+def require_trusted(what: object, names: Sequence[str], is_vouched_for: bool) -> None:
+    """Refuses to open a stored run or model that names code which its user has not trusted."""
+    trust(names if is_vouched_for else ())
+    if unknown := [name for name in names if not is_trusted(name)]:
+        raise InputError(
+            f"opening {what} would run the code {' and '.join(unknown)}. If you trust that, "
+            "give --trust, or in Python trust=True"
+        )
 
 
 def _is_from(module: Any, path: str) -> bool:

@@ -18,6 +18,7 @@ class Problem(NamedTuple):
         tasks: each task's class indices, those of an earlier run that this one continues included.
         form: of the inputs as the learner gets them.
         spare: room for this many more classes.
+        columns: how many of the last inputs are a table's columns, if they follow a text's.
     """
 
     classes: Sequence[Any]
@@ -26,6 +27,7 @@ class Problem(NamedTuple):
     form: InputForm
     batch_size: int
     spare: int = 0
+    columns: int = 0
 
     @property
     def capacity(self) -> int:
@@ -40,9 +42,18 @@ class Problem(NamedTuple):
         spare = int(len(data.classes) == 1 and not stream.task_labels)
         return cls(data.classes, tasks, stream.task_labels, data.form, stream.batch_size, spare)
 
+    @classmethod
+    def of_one_task(
+        cls, classes: Sequence[Any], form: InputForm, batch_size: int = 1, least_room: int = 2
+    ) -> "Problem":
+        """Leaves room for a few more classes, as each size compiles anew."""
+        room = least_room if len(classes) <= least_room else len(classes) | 3
+        return cls([], [], False, form, batch_size, room).with_classes(classes)
+
     def with_classes(self, classes: Sequence[Any]) -> "Problem":
-        """As one task. Room grows in steps, as each size compiles anew."""
-        capacity = self.capacity if len(classes) <= self.capacity else len(classes) | 3
+        """Takes all the classes as one task. If they do not fit, the room at least doubles."""
+        fits = len(classes) <= self.capacity
+        capacity = self.capacity if fits else max(len(classes), 2 * self.capacity)
         tasks = [list(range(capacity))]
         return self._replace(classes=list(classes), tasks=tasks, spare=capacity - len(classes))
 

@@ -89,6 +89,8 @@ _with_a_forest = functools.partial(
 TABLE_METHOD = "committee"
 #: And for their text.
 TEXT_METHOD = "blend"
+#: This one's state depends on nothing but the set of its examples, and it can leave one out.
+EXACT_METHOD = "blend"
 METHODS = {
     "deepccg": Method(deepccg, GAUSSIAN, MLP_RATE),
     "deepccg-plus": Method(
@@ -115,7 +117,7 @@ METHODS = {
     "packnet": Method(packnet, GRADIENT),
     "sgd": Method(sgd, LINEAR),
     "multitask": Method(sgd, LINEAR, DOUBLE_RATE, arrange=multitask),
-    "blend": _wide_head(blend, groups=(groups.lengths,), defaults=BLEND),
+    "blend": _wide_head(blend, groups=(groups.blended,), defaults=BLEND),
     "class-means": _head(class_means),
     "lda": _head(lda, (groups.covariance,), {"random_features": None}),
     "random-lda": _wide_head(lda, defaults=HEAD | {"random_features": 4000}),

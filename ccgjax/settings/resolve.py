@@ -33,11 +33,11 @@ from ccgjax.settings.options import (
     unqualified,
 )
 from ccgjax.settings.problem import Problem
-from ccgjax.settings.registry import METHODS, find_method
+from ccgjax.settings.registry import EXACT_METHOD, METHODS, find_method
 
 # A continued run keeps its method's options, since its state depends on them, but for these.
 _MAY_CHANGE = {"precision", "learning_rate", "replay", "augment", "steps_per_batch", "max_bytes"}
-_MAY_CHANGE |= {"max_gradient_norm", "forgetting", "memory", "neighbours"}
+_MAY_CHANGE |= {"max_gradient_norm", "forgetting", "memory", "neighbours", "priors"}
 _BATCH_SIZE = 10
 
 
@@ -64,6 +64,10 @@ class Settings:
     def has_network(self) -> bool:
         """Whether the method trains one. A frozen backbone does not count."""
         return "net" in self.values
+
+    @property
+    def is_exact(self) -> bool:
+        return self["method"] == EXACT_METHOD
 
     @property
     def prefers_cpu(self) -> bool:
@@ -173,6 +177,11 @@ def resolve(
     settings = settings.with_values(_implied(settings))
     settings.experiment.check()
     return settings
+
+
+def resolve_without_data(flags: Mapping[str, Any]) -> Settings:
+    """As `resolve`, for a classifier that is handed its rows and has no stream."""
+    return resolve({"data": "arrays/", "setting": "as-given", **flags})
 
 
 def complete(settings: Settings, problem: Problem) -> Settings:

@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import ccgjax
-from ccgjax.data.dataset import rank_in_class
+from ccgjax.data.held_out import rank_in_class
 from experiments.common import resumable
 from experiments.teaching.common import features, keep_embeddings, logistic_regression
 

@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from ccgjax.common.files import cache_dir
-from ccgjax.model import taught
+from ccgjax.model import encoding
+from ccgjax.model.progress import features_of
 
-_embedder = taught._embedder
+_embedder = encoding.embedder
 
 
 @functools.cache
@@ -19,7 +20,8 @@ def embedding_once(backbone, shape, dtype):
     """A model caches no embedding. These experiments meet each input many times, so they do."""
     path, embed = cache_dir() / f"teaching-{backbone.checksum}-{backbone.size}.npz", None
     kept = dict(zip(*np.load(path).values(), strict=True)) if path.exists() else {}
-    atexit.register(lambda: np.savez(path, keys=[*kept], z=[*kept.values()]))
+    count = len(kept)
+    atexit.register(lambda: len(kept) > count and np.savez(path, keys=[*kept], z=[*kept.values()]))
 
     def features(x):
         nonlocal embed
@@ -35,13 +37,13 @@ def embedding_once(backbone, shape, dtype):
 
 
 def keep_embeddings():
-    taught._embedder = embedding_once
+    encoding.embedder = embedding_once
 
 
 def features(model, inputs):
     """Of unit length, which suits logistic regression best."""
-    fitted = model._taught.fitted
-    z = np.concatenate([*taught.features_of(fitted.encoding, fitted.read(inputs, {})[1])])
+    own = model._learnt.classifier
+    z = np.concatenate([*features_of(own.encoding, own.read(inputs, {})[1])])["embedding"]
     return z / np.linalg.norm(z, axis=1, keepdims=True)
 
 

@@ -42,7 +42,7 @@ def test_the_commands_in_turn(ccgjax):
         "New classes: 'green'.",
         "Learnt 0 examples, knew 24.",
         f"birds: 34 examples of 3 classes, by blend on {Path('weights').resolve()}. "
-        "Estimated accuracy: 100.0%, from 20 left out.",
+        "Estimated accuracy: 100.0%, from 20 left out. Balanced: 100.0%. Commonest class: 35.3%.",
     ]
     assert "Forgot 1 example." in ccgjax("forget birds monday/red/7.png")
     assert "Forgot 10 examples." in ccgjax("forget birds --class green")
@@ -80,7 +80,7 @@ def test_an_export_gives_the_models_answers_and_none_of_its_examples(ccgjax, suf
         found = [found[name] for name in ("probabilities", "label", "familiarity")]
     np.testing.assert_allclose(found[0], model.predict_proba(x), atol=1e-3)
     np.testing.assert_allclose(found[2], model.familiarity(x), atol=0.05)
-    assert not any(row.tobytes() in file for row in np.load("birds")["examples/features"])
+    assert not any(row.tobytes() in file for row in np.load("birds")["examples/embedding"])
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,10 @@ def test_a_file_that_is_not_sound_is_refused(ccgjax):
     header["notes"]["model"]["fitted"]["settings"]["method"] = "payload.py:run"
     checkpoint.write_arrays(Path("hostile"), arrays, header["notes"], header["format"])
     Path("payload.py").write_text("open('ran', 'w').close()")
-    assert "opening one runs none" in ccgjax("inspect hostile", 2) and not Path("ran").exists()
+    assert (
+        "would run the code payload.py:run" in ccgjax("inspect hostile", 2)
+        and not Path("ran").exists()
+    )
     Path("cut").write_bytes(Path("birds").read_bytes()[:-500])
     assert "cut is damaged" in ccgjax("learn cut monday", 2)
     header = b'{"format": 99}'

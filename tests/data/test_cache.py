@@ -1,6 +1,7 @@
 """What stays in the cache, and emptying it."""
 
 import shutil
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from PIL import Image
 
 from ccgjax import InputError, cli
 from ccgjax.data import load
+from ccgjax.data.cache import Decoding, cached
 from ccgjax.data.clearing import clear_cache
 from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import read_inputs
@@ -106,3 +108,21 @@ def test_clearing_spares_an_entry_that_is_being_written():
     (entry,) = Path("cache/data").glob("*.bin")
     with FileLock(entry.with_suffix(".lock")):
         assert clear_cache() == 0 and entry.exists()
+
+
+def test_the_cache_keeps_to_its_size_by_dropping_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("CCGJAX_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("CCGJAX_CACHE_GB", "0.001")
+    decoded = []
+
+    def read(key):
+        def decode():
+            decoded.append(key)
+            return Decoding((100,), np.float32, 1000, [np.full((1000, 100), key)], {})
+
+        time.sleep(0.02)  # for the files' times to differ
+        return cached("rows", key, [], decode)[0]
+
+    first, second, *_ = map(read, [1, 2, 1, 3, 1, 2])
+    assert decoded == [1, 2, 3, 2] and len(list(tmp_path.glob("data/*.bin"))) == 2
+    assert (first[[0]][0, 0], second[[0]][0, 0]) == (1, 2)

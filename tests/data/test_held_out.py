@@ -10,8 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import ccgjax
 from ccgjax.data import from_arrays
 from ccgjax.data.copies import repeat_by_chance, row_hashes
-from ccgjax.data.dataset import hold_out
-from ccgjax.data.held_out import held_out
+from ccgjax.data.held_out import held_out, seeded_hold_out
 from ccgjax.data.split import Split
 
 
@@ -92,7 +91,7 @@ def test_independent_rows_get_a_seeded_fifth_even_if_they_are_sorted(by):
     x, y = (rng := np.random.default_rng(0)).normal(size=(500, 6)), rng.integers(0, 3, 500)
     rows = np.argsort({"class": y, "a column": x[:, 0]}.get(by, np.zeros(500)), stable=True)
     data, whole = from_arrays(x[rows], y[rows]), Split.whole(x, y[rows])
-    assert np.isin(data.test.rows, hold_out(whole, 0.2, 0)[1].rows).mean() > 0.95
+    assert np.isin(data.test.rows, seeded_hold_out(whole, 0.2, 0)[1].rows).mean() > 0.95
 
 
 def test_equal_rows_of_a_table_with_few_values_are_no_copies():
@@ -123,7 +122,10 @@ def test_too_few_rows_are_all_for_training(labels):
 
 def test_the_digits_keep_their_split():
     whole = Split.whole(*load_digits(return_X_y=True))
-    assert ccgjax.data.load("digits").test.rows.tolist() == hold_out(whole, 0.2, 0)[1].rows.tolist()
+    assert (
+        ccgjax.data.load("digits").test.rows.tolist()
+        == seeded_hold_out(whole, 0.2, 0)[1].rows.tolist()
+    )
 
 
 def test_a_hash_is_of_the_values_and_outlasts_new_categories():

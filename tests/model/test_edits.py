@@ -106,7 +106,7 @@ def test_any_edits_of_a_table_predict_as_a_fresh_model(method):
 
 
 @pytest.mark.parametrize("with_ids", [False, True], ids=["no ids", "ids"])
-@pytest.mark.parametrize("kind", ["photos", "text", "table"])
+@pytest.mark.parametrize("kind", ["photos", "text", "records", "table"])
 @pytest.mark.parametrize("method", ["blend", "committee"])
 def test_edits_saving_and_loading_leave_what_a_dictionary_has(
     method, kind, with_ids, backbone, tmp_path
@@ -115,11 +115,13 @@ def test_edits_saving_and_loading_leave_what_a_dictionary_has(
     options = (
         {"random_features": 24, "sample": 20} if method == "blend" else {"trees": 2, "depth": 2}
     )
-    if kind == "text":
+    if kind in ("text", "records"):
         save_encoder(tmp_path / "encoder")
         words = tickets()["text"]
         pool = np.array([f"{words[i % 36]} {words[i // 2]}" for i in range(60)], object)
         options, take = options | {"backbone": tmp_path / "encoder"}, lambda at: list(pool[at])
+        options |= {"ngrams": 40} if method == "blend" else {}
+        take = ROWS.assign(text=pool).iloc.__getitem__ if kind == "records" else take
     else:
         take = (PHOTOS if kind == "photos" else ROWS.iloc).__getitem__
         options |= backbone if kind == "photos" else {}

@@ -20,6 +20,7 @@ from ccgjax._fast import beam, packed
 from ccgjax.bayes import forest, scaling
 from ccgjax.common.rows import nodes_of
 from ccgjax.data.forms import InputForm
+from ccgjax.data.inputs import read_inputs
 from ccgjax.data.preprocess.columns import encode_block
 from ccgjax.data.readers.tables.cells import Sheet
 from ccgjax.data.schema import Schema
@@ -31,7 +32,7 @@ pytest.importorskip("jax2onnx")  # which needs a newer JAX than ccgjax does
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.usefixtures("workplace")
 PAGE = (Path(__file__).parents[2] / "docs/how-to/export.md").read_text("utf-8")
-PHOTOS, TEXT, TABLE, IN_JAX = re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL)
+PHOTOS, TEXT, NGRAMS, TABLE, IN_JAX = re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL)
 SMALL_FOREST = {"trees": 2, "depth": 2}
 
 
@@ -173,7 +174,7 @@ def test_the_manuals_photo_programs_on_a_backbone_with_familiarity(capsys):
     assert jnp.cumsum is cumsum
 
     capsys.readouterr()
-    pixels = program(PHOTOS)["pixels"][None]
+    pixels = program(PHOTOS)["pixels"]
     assert capsys.readouterr().out == "red\n"
     assert_predicts("birds.onnx", run.predict_proba("new.jpg"), pixels)
     found = outputs_of("birds.onnx", pixels)["familiarity"]
@@ -207,12 +208,105 @@ def test_the_manuals_text_program():
     run = learnt("tickets.csv", "class-means", backbone="tiny", calibrate=False)
     for path in ["intents.onnx", "intents.jax"]:
         export(run._model, path)
-    tokenizer = program(TEXT)["tokenizer"]
+    tokenizer = program(NGRAMS + TEXT)["tokenizer"]
     for texts in [["fee"], ["My card, lost", "pin " * 50, "why"]]:
         tokens = tokenizer.encode_batch(texts)
         ids, mask = np.int32([t.ids for t in tokens]), np.int32([t.attention_mask for t in tokens])
         for path in ["intents.onnx", "intents.jax"]:
             assert_predicts(path, run.predict_proba(texts), ids, mask)
+
+
+@pytest.mark.parametrize("priors", [None, "uniform"])
+def test_the_manuals_programs_for_text_with_ngrams_and_columns(priors):
+    save_encoder("tiny")
+    rows = (
+        pd.DataFrame(tickets(60))[:-7]
+        .assign(text=lambda r: r.text + " Ｇood😀 कहाँ STRAßE")
+        .query("index > 9 or intent == 'fee'")
+    )
+    blank = ccgjax.Model(backbone="tiny", ngrams=40, random_features=16)
+    (model := blank.learn(rows)).export("intents.onnx", priors=priors)
+    names = program(NGRAMS + TEXT)
+    texts = [*names["texts"], "ＦＥＥ!  कहाँ😀😀\xa0e\u0301", "pin " * 300]
+    np.testing.assert_allclose(
+        names["probabilities"](texts), model.predict_proba(texts, priors=priors), atol=1e-3
+    )
+
+    rows = rows.assign(
+        subject=rows.text.str[::-1], n=rows.index % 4 / 2, by=np.where(rows.index % 2, "a", "b")
+    )
+    (model := blank.learn(rows, label="intent")).export("records.onnx", priors=priors)
+    about = json.loads(Path("records.onnx.json").read_text())
+    assert [each["name"] for each in about["inputs"]] == ["columns", "ids", "mask", "ngrams"]
+    texts = rows[about["texts"]].to_numpy()
+    tokens = names["tokenizer"].encode_batch(texts.ravel().tolist())
+    ids, mask = (
+        np.int32([getattr(t, k) for t in tokens]).reshape(len(rows), 2, -1)
+        for k in ("ids", "attention_mask")
+    )
+    counts = np.float32([names["ngrams"](row, 40) for row in texts])
+    columns = np.float32(np.c_[rows.n, rows.by == "b"])
+    found = outputs_of("records.onnx", columns, ids, mask, counts)["probabilities"]
+    np.testing.assert_allclose(found, model.predict_proba(rows, priors=priors), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:The file holds training rows")
+@pytest.mark.parametrize("method", ["lda", "committee"])
+def test_the_manuals_table_program_on_an_awkward_file_with_classes_that_came_unsorted(method):
+    rng, y = np.random.default_rng(0), np.arange(120) % 3
+    rows = {
+        "cover": np.array(["None", "NA", "Köln", "1.0"])[y + rng.integers(2, size=120)],
+        "member": np.where(rng.random(120) < y / 2, "TRUE", "false"),
+        "age": np.where(np.arange(120) % 7, rng.normal(40 + 3 * y, 5).round(1).astype(str), "?"),
+    }
+    rows = pd.DataFrame(rows).assign(label=np.array(["b", "c", "a"])[y])
+    for name, part in [
+        ("first.csv", rows[y < 2]),
+        ("later.csv", rows[y == 2]),
+        ("new.csv", rows.replace("Köln", "KO\u0308LN")),
+    ]:
+        Path(name).write_text(part.to_csv(index=False).replace(",", ", "), "utf-8-sig")
+    model = ccgjax.Model(method, **SMALL_FOREST if method == "committee" else {})
+    (model := model.learn("first.csv").learn("later.csv", known_rows="new")).export(
+        "loans.onnx", priors="uniform"
+    )
+    names = program(TABLE)
+    assert names["about"]["classes"] == list(model.classes) == ["a", "b", "c"]
+    np.testing.assert_allclose(
+        names["probabilities"], model.predict_proba("new.csv", priors="uniform"), atol=1e-3
+    )
+    assert [a.shape for a in outputs_of("loans.onnx", names["columns"][:0]).values()] == [
+        (0, 3),
+        (0,),
+        (0,),
+    ]
+
+
+def test_the_manuals_photo_program_on_awkward_files_and_no_photos_at_all():
+    save_backbone("weights")
+    save_photos("photos", ["red", "blue"], count=6)
+    model = ccgjax.Model(backbone="weights", backbone_size=16, random_features=16).learn("photos")
+    model.export("birds.onnx")
+    noise = np.random.default_rng(0).integers(256, size=(70, 50, 4), dtype=np.uint8)
+    Image.fromarray(noise[..., :3]).save("new.jpg")
+    names, exif = program(PHOTOS), Image.Exif()
+    exif[0x0112] = 6
+    for mode, suffix in [
+        ("RGBA", "png"),
+        ("P", "gif"),
+        ("LA", "png"),
+        ("CMYK", "jpg"),
+        ("L", "jpg"),
+        ("RGB", "webp"),
+    ]:
+        Image.fromarray(noise).convert(mode).save(file := f"{mode}.{suffix}", exif=exif)
+        np.testing.assert_array_equal(
+            names["pixels_of"](file), read_inputs(file, model._learnt.form)[1][[0]][0]
+        )
+    assert outputs_of("birds.onnx", np.zeros((0, 16, 16, 3), np.uint8))["probabilities"].shape == (
+        0,
+        2,
+    )
 
 
 def test_task_labels_are_an_input_and_bfloat16_becomes_float32():

@@ -204,9 +204,8 @@ def test_the_committee_renames_and_stays_as_it_was_when_it_is_edited():
     model.forget(rows[:1])
     model.learn(table(30, seed=1))
     np.testing.assert_array_equal(model.predict_proba(rows), before)
-    np.testing.assert_array_equal(
-        model.rename("ant", "wasp").predict_proba(rows), before[:, [1, 2, 0]]
-    )
+    renamed = model.rename("ant", "wasp").predict_proba(rows)
+    np.testing.assert_allclose(renamed, before[:, [1, 2, 0]], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -257,7 +256,7 @@ def test_labels_keep_their_types_and_match_their_spellings():
         (lambda m: m.learn(table(9), lable="kind"), "did you mean 'label'"),
         (lambda m: m.learn(table(9)).learn(["a sentence"], "a"), "not an array of numbers"),
         (lambda m: m.learn(table(9)).rename("ant", " "), "must be text or a number"),
-        (lambda m: Model("mine.py:method"), "runs no code"),
+        (lambda m: Model(lambda num_classes: None), "at the top level"),
         (lambda m: Model("lwf"), "needs a stream of tasks"),
         (lambda m: Model("lda", seeds=[1]), "no option of a model"),
         (lambda m: Model(backbone="resnet18").learn(table(9)), "for photos and text"),

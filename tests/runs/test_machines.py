@@ -16,7 +16,8 @@ from ccgjax._fast import backend, hardware
 from ccgjax.reports.collect import collect
 from ccgjax.reports.layout import arrange
 from ccgjax.reports.plots import plot_confusions
-from ccgjax.runs import fonts, seeds, sizes
+from ccgjax.runs import fonts, seeds
+from ccgjax.settings import sizes
 
 pytestmark = pytest.mark.usefixtures("workplace")
 

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 import ccgjax
 from ccgjax import InputError, cli
 from ccgjax.estimators import BayesianForestClassifier, DeepCCGClassifier
-from ccgjax.runs import sizes
+from ccgjax.settings import sizes
 
 pytestmark = pytest.mark.usefixtures("workplace")
 

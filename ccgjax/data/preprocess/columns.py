@@ -1,6 +1,6 @@
 """From a table's columns to inputs. Files and DataFrames, runs and estimators all come here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,8 @@ def encode_block(
         zip(schema.inputs.items(), places, strict=True)
     ):
         own, rule = slice(starts[i], starts[i + 1]), schema.rules.get(name, {})
+        if rule.get("sentences"):
+            continue
         if categories is None and not rule and is_numeric(dtypes[place]):
             plain.append(i)
         elif categories is None:
@@ -40,10 +42,8 @@ def encode_block(
             x[:, own] = _checked(sheet, block, [place] * values.shape[1], values, rule)
         else:
             codes, cells = distinct(block, place)
-            index, words = (
-                numbered(categories),
-                [word(cell, schema.literal_cells) for cell in cells],
-            )
+            index, spelled = numbered(categories), speller(schema.categories(name))
+            words = [spelled(word(cell, schema.literal_cells)) for cell in cells]
             later = {new: starts[-1] + n for n, (c, new) in enumerate(schema.later) if c == name}
             numbers, blank = [index.get(w) for w in words], schema.blank_is_missing
             points = _points(numbers, own.stop - own.start, np.nan if blank else 0)
@@ -66,6 +66,29 @@ def category_points(schema: Schema, name: str) -> np.ndarray:
     cells = pd.DataFrame({name: [*schema.categories(name), None]}, dtype=object)
     sheet = Sheet(Path(), [name], True, lambda _: iter([cells]))
     return encode_block(sheet, cells, schema._replace(inputs={name: schema.inputs[name]}), [0], {})
+
+
+def distinct_categories(found: Iterable[str]) -> list[str]:
+    """Sorts categories. Of those that differ only in letter case, it keeps the first."""
+    return sorted(
+        {_folded(category): category for category in sorted(found, reverse=True)}.values()
+    )
+
+
+def speller(categories: Sequence[str]) -> Callable[[str], str]:
+    """Returns a function that spells a cell as the known category is, whatever its letter case."""
+    exact, folded = set(categories), {_folded(each): each for each in reversed(categories)}
+    return lambda cell: cell if cell in exact else folded.get(_folded(cell), cell)
+
+
+def spellings_of(categories: list[str]) -> dict[str, int]:
+    """Returns each category's index under every spelling that is read as it, and in folded case."""
+    folded = {_folded(each): index for index, each in reversed(list(enumerate(categories)))}
+    return folded | numbered(categories)
+
+
+def _folded(category: str) -> str:
+    return category.casefold() if len(category) > 1 else category  # a and A may well be two codes
 
 
 def numbered(categories: list[str]) -> dict[str, int]:

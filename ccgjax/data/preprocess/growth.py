@@ -7,7 +7,7 @@ from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.dataset import listed
 from ccgjax.data.preprocess.column_types import ColumnType, is_free_text
-from ccgjax.data.preprocess.columns import numbered
+from ccgjax.data.preprocess.columns import distinct_categories, numbered, speller
 from ccgjax.data.preprocess.inference import categories_in
 from ccgjax.data.readers.options import ReadOptions
 from ccgjax.data.readers.tables.cells import Sheet
@@ -69,7 +69,8 @@ def with_new_rules(schema: Schema, kinds: Mapping[str, ColumnType]) -> Schema:
     for name, kind in kinds.items():
         if kind.drop_reason or inputs[name] is not None or schema.literal_cells:
             continue
-        rule = rules.get(name, {})
+        if (rule := rules.get(name, {})).get("sentences"):
+            continue
         if rule.get("unseen") and kind.rule is None:
             inputs[name], room[name], rules[name] = [], 1, {}
         elif rule.get("unseen") and kind.rule is not None and "length" not in kind.rule:
@@ -91,7 +92,8 @@ def with_new_categories(
     for place, name in coded.items():
         own, known = inputs[name] or [], schema.categories(name)
         spellings = numbered(own).keys() | known
-        new = [category for category in found[place] if category not in spellings]
+        spelled, kept = speller(known), set(distinct_categories(found[place]))
+        new = [each for each in found[place] if each in kept and spelled(each) not in spellings]
         # A first table of a few rows could not show that the column is free text.
         if len(known) < _FEW_CATEGORIES <= len(new) and is_free_text(found[place]):
             continue

@@ -19,7 +19,8 @@ from ccgjax.data.preprocess.column_types import (
     Sample,
     column_types,
 )
-from ccgjax.data.preprocess.text_columns import holds_sentences, text_column
+from ccgjax.data.preprocess.columns import distinct_categories
+from ccgjax.data.preprocess.text_columns import holds_sentences, text_columns, worded_columns
 from ccgjax.data.readers.options import ReadOptions
 from ccgjax.data.readers.tables.cells import (
     LABEL_NAMES,
@@ -44,9 +45,10 @@ def infer_schema(
     *,
     only_text: bool = False,
 ) -> tuple[Schema, int, int]:
-    """The schema, the number of rows, and the direction of time.
+    """Returns the table's schema, its number of rows, and the direction of time in it.
 
-    A table that has no column of labels may be given its rows' `classes`.
+    A table that has no column of labels may be given its rows' `classes`. With `only_text`, the
+    schema has one column of text and no other input.
     """
     if reading.labelled and len(sheet.names) < 2:
         raise InputError(f"{sheet.path} has one column; name what separates them with --delimiter")
@@ -67,34 +69,45 @@ def infer_schema(
         sample = sample._replace(labels=pd.factorize(classes)[0][sample.rows.index])
     kinds = column_types(sheet, sample, label, asked, kept)
     offered = {i: kind for i, kind in kinds.items() if i not in ignored}
-    if chosen is None and (reading.labelled or only_text):
-        # --keep asks for a column as it is, which is no wish to have sentences as categories.
-        wanted = asked | {i for i in kept if i in kinds and not holds_sentences(sample, i)}
-        chosen = text_column(sheet, sample, offered, wanted, notes, must=only_text)
+    free = {i: kind for i, kind in offered.items() if i not in asked}
     if chosen is not None:
-        schema = _text_schema(sheet, reading, chosen, label, offered, notes)
-        return schema, sample.length, time_direction(kinds)
-    inputs = _trusted(sheet, offered, notes)
-    text = [i for i in inputs if kinds[i].rule is None]
-    found = categories_in(sheet, text, {label, *text} - {None}, most_categories)
-    for i in text:
+        texts = [_chosen_text(sheet, chosen, label, offered)]
+    elif only_text:
+        texts = [_only_text(sheet, sample, free)]
+    else:
+        texts = text_columns(sheet, sample, free, kept) if reading.labelled else []
+    others = {i: kind for i, kind in offered.items() if i not in texts}
+    if texts and label is not None:
+        notes.append(f"Read as sentences: {', '.join(map(sheet.title, texts))}.")
+    if chosen is not None or only_text:  # which is then learnt alone, but for what is asked for
+        others = {i: kind for i, kind in others.items() if i in asked | kept}
+    inputs = _usable(sheet, others, notes, beside_text=bool(texts))
+
+    coded = [i for i in inputs if kinds[i].rule is None]
+    found = categories_in(sheet, coded, {label, *coded} - {None}, most_categories)
+    for i in coded:
         if len(found[i]) > most_categories:
             raise InputError(
                 f"{sheet.path}, {sheet.title(i)}: there are over {limits.CATEGORIES:,} different "
                 "texts, too many for categories; leave it out with --ignore"
             )
-        pairs = look_alikes(sorted(found[i]))
-        notes += [f"{WARNING}in {sheet.title(i)}, {p} count as two categories." for p in pairs]
-    notes += [f"Read as categories: {', '.join(map(sheet.title, text))}."] * bool(text)
+    categories = {i: distinct_categories(found[i]) for i in coded}
+    for i in coded:
+        for pair in look_alikes(categories[i]):
+            notes.append(f"{WARNING}in {sheet.title(i)}, {pair} count as two categories.")
+    if coded:
+        notes.append(f"Read as categories: {', '.join(map(sheet.title, coded))}.")
     notes += rule_notes(sheet, {i: kinds[i] for i in inputs})
 
-    name = sheet.names[label] if reading.labelled else None
-    if name is not None and reading.label is None and name.lower() not in LABEL_NAMES:
-        named = [i for i in inputs if sheet.names[i].lower() in LABEL_NAMES]
-        for i in (named or [0] * (text == [0] and not sheet.header))[:1]:
+    name = None if label is None else sheet.names[label]
+    usual_names = _TEXT_LABEL_NAMES if texts else LABEL_NAMES
+    if name is not None and reading.label is None and name.lower() not in usual_names:
+        named = [i for i in inputs if sheet.names[i].lower() in usual_names]
+        for i in (named or [0] * (coded == [0] and not sheet.header))[:1]:
             notes.append(f"{WARNING}{sheet.title(i)} looks like the label; --label chooses it.")
-    columns = {sheet.names[i]: sorted(found[i]) if i in found else None for i in inputs}
-    rules = {sheet.names[i]: rule for i in inputs if (rule := kinds[i].rule)}
+    columns = {sheet.names[i]: categories.get(i) for i in sorted([*inputs, *texts])}
+    rules: Any = {sheet.names[i]: kinds[i].rule for i in inputs if kinds[i].rule}
+    rules |= {sheet.names[i]: {"sentences": True} for i in texts}
     schema = Schema(sheet.names, sheet.header, name, columns, rules=rules)
     return schema, sample.length, time_direction(kinds)
 
@@ -119,8 +132,16 @@ def sample_of(sheet: Sheet, texts: Collection[int], label: int | None) -> Sample
         rows, chances = rows[chances < share], chances[chances < share]
     if rows is None:
         raise InputError(f"{sheet.path} has no rows below its header")
-    if label is not None and is_nested(rows.iat[0, label]):
-        raise InputError(f"{sheet.path}, {sheet.title(label)} holds no labels; name the --label")
+    if (
+        label is not None
+        and rows.dtypes.iloc[label].kind == "O"
+        and rows.iloc[:, label].map(is_nested).any()
+    ):
+        raise InputError(
+            f"{sheet.path}, {sheet.title(label)} holds lists or other nested values, "
+            "but an example "
+            "takes one label. If the labels are in another column, name it with --label"
+        )
     return Sample(rows, length, None if label is None else distinct(rows, label)[0])
 
 
@@ -167,38 +188,36 @@ def _label_beside_text(
     return found[0] if len(found := named or repeating) == 1 else last
 
 
-def _text_schema(
-    sheet: Sheet,
-    reading: ReadOptions,
-    text: int,
-    label: int | None,
-    offered: Collection[int],
-    notes: list[str],
-) -> Schema:
+def _chosen_text(sheet: Sheet, text: int, label: int | None, offered: Collection[int]) -> int:
     if text not in offered:
         why = "the label; name another with --label" if text == label else "left out"
         raise InputError(f"{sheet.title(text)} is the --text-column, but it is also {why}")
-    if both := {*map(sheet.find, [*reading.keep, *reading.categorical])} & {*offered} - {text}:
-        raise InputError(f"{sheet.title(min(both))} cannot be an input beside sentences")
-    others = [i for i in offered if i != text]
-    if label is not None:
-        notes.append(f"Read as sentences: {sheet.title(text)}.")
-    if label is not None and others:
-        way_out = " --text-column chooses another." * (reading.text_column is None)
-        titles = ", ".join(map(sheet.title, others))
-        notes.append(f"Left out, as sentences are learnt alone: {titles}.{way_out}")
-        if reading.label is None and sheet.names[label].lower() not in _TEXT_LABEL_NAMES:
-            for i in [i for i in others if sheet.names[i].lower() in _TEXT_LABEL_NAMES][:1]:
-                notes.append(f"{WARNING}{sheet.title(i)} looks like the label; --label chooses it.")
-    name, target = sheet.names[text], None if label is None else sheet.names[label]
-    rules: Any = {name: {"sentences": True}}
-    return Schema(sheet.names, sheet.header, target, {name: None}, rules=rules)
+    return text
 
 
-def _trusted(sheet: Sheet, kinds: Mapping[int, ColumnType], notes: list[str]) -> list[int]:
-    """The columns to learn from: those beyond doubt, or failing any, the least doubtful."""
-    doubts = {kind.drop_reason for kind in kinds.values()}
-    if (least := next((d for d in ("", SPACED, TIME, NAMED) if d in doubts), None)) is None:
+def _only_text(sheet: Sheet, sample: Sample, kinds: Mapping[int, ColumnType]) -> int:
+    """Finds the text for a model that has learnt sentences alone, and knows no column's name."""
+    found = text_columns(sheet, sample, kinds, ()) or worded_columns(sheet, kinds)
+    if not found:
+        raise InputError(f"the model reads text, but {sheet.path} has no column of sentences")
+    if len(found) > 1:
+        raise InputError(
+            f"the model reads one text, but {sheet.path} has "
+            f"{' and '.join(map(sheet.title, found))}"
+            ". Choose one with --text-column, or give a file of that alone"
+        )
+    return found[0]
+
+
+def _usable(
+    sheet: Sheet, kinds: Mapping[int, ColumnType], notes: list[str], *, beside_text: bool
+) -> list[int]:
+    """Returns the columns that there is no reason to drop, or failing any, the least doubtful."""
+    if beside_text:  # an empty column would only keep the model from taking plain sentences
+        empty = ColumnType(None, "empty")
+        kinds = {i: empty if kind.rule == {"unseen": True} else kind for i, kind in kinds.items()}
+    reasons = {""} if beside_text else {kind.drop_reason for kind in kinds.values()}
+    if (least := next((d for d in ("", SPACED, TIME, NAMED) if d in reasons), None)) is None:
         raise InputError(
             f"{sheet.path} has no column left to learn from. Name one in --keep, or as the "
             "--text-column"

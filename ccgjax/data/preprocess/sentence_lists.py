@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ccgjax.checks import InputError, explained
 from ccgjax.data.preprocess.text_columns import is_text_name
+from ccgjax.data.readers.documents import is_fasttext
 from ccgjax.data.readers.formats.delimited import text_of
 from ccgjax.data.readers.options import ReadOptions
 from ccgjax.data.readers.tables.cells import plain_name
@@ -24,6 +25,8 @@ def read_sentence_list(
     """The sentences by their numbers, and any notes. None if the file has several columns."""
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     if reading.delimiter or not suffixes & {".txt", ".csv", ".tsv"}:
+        return None
+    if ".txt" in suffixes and is_fasttext(path, reading):
         return None
     text, notes = text_of(path, reading)
     with text() as file, explained(f"cannot read {path}", csv.Error):
@@ -60,6 +63,6 @@ def _cells(file: Iterator[str], schema: Schema | None) -> dict[int, str] | None:
 
 
 def _is_name(cell: str, schema: Schema | None) -> bool:
-    """Whether it is that of the column which the model learnt from."""
-    own = schema.text_column() if schema and schema.header else None
-    return own is not None and plain_name(cell.strip().strip('"')).casefold() == own.casefold()
+    """Whether it is that of a column of text which the model learnt from."""
+    own = schema.text_columns() if schema and schema.header else []
+    return plain_name(cell.strip().strip('"')).casefold() in map(str.casefold, own)

@@ -1,4 +1,4 @@
-"""From a table's cells to inputs and labels, in two passes: one to survey it, one to encode it."""
+"""From a table's cells to inputs and labels: one pass infers its schema, and one encodes it."""
 
 import collections
 from collections.abc import Callable, Iterator, Sequence
@@ -11,18 +11,19 @@ from ccgjax.checks import InputError
 from ccgjax.data import limits
 from ccgjax.data.cache import Decoding, cached, replayed
 from ccgjax.data.forms import Expected, InputForm
-from ccgjax.data.notes import WARNING
+from ccgjax.data.lazy import Source
 from ccgjax.data.part import Part
 from ccgjax.data.preprocess import growth, row_ids
 from ccgjax.data.preprocess.column_types import column_types
 from ccgjax.data.preprocess.columns import encode_block
 from ccgjax.data.preprocess.inference import infer_schema, sample_of, time_direction
+from ccgjax.data.preprocess.label_column import LabelColumn
+from ccgjax.data.preprocess.spare_columns import without_spare_columns
 from ccgjax.data.preprocess.totals import without_totals
 from ccgjax.data.readers.options import ReadOptions
-from ccgjax.data.readers.tables import numerals
 from ccgjax.data.readers.tables.cells import Sheet, distinct, is_nested, word
-from ccgjax.data.readers.tables.cells import label as label_of
 from ccgjax.data.readers.tables.dialects import with_decimal_mark
+from ccgjax.data.records import as_records
 from ccgjax.data.schema import Schema
 from ccgjax.data.sentences import as_rows
 
@@ -30,28 +31,22 @@ from ccgjax.data.sentences import as_rows
 def read_table(
     files: Sequence[Path], opener: Callable[[], Sheet], reading: ReadOptions, expected: Expected
 ) -> Part:
-    """The table that is in these files, decoded once."""
+    """Encodes the table that is in these files, or takes it from the cache."""
 
     def decode() -> Decoding:
-        sheet, notes = with_decimal_mark(opener(), reading), []
-        if repeats := [n for n, count in collections.Counter(sheet.names).items() if count > 1]:
-            raise InputError(f"{sheet.path} has two columns called {repeats[0]!r}")
-        sheet = sheet if reading.literal_cells else without_totals(sheet, notes)
+        sheet, notes = cleaned(opener(), reading, expected)
         sheet = sheet._replace(blocks=replayed(sheet.blocks))
         how = _leaving_out_ids(sheet, reading, expected)
         schema, length, direction = _schema_for(sheet, how, expected, notes)
         limits.require_few_columns(sheet.path, schema.width())
-        found = {"notes": notes, "direction": direction}
+        found = {"notes": notes, "direction": direction}  # and all else but the numbers
         blocks = _encode(sheet, schema, reading, expected, found)
-        width = schema.width() if schema.text_column() is None else 0  # sentences go in `found`
-        return Decoding((width,), np.float32, length, blocks, found)
+        return Decoding((schema.width(),), np.float32, length, blocks, found)
 
     x, found = cached(files[0].name, (files[0].resolve(), reading, expected), files, decode)
     y, schema = np.array(found["y"], np.int32), Schema(**found["schema"])
-    part = Part(x, found["classes"], y, schema, found["notes"], found["tasks"] or None)
-    part = part._replace(time_direction=found["direction"])
-    if schema.text_column() is not None:
-        part = part._replace(x=as_rows(found["sentences"]))
+    part = Part(_with_texts(x, found["texts"]), found["classes"], y, schema, found["notes"])
+    part = part._replace(tasks=found["tasks"] or None, time_direction=found["direction"])
     if reading.id_columns is not None:
         ids = np.array(found["ids"], object) if reading.id_columns else None
         part = part._replace(
@@ -61,22 +56,37 @@ def read_table(
     return part.without_blanks(files[0]) if part.form.is_text and reading.labelled else part
 
 
+def cleaned(sheet: Sheet, reading: ReadOptions, expected: Expected) -> tuple[Sheet, list[str]]:
+    """Drops the rows and columns that are no part of the table. A pass over it adds the notes."""
+    notes: list[str] = []
+    sheet = without_spare_columns(with_decimal_mark(sheet, reading), reading, expected, notes)
+    if repeats := [n for n, count in collections.Counter(sheet.names).items() if count > 1]:
+        raise InputError(f"{sheet.path} has two columns called {repeats[0]!r}")
+    return sheet if reading.literal_cells else without_totals(sheet, notes), notes
+
+
+def encode_sheet(sheet: Sheet, like: InputForm) -> tuple[Any, list[str]]:
+    """Encodes a table in memory, whose columns are found by name. Also returns any notes."""
+    found: Any = {"notes": []}
+    reading = ReadOptions(labelled=False)
+    sheet = with_decimal_mark(sheet, reading)
+    schema = like.schema or _schema_for(sheet, reading, Expected(like), [])[0]
+    (x,) = _encode(sheet, schema, reading, Expected(like), found)
+    return _with_texts(x, found["texts"]), found["notes"]
+
+
+def _with_texts(x: Source, texts: Sequence[Sequence[str]]) -> Source:
+    if not texts:
+        return x
+    return as_records(np.stack([as_rows(column) for column in texts], 1), x[np.arange(len(x))])
+
+
 def _leaving_out_ids(sheet: Sheet, reading: ReadOptions, expected: Expected) -> ReadOptions:
     """An id's column is no input, unless --keep names it or the model has learnt from it."""
     inputs = expected.schema.inputs if expected.schema else ()
     kept = {*sheet.named([*inputs]), *(sheet.find(name) for name in reading.keep if not inputs)}
     ids = [name for name in reading.id_columns or () if sheet.find(name) not in kept]
     return reading._replace(ignore=[*reading.ignore, *ids])
-
-
-def encode_sheet(sheet: Sheet, like: InputForm) -> tuple[np.ndarray, list[str]]:
-    """The inputs of a table in memory, matched by name as those of a file are; and any notes."""
-    found: Any = {"notes": []}
-    reading = ReadOptions(labelled=False)
-    sheet = with_decimal_mark(sheet, reading)
-    schema = like.schema or _schema_for(sheet, reading, Expected(like), [])[0]
-    (x,) = _encode(sheet, schema, reading, Expected(like), found)
-    return as_rows(found["sentences"]) if like.is_text else x, found["notes"]
 
 
 def _schema_for(
@@ -95,7 +105,7 @@ def _schema_for(
         return schema, sample.length, 0
     flags = (reading.categorical, reading.keep) if growing else ((), ())
     kinds = column_types(sheet, sample, label, *(growth.flagged(sheet, schema, f) for f in flags))
-    if growing and like.schema and not like.is_text:
+    if growing and like.schema and (like.columns or not like.is_text):
         growth.require_same_columns(sheet, schema, reading, places, kinds)
         own = {name: kinds[i] for name, i in zip(schema.inputs, places, strict=True) if i in kinds}
         schema = growth.with_new_categories(
@@ -107,21 +117,22 @@ def _schema_for(
 
 def _with_text_column(sheet: Sheet, schema: Schema, column: str | int) -> Schema:
     """A later table may have its sentences under another name."""
-    if (own := schema.text_column()) is None:
-        raise InputError("the model has not learnt from sentences, so it takes no --text-column")
+    if len(own := schema.text_columns()) != 1:
+        what = "several texts" if own else "no text"
+        raise InputError(f"the model has learnt from {what}, so it takes no --text-column")
     if not (sheet.header and schema.header):
         return schema
-    name = sheet.names[sheet.find(column)]
-    return schema._replace(inputs={name: None}, rules={name: schema.rules[own]})
+    new = {own[0]: sheet.names[sheet.find(column)]}
+    inputs = {new.get(name, name): categories for name, categories in schema.inputs.items()}
+    rules = {new.get(name, name): rule for name, rule in schema.rules.items()}
+    return schema._replace(inputs=inputs, rules=rules)
 
 
 def _texts(schema: Schema, places: Sequence[int], *others: int | None) -> set[int]:
-    """The columns whose cells must stay as they are written."""
-    others += tuple(places) * (schema.text_column() is not None)
-    coded = [
-        i for i, kinds in zip(places, schema.inputs.values(), strict=True) if kinds is not None
-    ]
-    return {i for i in (*coded, *others) if i is not None}
+    """Returns the columns whose cells must stay as they are written."""
+    texts, pairs = schema.text_columns(), zip(places, schema.inputs.items(), strict=True)
+    worded = [i for i, (name, categories) in pairs if categories is not None or name in texts]
+    return {i for i in (*worded, *others) if i is not None}
 
 
 def _plain_schema(sheet: Sheet, reading: ReadOptions, like: InputForm) -> Schema:
@@ -164,51 +175,31 @@ def _locate(
 
 
 def _encode(
-    sheet: Sheet, schema: Schema, reading: ReadOptions, expected: Expected, notes: Any
+    sheet: Sheet, schema: Schema, reading: ReadOptions, expected: Expected, found: Any
 ) -> Iterator[np.ndarray]:
+    """Yields the rows' numbers in blocks, and puts all else that it reads into `found`."""
     places, label = _locate(sheet, schema, reading, expected.growing)
     task = None if reading.task_column is None else sheet.find(reading.task_column)
-    unknown, spellings, classes, y, tasks = {}, {}, {}, [], []
     id_places = [sheet.find(name) for name in reading.id_columns or ()]
-    notes["id_columns"] = [sheet.names[place] for place in id_places]
     others = sorted(set(range(len(sheet.names))) - {*places, label})
+    place_of = dict(zip(schema.inputs, places, strict=True))
+    texts: dict[int, list[str]] = {place_of[name]: [] for name in schema.text_columns()}
+    labels, unknown = LabelColumn(sheet, label, reading, schema.literal_cells), {}
+    found |= {"ids": [], "extras": [], "tasks": []}
     for block in sheet.blocks(_texts(schema, places, label, task, *id_places)):
         if reading.id_columns is not None:
-            notes.setdefault("ids", []).extend(row_ids.ids_in(sheet, block, id_places))
-            notes.setdefault("extras", []).extend(row_ids.hashes_in(sheet, block, others))
-        if schema.text_column() is None:
-            yield encode_block(sheet, block, schema, places, unknown)
-        else:
-            notes.setdefault("sentences", []).extend(_sentences(sheet, block, *places))
-            yield np.zeros((len(block), 0), np.float32)
+            found["ids"] += row_ids.ids_in(sheet, block, id_places)
+            found["extras"] += row_ids.hashes_in(sheet, block, others)
+        for place, column in texts.items():
+            column += _sentences(sheet, block, place)
+        yield encode_block(sheet, block, schema, places, unknown)
         if task is not None:
             codes, cells = distinct(block, task)
-            tasks += np.array([word(cell, literal=True) for cell in cells])[codes].tolist()
-        if label is not None:
-            codes, cells = distinct(block, label)
-            if "" in cells and reading.id_columns is None:
-                row = (np.array(cells)[codes] == "").argmax()
-                raise InputError(f"{sheet.where(block.index[row], label)}: there is no label")
-            spellings |= (names := {cell: label_of(cell, schema.literal_cells) for cell in cells})
-            y += np.array([classes.setdefault(names[c], len(classes)) for c in cells])[
-                codes
-            ].tolist()
-            limits.require_few_classes(f"{sheet.path}, {sheet.title(label)}", len(classes))
-    if label is not None:
-        _check_labels(sheet, label, list(classes), y, reading, expected.form is None)
-    merged = [
-        (c, n) for c, n in spellings.items() if c != n and n in spellings and numerals.is_number(c)
-    ]
-    notes["notes"] += [
-        f"{WARNING}the labels {c!r} and {n!r} count as one class." for c, n in merged[:3]
-    ]
-    notes["notes"] += [
-        f"{WARNING}the label {c!r} counts as a class."
-        for c in classes
-        if c in numerals.MISSING and c not in ("", "-")
-    ]
-    notes["notes"] += [*unknown.values(), *sheet.notes]
-    notes |= {"schema": schema._asdict(), "classes": list(classes), "y": y, "tasks": tasks}
+            found["tasks"] += np.array([word(c, literal=True) for c in cells])[codes].tolist()
+        labels.read(block)
+    found["notes"] += [*labels.checked(expected.form is None), *unknown.values(), *sheet.notes]
+    found |= {"schema": schema._asdict(), "classes": list(labels.classes), "y": labels.y}
+    found |= {"texts": list(texts.values()), "id_columns": [sheet.names[i] for i in id_places]}
 
 
 def _sentences(sheet: Sheet, block: Any, place: int) -> list[str]:
@@ -217,32 +208,3 @@ def _sentences(sheet: Sheet, block: Any, place: int) -> list[str]:
         raise InputError(f"{where}: it holds nested values, and not a sentence")
     codes, cells = distinct(block, place)
     return [cells[code] for code in codes]
-
-
-def _check_labels(
-    sheet: Sheet, label: int, classes: list[str], y: list[int], how: ReadOptions, is_first: bool
-) -> None:
-    where, counts = f"{sheet.path}, {sheet.title(label)}", np.bincount(y)
-    numeric = [name for name in classes if numerals.is_number(name)]
-    absent = [name for name in classes if name and name in numerals.MISSING]
-    if absent and numeric and len(absent) + len(numeric) == len(set(classes) - {""}):
-        row = y.index(classes.index(absent[0])) + 1
-        raise InputError(f"{where}: example {row} has {absent[0]!r} in place of a label")
-    if len(numeric) > 10 and (fractions := [n for n in numeric if "." in n or "," in n]):
-        raise InputError(
-            f"{where}: it holds measurements such as {fractions[0]}, not classes; name the label "
-            "column with --label"
-        )
-    if len(classes) > 10 and np.median(counts) <= 2 and how.label is None and is_first:
-        raise InputError(
-            f"{where}: it has {len(classes):,} different values in {len(y):,} rows, which is "
-            "unlike classes; name the label column with --label, even if it is this one"
-        )
-    only_in_first_row = (
-        counts[0] == 1 and np.median(counts) > 5 and not numerals.is_number(classes[0] or "0")
-    )
-    if only_in_first_row and not sheet.header and how.header is None and is_first:
-        raise InputError(
-            f"{where}: only the first row has the label {classes[0]!r}, so it could be a header; "
-            "give --header or --no-header"
-        )

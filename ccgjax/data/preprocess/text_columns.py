@@ -1,4 +1,4 @@
-"""Whether a table is one of sentences, and which of its columns has them."""
+"""Which of a table's columns hold text, and not categories or identifiers."""
 
 import collections
 import re
@@ -6,91 +6,66 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from ccgjax.checks import InputError
 from ccgjax.data import limits
-from ccgjax.data.notes import WARNING
 from ccgjax.data.preprocess.column_types import NAMED, TEXT, ColumnType, Sample, words_of
 from ccgjax.data.readers.tables.cells import Sheet, distinct, is_numeric
 
+# These are matched against a name's words, in lower case.
 _TEXT_NAME = re.compile(
     r"(.* )?(text|sentence|utterance|message|body|content|review|query|question|tweet|description"
     r"|comment|headline|title|subject|document|sms)s?( \d+)?"
 )
+_IDENTIFYING_NAME = re.compile(r"(.* )?(\w*name|address|url)( \d+)?")
 # Chinese, Japanese and Thai have no spaces, so two of their characters count as a word.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{1,2}|(?<!\S)\W*[^\W\d_]")
-_SENTENCE_WORDS, _FEW_OTHERS = 3, 3
+_SENTENCE_WORDS = 3
 
 
 def is_text_name(name: str) -> bool:
     return bool(_TEXT_NAME.fullmatch(words_of(name)))
 
 
-def holds_sentences(sample: Sample, column: int) -> bool:
-    """Whether its texts have several words, and most of them come only once."""
+def holds_sentences(sample: Sample, column: int, least_words: int = _SENTENCE_WORDS) -> bool:
+    """Whether a column's usual text has several words, and most of its texts come only once."""
     counts = _counts(sample, column)
     once = sum(count == 1 for count in counts.values())
-    return _words(counts) >= _SENTENCE_WORDS and 2 * once > len(counts)
+    return _words(counts) >= least_words and 2 * once > len(counts)
 
 
-def text_column(
-    sheet: Sheet,
-    sample: Sample,
-    kinds: Mapping[int, ColumnType],
-    asked: Collection[int],
-    notes: list[str],
-    *,
-    must: bool,
-) -> int | None:
-    """The column to learn from alone, unless the table has other inputs that are worth more.
+def text_columns(
+    sheet: Sheet, sample: Sample, types: Mapping[int, ColumnType], kept: Collection[int]
+) -> list[int]:
+    """Finds the columns of text among those that could be inputs.
 
-    Args:
-        sheet: the table.
-        sample: of its rows.
-        kinds: of the columns that could be inputs.
-        asked: those that the user wants as numbers or categories.
-        notes: gains one for sentences that are not used.
-        must: the model reads text, so the table has to give some.
+    Columns of names and addresses identify their rows, so they count only if they are `kept`, or
+    if the table has nothing else to learn from. Then short phrases count too.
     """
-    worded = [
-        i
-        for i, kind in kinds.items()
-        if kind.rule is None and kind.drop_reason in ("", TEXT) and sheet.names[i]
-        if i not in asked and i not in sheet.declared[0]
-    ]
+    worded = worded_columns(sheet, types)
     named = [i for i in worded if is_text_name(sheet.names[i])]
-    words = {i: _words(_counts(sample, i)) for i in worded}
-    found = [
-        i for i in worded if holds_sentences(sample, i) or (i in named and words[i] >= 2) or must
-    ]
-    usable = [
-        i for i, kind in kinds.items() if not kind.drop_reason and kind.rule != {"unseen": True}
-    ]
-    if not found:
-        # Short phrases, such as names of products, if they cannot be categories and stand alone.
-        many = [
-            i for i in worded if kinds[i].drop_reason or len(_counts(sample, i)) > limits.CATEGORIES
-        ]
-        rest = [
-            i for i in kinds if i not in many and (i in usable or kinds[i].drop_reason != NAMED)
-        ]
-        found = [i for i in many if i in named or words[i] >= 2]
-        if {*usable} - {*found} or (rest and not {*found} & {*named}):
-            return None
-    if not found and must:
-        raise InputError(f"the model reads text, but {sheet.path} has no column of sentences")
-    if not found:
-        return None
+    found = [i for i in worded if holds_sentences(sample, i, 2 if i in named else _SENTENCE_WORDS)]
+    identifying = {i for i in found if _IDENTIFYING_NAME.fullmatch(words_of(sheet.names[i]))}
+    if sentences := [i for i in found if i in kept or i not in identifying]:
+        return sentences
 
-    best = max(found, key=lambda i: (i in named and words[i] >= 2, words[i], i in named))
-    others = [i for i in usable if i not in found]
-    spare = best in named and len(others) <= _FEW_OTHERS and not {*others} & {*asked}
-    if must or not others or (spare and not _tell_of_labels(sample, others)):
-        return best
-    notes.append(
-        f"{WARNING * (best in named)}{'the' if best in named else 'The'} table has other inputs, "
-        f"so {sheet.title(best)} is not read as sentences. --text-column learns from it alone."
+    counts = {i: _counts(sample, i) for i in worded}
+    many = [i for i in worded if types[i].drop_reason or len(counts[i]) > limits.CATEGORIES]
+    phrases = {*found, *(i for i in many if i in named or _words(counts[i]) >= 2)}
+    phrases |= {i for i in named if _words(counts[i]) >= 2}
+    others = [types[i] for i in types if i not in phrases and types[i].rule != {"unseen": True}]
+    # A date or a counter is a last resort too, which only a column that is named as text beats.
+    beaten = (
+        (lambda reason: reason) if phrases & {*named} else (lambda reason: reason in (NAMED, TEXT))
     )
-    return None
+    return sorted(phrases) if all(beaten(other.drop_reason) for other in others) else []
+
+
+def worded_columns(sheet: Sheet, types: Mapping[int, ColumnType]) -> list[int]:
+    return [
+        i
+        for i, kind in types.items()
+        if kind.rule is None and kind.drop_reason in ("", TEXT)
+        if sheet.names[i] and i not in sheet.declared[0]
+    ]
 
 
 def _counts(sample: Sample, column: int) -> dict[str, int]:
@@ -102,29 +77,6 @@ def _counts(sample: Sample, column: int) -> dict[str, int]:
 
 
 def _words(texts: Collection[str]) -> float:
-    """In a usual one of them."""
+    """Counts the words in a usual one of these texts."""
     some = list(texts)[:: 1 + len(texts) // 500]
     return float(np.median([len(_WORD.findall(text[:2000])) for text in some] or [0]))
-
-
-def _tell_of_labels(sample: Sample, columns: Collection[int]) -> bool:
-    """Whether a tree on these columns is clearly better than chance on rows that it has not met."""
-    from sklearn.model_selection import KFold, cross_val_predict  # imported late, as it is slow
-    from sklearn.tree import DecisionTreeClassifier
-
-    def numbers(column: int) -> np.ndarray:
-        if is_numeric((cells := sample.rows.iloc[:, column]).dtype):
-            return cells.rank().to_numpy(float, na_value=0)
-        codes, texts = distinct(sample.rows, column)
-        return np.unique(texts, return_inverse=True)[1][codes]
-
-    assert sample.labels is not None
-    _, y, counts = np.unique(sample.labels, return_inverse=True, return_counts=True)
-    if len(y) < 10 or 2 * len(counts) > len(y) or len(counts) < 2:
-        return False
-    tree = DecisionTreeClassifier(min_samples_leaf=3, class_weight="balanced", random_state=0)
-    x, folds = np.stack(list(map(numbers, columns)), 1), KFold(5, shuffle=True, random_state=0)
-    recall = np.mean(np.bincount(y, cross_val_predict(tree, x, y, cv=folds) == y) / counts)
-    chance = 1 / len(counts)
-    error = chance * np.sqrt((chance * (1 - chance) / counts).sum())
-    return bool(recall > chance + max(0.1 * (1 - chance), 3 * error))

@@ -26,6 +26,7 @@ def unzipped(path: Path) -> Path:
             shutil.rmtree(folder, ignore_errors=True)
             _unpack(path, folder / path.name)
             done.touch()
+        folder.touch()  # so that trimming the cache spares what is in use
     return _innermost(path, folder / path.name)
 
 

@@ -53,5 +53,5 @@ def without_sidecars(files: Iterable[Path]) -> list[Path]:
 
 
 def is_metadata(file: Path) -> bool:
-    """Whether it labels the images beside it, as in Hugging Face's imagefolder."""
-    return file.name.lower() in ("metadata.csv", "metadata.jsonl")
+    """Whether it labels the images beside it, as Hugging Face's and Roboflow's tables do."""
+    return file.name.lower() in ("metadata.csv", "metadata.jsonl", "_classes.csv")

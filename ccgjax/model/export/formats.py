@@ -64,7 +64,9 @@ def _run_jax(file: bytes, program: Program, inputs: Sequence[np.ndarray]) -> Seq
 def _write_onnx(program: Program) -> bytes:
     cumsum = jnp.cumsum
     try:
-        with explained('ONNX needs the extra onnx, as in pip install "ccgjax[onnx]"', ImportError):
+        with explained(
+            'ONNX needs the extra onnx, as in pip install ".[onnx]" in the clone', ImportError
+        ):
             import onnx_ir
             from jax2onnx import to_onnx
         model: Any = to_onnx(
@@ -83,7 +85,39 @@ def _write_onnx(program: Program) -> bytes:
             if not (value.uses() or value.is_graph_output()):
                 del graph.initializers[name]
     model.metadata_props["about"] = json.dumps(program.about)
-    return onnx_ir.to_proto(model).SerializeToString()
+    return _taking_no_rows(onnx_ir.to_proto(model)).SerializeToString()
+
+
+def _taking_no_rows(model: Any) -> Any:
+    """Runs an empty batch as one blank row, as onnxruntime would divide by its size and die."""
+    from onnx import helper, numpy_helper
+
+    def rename(graph: Any, names: dict[str, str]) -> None:
+        for node in graph.node:
+            for values in (node.input, node.output):
+                values[:] = [names.get(value, value) for value in values]
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    rename(attribute.g, names)
+
+    graph, node = model.graph, helper.make_node
+    inputs, outputs = ([value.name for value in side] for side in (graph.input, graph.output))
+    rename(graph, {name: f"filled/{name}" for name in (*inputs, *outputs)})
+    for name, value in {"filled/0": 0, "filled/1": 1}.items():
+        graph.initializer.append(numpy_helper.from_array(np.array([value], np.int64), name))
+    nodes = [
+        node("Shape", inputs[:1], ["filled/rows"], end=1),
+        node("Sub", ["filled/1", "filled/rows"], ["filled/short"]),
+        node("Max", ["filled/short", "filled/0"], ["filled/added"]),
+        node("Concat", ["filled/0", "filled/added"], ["filled/pads"], axis=0),
+        *(node("Pad", [n, "filled/pads", "", "filled/0"], [f"filled/{n}"]) for n in inputs),
+        *graph.node,
+        *(node("Slice", [f"filled/{n}", "filled/0", "filled/rows"], [n]) for n in outputs),
+    ]
+    graph.ClearField("node")
+    graph.ClearField("value_info")  # which would say that the filled batch has the given one's rows
+    graph.node.extend(nodes)
+    return model
 
 
 def _run_onnx(file: bytes, program: Program, inputs: Sequence[np.ndarray]) -> Sequence[Any]:

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ccgjax.data import ngrams
 from ccgjax.data.forms import InputForm
-from ccgjax.data.preprocess.columns import category_points
+from ccgjax.data.preprocess.columns import category_points, spellings_of
+from ccgjax.data.readers.tables.numerals import MISSING
 from ccgjax.data.schema import Schema
 from ccgjax.nets.sentences import SentenceEncoder
 
@@ -47,6 +49,10 @@ class Inputs(NamedTuple):
             for (name, shape), probe in zip(self.shapes.items(), self.probes, strict=True)
         }
 
+    def described(self) -> list[dict[str, Any]]:
+        pairs = zip(self.shapes.items(), self.probes, strict=True)
+        return [{"name": name, "shape": shape, "type": a.dtype.name} for (name, shape), a in pairs]
+
     def centred(self, first: Any, *others: Any) -> list[Any]:
         first = first if self.offsets is None else (first - self.offsets).astype("float32")
         return [first, *others]
@@ -60,9 +66,18 @@ class Inputs(NamedTuple):
         )
 
 
-def inputs_for(form: InputForm, backbone: Any) -> Inputs:
+class TextInputs(NamedTuple):
+    """A text model's inputs. Tokens are (rows, tokens), or for several (rows, texts, tokens)."""
+
+    ids: Array
+    mask: Array
+    ngrams: Any
+    columns: Any
+
+
+def inputs_for(form: InputForm, backbone: Any, bins: int = 0) -> Inputs:
     if form.is_text:
-        return _text(backbone)
+        return _text(form, backbone, bins)
     if form.schema:
         return _table(form.schema)
     shape, rng = (_PROBES, *form.shape), np.random.default_rng(0)
@@ -73,17 +88,38 @@ def inputs_for(form: InputForm, backbone: Any) -> Inputs:
     return Inputs({name: ("rows", *form.shape)}, [probe.astype(form.dtype)], lambda x: x, about)
 
 
-def _text(encoder: SentenceEncoder) -> Inputs:
+def _text(form: InputForm, encoder: SentenceEncoder, bins: int) -> Inputs:
     """The tokenizer pads too, so that what it gives for several sentences can be passed on."""
     tokenizer, length = json.loads(encoder.tokenizer), min(encoder.max_tokens, 6)
     padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
     padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}  # the mask hides any id
     about = {"tokenizer": tokenizer | {"padding": padding}, "max_tokens": encoder.max_tokens}
     rng = np.random.default_rng(0)
-    ids = rng.integers(encoder.module.words, size=(_PROBES, length), dtype=np.int32)
-    mask = (np.arange(length) <= rng.integers(length, size=(_PROBES, 1))).astype(np.int32)
-    shapes, limit = dict.fromkeys(["ids", "mask"], ("rows", "tokens")), encoder.max_tokens
-    return Inputs(shapes, [ids, mask], lambda *both: both, about, limits=(f"tokens <= {limit}",))
+    texts = [form.texts] if form.texts > 1 else []
+    ids = rng.integers(encoder.module.words, size=(_PROBES, *texts, length), dtype=np.int32)
+    mask = (np.arange(length) <= rng.integers(length, size=(_PROBES, *texts, 1))).astype(np.int32)
+    shapes: dict[str, Any] = dict.fromkeys(["ids", "mask"], ("rows", *texts, "tokens"))
+    probes: list[np.ndarray] = [ids, mask]
+    table = form.schema and form.columns and _table(form.schema)
+    if form.schema:
+        about["texts"] = form.schema.text_columns()
+    if bins:
+        shapes["ngrams"], about["ngrams"] = ("rows", bins), {"bins": bins, "steps": ngrams.RECIPE}
+        probes.append(rng.integers(-9, 9, (_PROBES, bins)).astype(np.float32))
+    if table:  # which comes first, as only the first input is centred
+        shapes, probes, about = (
+            {**table.shapes, **shapes},
+            table.probes + probes,
+            about | table.about,
+        )
+
+    def as_read(*inputs: Array) -> TextInputs:
+        given = dict(zip(shapes, inputs, strict=True))
+        columns = table.as_read(given["columns"]) if table else None
+        return TextInputs(given["ids"], given["mask"], given.get("ngrams"), columns)
+
+    limit = f"tokens <= {encoder.max_tokens}"
+    return Inputs(shapes, probes, as_read, about, table.offsets if table else None, (limit,))
 
 
 def _photo(form: InputForm) -> dict[str, Any]:
@@ -107,7 +143,7 @@ def _photo(form: InputForm) -> dict[str, Any]:
 
 def _table(schema: Schema) -> Inputs:
     """Each column is one number, or as many as its vectors have."""
-    columns = [_column(schema, name) for name in schema.inputs]
+    columns = [_column(schema, name) for name in schema.inputs if name not in schema.text_columns()]
     names = [column["name"] for column in columns for _ in range(column.get("length", 1))]
     rules = [schema.rules.get(name, {}) for name in names]
     offsets = np.array([rule.get("offset", 0) for rule in rules], float)
@@ -152,9 +188,18 @@ def _table(schema: Schema) -> Inputs:
 def _column(schema: Schema, name: str) -> dict[str, Any]:
     rule = schema.rules.get(name, {})
     if schema.inputs[name] is not None:
-        return {"name": name, "kind": "category", "categories": schema.categories(name)}
+        categories = schema.categories(name)
+        return {
+            "name": name,
+            "kind": "category",
+            "categories": categories,
+            "index": spellings_of(categories),
+        }
     kind = "time" if "day_first" in rule else "vector" if "length" in rule else "number"
-    return {"name": name, "kind": kind} | {k: v for k, v in rule.items() if k in ("length", "unit")}
+    missing = [*MISSING, *(word for word in rule.get("missing", ()) if isinstance(word, str))]
+    return {"name": name, "kind": kind, "missing": missing} | {
+        k: v for k, v in rule.items() if k in ("length", "unit")
+    }
 
 
 def _looked_up(table: np.ndarray, index: Array) -> Array:

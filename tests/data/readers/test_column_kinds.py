@@ -235,16 +235,14 @@ def test_numbers_that_are_mostly_a_word(word):
     assert said(part, "'c'", "missing", word)
 
 
-@pytest.mark.parametrize(
-    "cells",
-    [
-        [f"seen by the gate at post {i}" * (i % 2) for i in ROW],
-        [f"seen by the gate at post {i}" if i % 2 else "no comment" for i in ROW],
-        [f"QX {40_000 + v}" if v % 4 == 0 else str(v * 71) for v in COUNTS],
-    ],
-)
-def test_free_text_and_codes_among_numbers_are_left_out(cells):
-    part = beside_wing(cells)
+@pytest.mark.parametrize("other", ["", "no comment"])
+def test_free_text_is_learnt_beside_the_numbers(other):
+    part = beside_wing([f"seen by the gate at post {i}" if i % 2 else other for i in ROW])
+    assert (part.form.texts, part.form.columns, len(part.x)) == (1, 1, 120)
+
+
+def test_codes_among_numbers_are_left_out():
+    part = beside_wing([f"QX {40_000 + v}" if v % 4 == 0 else str(v * 71) for v in COUNTS])
     assert part.x.shape == (120, 1) and said(part, "Left out", "'c'")
 
 

@@ -191,7 +191,7 @@ def test_a_column_of_vectors(form):
     assert_same(frames.encoded(frame, schema, learning=True)[0], want)
     with pytest.raises(InputError, match=r"3, column 'embedding'.*not a vector of 3"):
         read(written(table.assign(embedding=[*vectors[:2], [1.0]]), form))
-    with pytest.raises(InputError, match="'embedding' holds no labels"):
+    with pytest.raises(InputError, match="'embedding' holds lists"):
         read(written(table.iloc[:, ::-1], form))
 
 

@@ -86,11 +86,11 @@ def test_a_day_of_one_row(form):
 
 
 def test_a_table_of_one_class():
-    assert load(written(day("ab" * 9).assign(y="wren"))).classes == ("wren",)
+    assert load(written(day("ab" * 9).assign(y="wren")), label="y").classes == ("wren",)
 
 
 def test_a_first_row_fixes_no_codes_and_no_kind_of_an_empty_column():
-    first = read(written(day("a", nest=[None], eggs=[None], remark=["first of the year"])))
+    first = read(written(day("a", nest=[None], eggs=[None], remark=["first"])))
     wing = np.where(np.arange(30) % 3, np.arange(30) / 8, -999)
     remarks = [f"bird {i}" for i in range(30)]
     later = after(

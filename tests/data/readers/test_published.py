@@ -102,7 +102,7 @@ def test_words_for_a_missing_number_are_categories_among_other_words():
 
 
 def test_suspicious_spellings_are_named_when_a_run_starts():
-    assert "'Wood' and 'wood'" in warnings_of(load(column(["Wood", "wood", "town"] * 9)))
+    assert "'wood' and 'wood.'" in warnings_of(load(column(["wood.", "wood", "town"] * 9)))
     assert "'NA' counts as a class" in warnings_of(load(saved(changed(5, 3, "NA"))))
     assert "'250.0' and '250'" in warnings_of(load(saved("x,y\n" + "1,250\n2,250.0\n3,9\n" * 5)))
     with pytest.raises(UserWarning, match="count as one class"):  # the tests make it an error
@@ -275,8 +275,8 @@ def test_a_cache_that_cannot_be_written(monkeypatch):
 
 
 def test_inspect(capsys):
-    assert cli.main(["inspect", saved(changed(6, 0, "99999").replace("red", "Red", 1))]) == 0
+    assert cli.main(["inspect", saved(changed(6, 0, "99999").replace("red", "red.", 1))]) == 0
     shown = " ".join(capsys.readouterr().out.split())
     assert "24 training and 6 held-out examples" in shown and "émeu 8 2" in shown
-    assert "colour 3 categories" in shown and "'Red' and 'red'" in shown
+    assert "colour 3 categories" in shown and "'red' and 'red.'" in shown
     assert "scaled by rank: 'length'" in shown

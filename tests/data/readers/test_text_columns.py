@@ -50,49 +50,56 @@ def test_a_long_document_is_read_whole():
     [
         ({"id": range(60), "created": DATES, "frage": TEXT}, "frage"),
         ({"ticket": range(100, 160), "frage": TEXT, "empty": [None] * 60}, "frage"),
-        ({"channel": CHANNEL, "text": TEXT}, "text"),
-        ({"subject": [t[:18] for t in TEXT], "body": TEXT, "reply": [t * 2 for t in TEXT]}, "body"),
         ({"utterance": ["hello", "thank you", "bye for now"] * 20}, "utterance"),
         ({"product": [f"{a}x {b}y" for a in "abcdef" for b in "abcdefghij"]}, "product"),
         ({"问题": [f"我的银行卡在哪里{i}" for i in range(6)]}, "问题"),
         ({"frage": TEXT[:6]}, "frage"),
-        ({"ticket": [7, 3, 9, 12, 4, 5], "channel": CHANNEL[:6], "message": TEXT[:6]}, "message"),
     ],
 )
 def test_the_column_of_sentences_is_found(columns, text):
     part = read(written(columns | {"intent": INTENT[: len(columns[text])]}))
     assert sentences_of(part.x) == [cell.strip() for cell in columns[text]]
-    left = "".join(note for note in part.notes if note.startswith("Left out, as sentences"))
+    left = "".join(note for note in part.notes if note.startswith("Left out"))
     assert [name for name in columns if repr(name) not in left] == [text]
 
 
 @pytest.mark.parametrize(
     ("columns", "inputs"),
     [
-        ({"queue": [label.upper() for label in INTENT], "text": TEXT}, ["queue"]),
-        ({"amount": np.arange(60) % 3 + np.linspace(0, 0.5, 60), "text": TEXT}, ["amount"]),
         ({"channel": CHANNEL, "name": TEXT}, ["channel"]),
-        ({**dict.fromkeys("abcd", CHANNEL), "text": TEXT}, list("abcd")),
+        ({"channel": CHANNEL, "home address": TEXT}, ["channel"]),
         ({"answer": ["I do not agree", "I agree with it", "I do not know"] * 20}, ["answer"]),
         ({"step": range(60), "name": [f"Ann B{chr(97 + i % 26)}{i}" for i in range(60)]}, ["step"]),
     ],
 )
 def test_a_table_with_inputs_of_its_own_stays_a_table(columns, inputs):
-    part = read(path := written(columns | {"intent": INTENT}))
+    part = read(written(columns | {"intent": INTENT}))
     assert not part.form.is_text and list(part.schema.inputs) == inputs
-    if "text" in columns:
-        assert any(n.startswith("Warning") and "--text-column" in n for n in part.notes)
-        assert sentences_of(read(path, text_column="text").x) == TEXT
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx", "jsonl", "parquet"])
+def test_every_text_and_every_useful_column_is_an_input(form):
+    subjects, amounts = (
+        [f"about {text[:18]} {i}" for i, text in enumerate(TEXT)],
+        np.arange(60) % 7 / 2,
+    )
+    columns = {"id": range(60), "subject": subjects, "amount": amounts, "body": [None, *TEXT[1:]]}
+    part = read(written(columns | {"channel": CHANNEL, "intent": INTENT}, form))
+    assert part.x["texts"].T.tolist() == [subjects, ["", *TEXT[1:]]]
+    one_hot = np.array(CHANNEL)[:, None] == ["app", "mail", "web"]
+    np.testing.assert_array_equal(part.x["columns"], np.c_[amounts, one_hot])
 
 
 def test_flags_overrule_the_choice_or_are_refused():
     path = written({"channel": CHANNEL, "text": TEXT, "intent": INTENT})
     for flags in ({"ignore": ["text"]}, {"keep": ["channel"]}, {"categorical": ["text"]}):
         assert "channel" in read(path, **flags).schema.inputs
+    assert sentences_of(read(path, text_column="text").x) == TEXT
+    assert read(path, text_column="text", keep=["channel"]).form.columns == 3
+    assert read(written({"n": 1.5, "name": TEXT, "y": INTENT}, stem="u"), keep=["name"]).form.texts
     for flags, cause in [
         ({"text_column": "intent", "label": "intent"}, "also the label"),
         ({"text_column": "text", "ignore": ["text"]}, "also left out"),
-        ({"text_column": "text", "keep": ["channel"]}, "cannot be an input beside sentences"),
     ]:
         with pytest.raises(InputError, match=cause):
             read(path, **flags)
@@ -101,7 +108,7 @@ def test_flags_overrule_the_choice_or_are_refused():
 
 
 def test_the_label_may_come_before_the_sentences():
-    part = read(written({"id": range(60), "channel": CHANNEL, "intent": INTENT, "text": TEXT}))
+    part = read(written({"id": range(60), "intent": INTENT, "text": TEXT}))
     assert (sentences_of(part.x), labels_of(part)) == (TEXT, INTENT)
     Path("sms.txt").write_text("".join(map("{}\t{}\n".format, INTENT, TEXT)))
     part = read("sms.txt")

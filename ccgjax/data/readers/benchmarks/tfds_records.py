@@ -11,7 +11,8 @@ import tensorflow_datasets as tfds
 
 from ccgjax.checks import InputError, explained
 from ccgjax.data.cache import Decoding, cached
-from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset, hold_out
+from ccgjax.data.dataset import HELD_OUT_SHARE, Dataset
+from ccgjax.data.held_out import seeded_hold_out
 from ccgjax.data.lazy import Lazy
 from ccgjax.data.readers.images.decoding import fit, fitted_shape
 from ccgjax.data.readers.options import ReadOptions
@@ -58,7 +59,7 @@ def decoded(builder: Any, reading: ReadOptions) -> Dataset:
                 raise InputError(f"some training examples of {builder.name} have no label")
     if len(splits) == 2:
         return Dataset(splits[0], splits[1], tuple(label.names))
-    return Dataset(*hold_out(splits[0], HELD_OUT_SHARE, 0), tuple(label.names), "held-out")
+    return Dataset(*seeded_hold_out(splits[0], HELD_OUT_SHARE, 0), tuple(label.names), "held-out")
 
 
 def _feature_keys(info: Any) -> tuple[str, str]:

@@ -45,7 +45,10 @@ def open_json_lines(path: Path, reading: ReadOptions) -> Sheet:
 
 def _record(where: str, line: str) -> dict[str, Any]:
     try:
-        if isinstance(record := json.loads(line), dict):
+        record = json.loads(line)
+        if "\\ud" in line.lower():  # an escape may be half of a character, which becomes "?"
+            record = json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
+        if isinstance(record, dict):
             return record
         problem = "it is no object"
     except json.JSONDecodeError as error:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ccgjax.data import limits
-from ccgjax.data.dataset import Split, hold_out
+from ccgjax.data.dataset import Split
+from ccgjax.data.held_out import seeded_hold_out
 from ccgjax.data.lazy import Lazy, Source
 from ccgjax.data.part import Part
 from ccgjax.data.readers.benchmarks import pickles
@@ -16,31 +17,44 @@ from ccgjax.data.readers.images import decoding
 from ccgjax.data.readers.images.class_folders import read_class_folders
 from ccgjax.data.readers.images.image_lists import read_lists, read_one_list, root_of_list
 from ccgjax.data.readers.images.table_layouts import read_metadata, read_tables
-from ccgjax.data.readers.options import ReadOptions
+from ccgjax.data.readers.options import TEXT_OPTIONS, ReadOptions
 
 FEW_SHOT_SHARE = 1 / 6  # MiniImageNet tests on 100 of each class's 600
 
 
 def read_folder(root: Path, reading: ReadOptions) -> dict[str, Part]:
-    """Its splits, all with images of one shape. A list of images may stand for a folder."""
-    notes: list[str] = []
+    """Reads its splits, all with images of one shape. A list of images may stand for a folder."""
     if files := sorted(root.glob("mini-imagenet-cache-*.pkl")):
         reading.refuse(root, but=["image_size"])
         caches = {file.stem.rpartition("-")[2]: file for file in files}
-        (x, labels), pixels, files = pickles.read_mini_imagenet(caches, reading), None, []
-    else:
-        # macOS spells an accented name with other code points than other systems do.
-        rows = {
-            name: sorted((_nfc(label), _nfc(str(file)), file) for file, label in listing)
-            for name, listing in sorted(_listings(root, reading, notes).items())
-        }
-        labels = {name: [label for label, *_ in listed] for name, listed in rows.items()}
-        limits.require_few_classes(root, len(set().union(*labels.values())))
-        files = [file for listed in rows.values() for *_, file in listed]
-        x, pixels, of_pixels = decoding.read_files(("labelled", root.resolve()), files, reading)
-        notes += of_pixels
+        return _parts(*pickles.read_mini_imagenet(caches, reading), [])
+    notes: list[str] = []
+    return _decoded(root, _listings(root, reading, notes), reading, notes)
+
+
+def read_listed(table: Path, reading: ReadOptions) -> dict[str, Part]:
+    """Reads the images that a table names by their paths, and labels."""
+    from ccgjax.data.readers.images.image_tables import read_paths  # as pandas is slow to import
+
+    reading.refuse(table, but=["image_size", "label", *TEXT_OPTIONS])
+    notes: list[str] = []
+    return _decoded(table, read_paths(table, reading, notes), reading, notes)
+
+
+def _decoded(
+    root: Path, listings: Mapping[str, Listing], reading: ReadOptions, notes: list[str]
+) -> dict[str, Part]:
+    # macOS spells an accented name with other code points than other systems do.
+    rows = {
+        name: sorted((_nfc(label), _nfc(str(file)), file) for file, label in listing)
+        for name, listing in sorted(listings.items())
+    }
+    labels = {name: [label for label, *_ in listed] for name, listed in rows.items()}
+    limits.require_few_classes(root, len(set().union(*labels.values())))
+    files = [file for listed in rows.values() for *_, file in listed]
+    x, pixels, of_pixels = decoding.read_files(("labelled", root.resolve()), files, reading)
     return {
-        name: part._replace(notes=[*part.notes, *notes], pixels=pixels)
+        name: part._replace(notes=[*part.notes, *notes, *of_pixels], pixels=pixels)
         for name, part in _parts(x, labels, files).items()
     }
 
@@ -88,7 +102,7 @@ def _parts(x: Source, labels: Mapping[str, list[str]], files: list[Path]) -> dic
         # class, so that every form of the same data gives the same split.
         order = np.argsort(every, stable=True)
         y = np.unique(every, return_inverse=True)[1][order]
-        train, test = hold_out(Split(x, order, y), FEW_SHOT_SHARE, 0)
+        train, test = seeded_hold_out(Split(x, order, y), FEW_SHOT_SHARE, 0)
         note = "The three splits share no class, so a sixth of each class was held out to test on."
         return {"train": part(train.rows)._replace(notes=[note]), "test": part(test.rows)}
     return {name: part(np.flatnonzero(names == name)) for name in labels}

@@ -1,11 +1,14 @@
 """Finding the image that a list or a table names."""
 
 import collections
+import os
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
 from ccgjax.checks import InputError
+from ccgjax.common.files import from_inert
+from ccgjax.data.readers.files import is_image
 from ccgjax.data.readers.splits import split_named
 
 
@@ -41,3 +44,20 @@ class ImageNames:
 
     def _splits(self, file: Path) -> list[str | None]:
         return [split_named(Path(folder)) for folder in file.parts[self._depth : -1]]
+
+
+class ImagePaths:
+    """A name is a path from the table's folder, or else from the working folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def matching(self, name: str) -> list[Path]:
+        names = name, name.replace("\\", "/"), from_inert(name)
+        paths = (root / each for each in names for root in (self._folder, Path()))
+        return [path for path in paths if is_image(path) and os.path.isfile(path)][:1]  # noqa: PTH113 (never raises)
+
+    def one(self, name: str, split: str) -> Path:
+        if not (found := self.matching(name)):
+            raise InputError(f"there is no image {name}")
+        return found[0]

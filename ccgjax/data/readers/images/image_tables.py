@@ -1,15 +1,17 @@
 """Images that a table names and labels, as competitions and Hugging Face publish them."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ccgjax.checks import InputError, explained
+from ccgjax.common.files import from_inert
 from ccgjax.common.text import open_text
-from ccgjax.data.readers.files import is_metadata
-from ccgjax.data.readers.formats.delimited import open_delimited
-from ccgjax.data.readers.images.image_names import ImageNames
+from ccgjax.data.readers.files import Listing, is_metadata
+from ccgjax.data.readers.formats import format_of
+from ccgjax.data.readers.images.image_names import ImageNames, ImagePaths
 from ccgjax.data.readers.options import ReadOptions
 from ccgjax.data.readers.splits import SPLITS
 from ccgjax.data.readers.tables.cells import LABEL_NAMES, Sheet, distinct, label
@@ -21,7 +23,12 @@ _SPLIT_COLUMNS = ("split", "set", "subset", "data set", "dataset", "partition")
 
 
 def read_rows(
-    table: Path, names: ImageNames, split: str, reading: ReadOptions, notes: list[str]
+    table: Path,
+    names: ImageNames | ImagePaths,
+    split: str,
+    reading: ReadOptions,
+    notes: list[str],
+    may_lack_labels: bool = False,
 ) -> list[Row]:
     """Empty if the table names no images, or gives them no labels."""
     sheet, index, columns = _open(table, names, reading)
@@ -38,6 +45,10 @@ def read_rows(
     for i in others:
         if lowered[i] in _SPLIT_COLUMNS and all(cell.lower() in SPLITS for cell in columns[i]):
             splits, others = [SPLITS[c.lower()] for c in columns[i]], [k for k in others if k != i]
+    if reading.label is None and _are_one_hot([columns[i] for i in others]):
+        columns.append(_from_one_hot(sheet, index, {sheet.names[i]: columns[i] for i in others}))
+        sheet, others = sheet._replace(names=[*sheet.names, "label"]), [len(sheet.names)]
+        lowered.append("label")
     if (chosen := _label_column(sheet, others, split, reading)) is None:
         return []
 
@@ -46,7 +57,11 @@ def read_rows(
         try:
             rows.append((names.one(name, own or split), label(cell, literal=True), own))
             # Those of a test set may be withheld, and one metadata file may cover all splits.
-            if not cell and (own or split) != "test" and not is_metadata(table):
+            if (
+                not (cell or may_lack_labels)
+                and (own or split) != "test"
+                and not is_metadata(table)
+            ):
                 raise InputError("there is no label")
         except InputError as error:
             raise InputError(f"{table}, {sheet.place(row)}: {error}") from None
@@ -57,6 +72,48 @@ def read_rows(
         )
     notes.append(f"The labels are from {table.name}, {sheet.title(chosen)}.")
     return rows
+
+
+def names_images(table: Path, reading: ReadOptions) -> bool:
+    """Whether the first cell of a table's first row is the path of an image."""
+    with contextlib.suppress(InputError):
+        sheet = format_of(table).open(table, reading._replace(header=True))
+        for block in sheet.blocks([0]):
+            return bool(ImagePaths(table.parent).matching(str(block.iat[0, 0]).strip()))
+    return False
+
+
+def read_paths(table: Path, reading: ReadOptions, notes: list[str]) -> dict[str, Listing]:
+    """Reads a table that is given by itself. A row with no label is left out, and counted."""
+    if not (rows := read_rows(table, ImagePaths(table.parent), "train", reading, notes, True)):
+        raise InputError(f"{table} is a table, but the inputs must be images, and it labels none")
+    found: dict[str, Listing] = {}
+    for file, name, split in (row for row in rows if row[1]):
+        found.setdefault(split or "train", []).append((file, from_inert(name)))
+    if not found:
+        raise InputError(f"no row of {table} has a label")
+    if blanks := len(rows) - sum(map(len, found.values())):
+        notes.append(f"In {table}, {blanks:,} of the {len(rows):,} rows have no label: left out.")
+    return found
+
+
+def _are_one_hot(columns: Sequence[Sequence[str]]) -> bool:
+    return len(columns) > 1 and all({*map(label, cells)} <= {"0", "1"} for cells in columns)
+
+
+def _from_one_hot(sheet: Sheet, index: Sequence[int], columns: dict[str, list[str]]) -> list[str]:
+    """Names each row's class, or gives "" if it has none."""
+    found = []
+    for row, *cells in zip(index, *columns.values(), strict=True):
+        classes = [name for name, cell in zip(columns, cells, strict=True) if label(cell) == "1"]
+        if len(classes) > 1:
+            raise InputError(
+                f"{sheet.path}, {sheet.place(row)}: it marks both {classes[0]!r} and "
+                f"{classes[1]!r}, "
+                "but an example takes one label"
+            )
+        found.append("".join(classes))
+    return found
 
 
 def _are_no_classes(rows: Sequence[Row]) -> bool:
@@ -82,14 +139,15 @@ def _label_column(
 
 
 def _open(
-    table: Path, names: ImageNames, reading: ReadOptions
+    table: Path, names: ImageNames | ImagePaths, reading: ReadOptions
 ) -> tuple[Sheet, list[int], list[list[str]]]:
     """The table, the index of each row, and the cells of each column."""
     if table.suffix.lower() == ".jsonl":
         return _open_json_lines(table, reading)
+    opener = format_of(table).open
     reading = reading._replace(header=True, known_columns=None, decimal=".")
-    if any(map(names.matching, (sheet := open_delimited(table, reading)).names)):
-        sheet = open_delimited(table, reading._replace(header=False))
+    if any(map(names.matching, (sheet := opener(table, reading)).names)):
+        sheet = opener(table, reading._replace(header=False))
     index, columns = [], [[] for _ in sheet.names]
     for block in sheet.blocks(range(len(columns))):
         index += block.index.tolist()

@@ -42,7 +42,7 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
     except Image.UnidentifiedImageError:
         problem = f"it is none of {', '.join(formats())}"
         if "HEIF" not in formats() and picture.where.lower().endswith((".heic", ".heif", ".hif")):
-            problem = 'HEIC needs the heic extra, as in pip install "ccgjax[heic]"'
+            problem = 'HEIC needs the heic extra, as in pip install ".[heic]" in the clone'
         raise InputError(f"cannot read the image {picture.where}: {problem}") from None
     except (EOFError, OSError, SyntaxError, ValueError) as error:
         raise InputError(f"cannot read the image {picture.where}: {error}") from None

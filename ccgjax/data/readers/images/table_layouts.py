@@ -22,7 +22,7 @@ def read_metadata(
     """Each metadata file labels the images in and below its folder, whatever those are called."""
     rows, tables = [], list(filter(is_metadata, files))
     if len(folders := {table.parent for table in tables}) < len(tables):
-        raise InputError(f"a folder of {root} has both metadata.csv and metadata.jsonl; keep one")
+        raise InputError(f"a folder of {root} has several tables of metadata; keep one")
     for table in tables:
         names = ImageNames(table.parent, images_under(table.parent))
         rows += _rows(table, names, _split_of(root, table.parent) or "train", reading, notes)

@@ -1,4 +1,4 @@
-"""Runs that cannot fit in memory: refusing them from their shapes alone, and saying what helps."""
+"""Refusing a learner that cannot fit in memory from its shapes alone, and saying what helps."""
 
 import contextlib
 import math
@@ -42,7 +42,7 @@ def require_room(learner: Learner[Any], settings: Settings, problem: Problem) ->
 
     refuse_over_limit("a batch", bytes_of(_batch(problem)))
     with explained(
-        f"this run is too large. {_advice(settings, problem)}", OverflowError, MemoryError
+        f"this method is too large. {_advice(settings, problem)}", OverflowError, MemoryError
     ):
         held = _COPIES * bytes_of(state := state_shapes(learner, problem))
         refuse_over_limit("training this method's state", held, _advice_on_the_state)

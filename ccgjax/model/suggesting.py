@@ -1,0 +1,127 @@
+"""Choosing which of a pile of unlabelled inputs to label next."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from ccgjax.checks import require_at_least
+from ccgjax.data.forms import InputForm
+from ccgjax.data.inputs import is_a_path, read_inputs
+from ccgjax.data.paths import cells_of, existing
+from ccgjax.data.readers.npz import read_unlabelled
+from ccgjax.data.records import are_blank
+from ccgjax.data.split import Split
+from ccgjax.model import pages
+from ccgjax.model.learnt import Learnt
+from ccgjax.model.lessons import content_hashes, read_lesson, reading_for
+from ccgjax.model.piles import pile_features
+from ccgjax.model.predicting import Answers, answers
+from ccgjax.model.recipe import Recipe
+from ccgjax.model.sources import as_inputs
+from ccgjax.model.vectors import points, scaling_by
+
+# For each suggestion, this many of the most doubtful inputs and of the least familiar compete.
+DOUBTFUL, UNFAMILIAR = 6, 3
+_PIECE = 1024
+
+
+class Suggestions(pd.DataFrame):
+    """A DataFrame that shows its photos or sentences in a notebook."""
+
+    _metadata: ClassVar[list[str]] = ["shown"]  # pyright: ignore
+    shown: Mapping[int, pages.Shown] = {}
+
+    def html(self) -> str:
+        """Returns a whole page, which needs no other file."""
+        return pages.document("What to label next", self._repr_html_())
+
+    def _repr_html_(self) -> str:
+        cards = [
+            pages.card(self.shown.get(place), name, "" if pd.isna(label) else f"perhaps {label}")
+            for place, name, label in zip(self.index, self["input"], self["predicted"], strict=True)
+        ]
+        return pages.fragment("What to label next", pages.sheet(cards))
+
+
+def suggested(
+    learnt: Learnt | None,
+    options: Mapping[str, Any],
+    inputs: Any,
+    count: int,
+    text: Mapping[str, Any],
+) -> Suggestions:
+    require_at_least(1, n=count)
+    inputs = as_inputs(inputs, learnt and learnt.form)
+    if learnt:
+        encoding, (names, rows) = learnt.classifier.encoding, learnt.classifier.read(inputs, text)
+    else:
+        encoding = Recipe.for_inputs(options, first_form(options, inputs, text)).encoding
+        names, x, _ = read_inputs(inputs, encoding.form, **text)
+        rows = Split.whole(x, np.zeros(len(x)))
+    names = list(names)
+    hashes = content_hashes(encoding.form, rows.source)
+    fresh = np.sort(np.unique(hashes, return_index=True)[1])
+    if learnt:
+        fresh = fresh[~np.isin(hashes[fresh], learnt.examples.hashes)]
+    if encoding.form.is_text:
+        fresh = fresh[~are_blank(rows.select(fresh).inputs())]
+    if len(fresh) < count:
+        warnings.warn(f"only {len(fresh):,} of these inputs are yet to be learnt", stacklevel=3)
+
+    columns: dict[str, Any] = {"predicted": None, "probability": np.nan, "familiarity": np.nan}
+    chosen = fresh[:0]
+    if len(fresh):
+        features = pile_features(encoding, rows.select(fresh), hashes[fresh])
+        pieces = (features[start : start + _PIECE] for start in range(0, len(fresh), _PIECE))
+        found = learnt and Answers.joined(answers(learnt, pieces, "uniform"))
+        chosen = choose(encoding.form, features, found, count)
+        if learnt:
+            own = Answers.joined(answers(learnt, [features[chosen]]))
+            columns = {"predicted": own.labels(learnt), "probability": own.probabilities.max(1)}
+            columns["familiarity"] = own.familiarity
+    places = fresh[chosen]
+    frame = Suggestions({"input": [names[i] for i in places]} | columns, index=places)
+    frame.shown = dict(
+        zip(frame.index, pages.shown(encoding.form, rows.select(places)), strict=False)
+    )
+    return frame
+
+
+def choose(form: InputForm, features: np.ndarray, found: Answers | None, count: int) -> np.ndarray:
+    """Cuts the doubtful and the unfamiliar inputs into clusters, and takes the middle one of each.
+
+    Inputs from larger clusters come first. With no answers to go by, all the inputs compete.
+    """
+    from sklearn.cluster import KMeans  # imported late, as it is slow
+
+    candidates = np.arange(len(features))
+    if found and found.probabilities.shape[1] > 1:
+        second, best = np.partition(found.probabilities, -2, axis=1)[:, -2:].T
+        doubtful = np.argsort(best - second, kind="stable")[: DOUBTFUL * count]
+        lots = np.random.default_rng(0).random(len(best))  # as many share the lowest familiarity
+        unfamiliar = np.lexsort((lots, found.familiarity))[: UNFAMILIAR * count]
+        candidates = np.union1d(doubtful, unfamiliar)
+    if len(candidates) <= count:
+        return candidates
+    z = points(features[candidates], scaling_by(form, features["columns"]))
+    with warnings.catch_warnings(action="ignore"):  # that some of the points are equal
+        clusters: Any = KMeans(count, max_iter=20, random_state=0).fit(z)
+    distances, chosen = clusters.transform(z), []
+    for cluster in np.argsort(-np.bincount(clusters.labels_, minlength=count), kind="stable"):
+        chosen.append(distances[:, cluster].argmin())
+        distances[chosen[-1]] = np.inf
+    return candidates[chosen]
+
+
+def first_form(options: Mapping[str, Any], inputs: Any, text: Mapping[str, Any]) -> InputForm:
+    """Finds the form that these inputs would give a model as its first lesson."""
+    reading = reading_for(options, text)
+    if is_a_path(inputs) and (cells := cells_of(Path(inputs), reading)) is not None:
+        inputs, reading = cells, reading_for(options, {})
+    elif is_a_path(inputs) and Path(inputs).suffix == ".npy":
+        inputs = read_unlabelled(existing(inputs))
+    return read_lesson(inputs, 0, reading, None, None).form
