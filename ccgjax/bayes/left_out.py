@@ -129,7 +129,7 @@ def ridge_outputs_without(
     r, own, shift = z - p.means[y], jax.nn.one_hot(y, len(p.means)), _shift(y, p.counts)
     mass = jnp.maximum(p.masses, 1)[y, None]
     of_r, of_m = matmul(r, p.weights), matmul(p.means, p.weights)[y]
-    white = jnp.square(solve_triangular(p.factor, r.T, lower=True)).sum(0)[:, None]
+    white = jnp.square(solve_triangular(p.upper.T, r.T, lower=True)).sum(0)[:, None]
     rr = p.share * white - (matmul(r, p.solved) * of_r).sum(1, keepdims=True)
     rm, mm = ((own * outputs).sum(1, keepdims=True) / mass for outputs in (of_r, of_m))
 

@@ -3,13 +3,14 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Float, Real
 
 from ccgjax.base import Array
 from ccgjax.bayes.heads import Head, moments_head
-from ccgjax.bayes.shared import Shrinkage, oracle_shrinkage, shrunk_factor
+from ccgjax.bayes.shared import Shrinkage, oracle_shrinkage, shrunk_covariance
 from ccgjax.bayes.statistics import Moments
 from ccgjax.checks import require_share
 from ccgjax.common.arrays import matmul
@@ -27,7 +28,7 @@ class Solution(NamedTuple):
 
     Attributes:
         masses: how many examples each class counts as.
-        factor, share: (scatter + λI)⁻¹ is `share` times the inverse of factor @ factor.T.
+        upper, share: (scatter + λI)⁻¹ is `share` times the inverse of upper.T @ upper.
         solved: that inverse, times the means.
     """
 
@@ -35,27 +36,42 @@ class Solution(NamedTuple):
     weights: Float[Array, "features classes"]
     masses: Real[Array, "classes"]
     means: Float[Array, "classes features"]
-    factor: Float[Array, "features features"]
+    upper: Float[Array, "features features"]
     share: Float[Array, ""]
     solved: Float[Array, "features classes"]
 
 
 def solve(moments: Moments, shrinkage: Shrinkage, balanced: bool = False) -> Solution:
-    """HᵀH is the scatter plus a term of the class means, which Woodbury's identity takes apart.
+    """Solves with the penalty that a shrinkage gives, as `ridge_head` says.
 
-    Adding the two would round away much of the scatter in float32. If `balanced`, all the means
-    count alike, so that a class of a few examples is not drowned by the others.
+    If `balanced`, all the means count alike, so that a class of a few examples is not drowned.
     """
     weight: Any = oracle_shrinkage(moments).clip(*_RANGE) if shrinkage == "auto" else shrinkage
-    counts, means, factor = moments.counts, moments.means, shrunk_factor(moments, weight, None)
+    share = (1 - weight) / moments.degrees_of_freedom()
+    return _solution(moments, shrunk_covariance(moments, weight, None), share, balanced)
+
+
+def solve_with_penalty(moments: Moments, penalty: float, balanced: bool = False) -> Solution:
+    """Solves with a given λ, which suits features of a known length."""
+    scatter: Any = moments.scatter
+    return _solution(moments, scatter + penalty * jnp.eye(len(scatter)), jnp.ones(()), balanced)
+
+
+def _solution(moments: Moments, matrix: Array, share: Array, balanced: bool) -> Solution:
+    """HᵀH is the scatter plus a term of the class means, which Woodbury's identity takes apart.
+
+    Adding the two would round away much of the scatter in float32.
+    """
+    counts, means = moments.counts, moments.means
     masses = (
         (counts > 0) * counts.sum() / jnp.maximum((counts > 0).sum(), 1) if balanced else counts
     )
-    solved = cho_solve((factor, True), means.T) * (1 - weight) / moments.degrees_of_freedom()
+    # LAPACK stores by columns, so these transposes cancel its own, which take longer than solving.
+    upper = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
+    solved = cho_solve((upper.T, True), means.T) * share
     between = matmul(means, solved) + jnp.diag(1 / jnp.maximum(masses, 1))
     weights = jnp.linalg.solve(between, solved.T).T
-    share = (1 - weight) / moments.degrees_of_freedom()
-    return Solution(counts, weights, masses, means, factor, share, solved)
+    return Solution(counts, weights, masses, means, upper, share, solved)
 
 
 def fit(moments: Moments, shrinkage: Shrinkage) -> Regression:

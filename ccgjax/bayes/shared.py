@@ -55,7 +55,14 @@ def shrinkage_for(moments: Moments) -> Float[Array, ""]:
 def shrunk_factor(
     moments: Moments, shrinkage: Shrinkage, target: float | None
 ) -> Float[Array, "features features"]:
-    """The Cholesky factor of (1 − shrinkage) S + shrinkage · target · I.
+    """Returns the Cholesky factor of `shrunk_covariance`."""
+    return jnp.linalg.cholesky(shrunk_covariance(moments, shrinkage, target))
+
+
+def shrunk_covariance(
+    moments: Moments, shrinkage: Shrinkage, target: float | None
+) -> Float[Array, "features features"]:
+    """Returns (1 − shrinkage) S + shrinkage · target · I.
 
     S is the unbiased estimate from the scatter. A target of None is the mean variance in S.
     """
@@ -66,7 +73,7 @@ def shrunk_factor(
     usual = jnp.trace(estimate) / len(estimate)
     scale = jnp.where(usual > 0, usual, 1) if target is None else target
     ridge = weight * scale + 1e-5 * usual  # rounding can leave S a little short of positive
-    return jnp.linalg.cholesky((1 - weight) * estimate + ridge * jnp.eye(len(estimate)))
+    return (1 - weight) * estimate + ridge * jnp.eye(len(estimate))
 
 
 def fit(moments: Moments, shrinkage: Shrinkage, target: float | None) -> SharedPosterior:

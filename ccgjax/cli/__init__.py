@@ -1,5 +1,6 @@
 """The `ccgjax` command."""
 
+import gc
 import importlib
 import os
 import sys
@@ -30,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if (status := _main(argv)) and jax.distributed.is_initialized():
         sys.stderr.flush()
         os._exit(status)  # at a usual exit, JAX would wait for the other processes
+    if argv is None:
+        gc.freeze()  # the process is about to end, and collecting its modules would delay that
     return status
 
 

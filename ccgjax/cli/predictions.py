@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.checks import InputError, explained
 from ccgjax.cli.models import opened
 from ccgjax.cli.output import csv_writer, say
+from ccgjax.common.late import pd
 from ccgjax.data.forms import InputForm
 from ccgjax.data.readers.options import TEXT_OPTIONS, ReadOptions
 from ccgjax.data.readers.tables.cells import frame_sheet

@@ -5,11 +5,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from ccgjax.checks import InputError
 from ccgjax.cli.models import examples_in, opened
 from ccgjax.cli.output import csv_writer, require_page, show, write_page
+from ccgjax.common.late import pd
 from ccgjax.data.cache import keeping_nothing
 from ccgjax.data.forms import Expected, InputForm
 from ccgjax.data.inputs import read_inputs

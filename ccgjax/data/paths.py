@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.data.forms import ANYTHING, Expected
 from ccgjax.data.part import Part
 from ccgjax.data.preprocess.sparse_rows import read_libsvm
@@ -86,8 +87,6 @@ def read_file(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) -
 
 def cells_of(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) -> Any:
     """Returns a table's cells as a DataFrame of text, or None if the file's name is no table's."""
-    import pandas as pd  # imported late, as it is slow
-
     from ccgjax.data.preprocess.tables import cleaned
 
     if not (existing(path).is_file() and (kind := declared_format(path))):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.data.records import whole_texts
 
 
@@ -30,8 +31,6 @@ def are_sentences(x: Any) -> bool:
 
 def checked_sentences(name: str, x: Any) -> np.ndarray:
     """From a list, a Series or an array of strings. One that is missing becomes blank."""
-    import pandas as pd  # imported late, as it is slow
-
     cells = x if isinstance(x, list | tuple) else np.asarray(x, object)
     if isinstance(cells, np.ndarray):
         cells = cells[:, 0] if cells.shape[1:] == (1,) else cells

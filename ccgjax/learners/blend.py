@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -22,6 +23,7 @@ from ccgjax.parts.statistics import StreamingState, flat_inputs, random_features
 
 Heads = Literal["both", "class-means", "lda", "random-lda", "ranpac"]
 Priors = Literal["observed", "uniform"]
+_PIECES = 8
 _ROUNDING = 1e-9  # a variance under this share of the features' mean square is only rounding
 
 
@@ -189,13 +191,15 @@ def blend(
         return left_out.p_values(typicality(classes, prepared(x), None), of_sample)
 
     def predictor(state: BlendState) -> BlendPredictor:
-        moments = {view: _above_rounding(getattr(state, view).moments) for view in views}
+        moments = {view: getattr(state, view).moments for view in views}
+        moments |= {view: _above_rounding(moments[view]) for view in views if view != "ngrams"}
         fits = [(h.fit(moments[h.view]), getattr(state, h.view).projection) for h in members]
         classes = fits[0][0] if members[0].view == "plain" else left_out.whitened(moments["plain"])
 
         z, y, counts = prepared(state.memory.x), state.memory.y, state.plain.counts
         usable, known = state.memory.mask & (counts[y] > 1), counts > 0
-        found, offsets = logits(fits, z, y), log_priors(counts, y)
+        found = _where_used(functools.partial(logits, fits), z, y, usable)
+        offsets = log_priors(counts, y)
         masses = _balancing(y, usable, num_classes) if priors == "uniform" else 1.0
         usual = jnp.array([head.usual_weight for head in members])
         weights = left_out.best_weights(found, y, usable, known, usual, offsets, masses)
@@ -228,7 +232,9 @@ def _heads_for(heads: Heads, unit_length: bool, has_ngrams: bool, has_columns: b
     else:
         found = [alone.get(heads, gaussian)._replace(usual_weight=1.0)]
     if has_ngrams:
-        found.append(regression._replace(view="ngrams"))
+        # A shrinkage from the data is far too small for counts, of which a few are very common.
+        penalised = functools.partial(ridge.solve_with_penalty, penalty=1.0, balanced=True)
+        found.append(regression._replace(view="ngrams", fit=penalised))
     if has_columns:
         found.append(gaussian._replace(view="columns", usual_weight=0.2))
         found.append(regression._replace(view="random_columns", usual_weight=0.2))
@@ -265,6 +271,20 @@ def _above_rounding(moments: Moments) -> Moments:
     trace = jnp.trace(scatter) if scatter.ndim else scatter
     squares = (moments.counts[:, None] * jnp.square(moments.means)).sum()
     return moments._replace(scatter=jnp.where(trace > _ROUNDING * squares, scatter, 0))
+
+
+def _where_used(score: Callable[[Array, Array], Array], z: Array, y: Array, usable: Array) -> Array:
+    """Scores the sample in pieces, and skips those that a small model has yet to fill."""
+    pieces = math.gcd(len(y), _PIECES)
+    rows = jax.tree.map(lambda a: a.reshape(pieces, -1, *a.shape[1:]), (z, y, usable))
+
+    def piece(rows: tuple[Array, Array, Array]) -> Array:
+        nothing = jnp.zeros_like(jax.eval_shape(score, *rows[:2]))
+        return jax.lax.cond(rows[2].any(), score, lambda *_: nothing, *rows[:2])
+
+    score = jax.jit(score)  # so that it is traced once
+    found = jax.lax.map(piece, rows)
+    return found.reshape(len(y), *found.shape[2:])
 
 
 def _balancing(y: Array, usable: Array, num_classes: int) -> Array:

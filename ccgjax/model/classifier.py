@@ -106,6 +106,14 @@ class FittedClassifier:
     @classmethod
     def blank(cls, settings: Settings, encoding: Encoding, problem: Problem, seed: int) -> Self:
         """Makes one to load a stored state into."""
+        if settings.is_exact:  # whose state is large, and holds nothing but arrays
+            learner, (init_key, key) = (
+                build(settings, problem),
+                jax.random.split(jax.random.key(seed)),
+            )
+            shapes = jax.eval_shape(learner.init, init_key, problem.blank_batch())
+            state = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes)
+            return cls(settings, encoding, problem, seed, learner, state, key)
         opened = settings.overridden(**settings.method.when_opened)
         return cls.start(opened, encoding, problem, seed).replaced(settings=settings)
 
@@ -264,7 +272,11 @@ class FittedClassifier:
 
     def loaded(self, path: Path) -> tuple[Self, dict[str, Any]]:
         state, notes = checkpoint.load(path, self.state)
-        return self.replaced(state=state), notes
+        return self._holding(state), notes
+
+    def _holding(self, stored: PyTree) -> Self:
+        """Takes a loaded state. That of a head of statistics is still on the host."""
+        return self.replaced(state=jax.device_put(stored) if self.settings.is_exact else stored)
 
     def as_stored(self) -> dict[str, Any]:
         """Returns all of it as plain values and arrays, which name none of our classes."""
@@ -290,7 +302,7 @@ class FittedClassifier:
                 stored["arrays"], model.state, stored["format"], "the model"
             )
             key = jax.random.wrap_key_data(stored["key"])
-        return model.replaced(state=state, key=key, steps=stored["steps"])
+        return model._holding(state).replaced(key=key, steps=stored["steps"])
 
     def padded(self, rows: int) -> int:
         """Calls of any size share one program, or two where a few rows are much cheaper."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ccgjax import metrics
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.data.dataset import listed
 from ccgjax.data.labels import as_array, in_order
 from ccgjax.data.notes import WARNING

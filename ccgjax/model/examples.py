@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
+from ccgjax.common.late import pd
 from ccgjax.data.copies import number_hashes
 from ccgjax.data.lazy import Lazy, joined
 from ccgjax.model.features import FIELDS, as_features, with_columns

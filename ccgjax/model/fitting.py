@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from ccgjax.batch import make_batch
 from ccgjax.bayes import scaling
+from ccgjax.common.late import pd
 from ccgjax.common.rows import pad_rows
 from ccgjax.data.copies import are_repeats, repeat_by_chance
 from ccgjax.data.forms import InputForm

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.checks import InputError, explained
+from ccgjax.common.late import pd
 from ccgjax.data.labels import required_index
 from ccgjax.data.sentences import as_rows, sentence_hashes
 from ccgjax.model import identity

@@ -7,9 +7,9 @@ its content, and a table's row by all its columns but the label.
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.model.examples import Examples, made_distinct
 
 _NONE = np.zeros(0, int)

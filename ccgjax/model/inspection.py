@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import read_inputs
 from ccgjax.data.labels import as_array, in_order

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.checks import InputError, explained, require_one_of
+from ccgjax.common.late import pd
 from ccgjax.data import limits
 from ccgjax.data.copies import row_hashes
 from ccgjax.data.dataset import checked_inputs, checked_part, listed, typed_labels

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.base import Learner
 from ccgjax.checks import InputError, require_one_of, require_share
 from ccgjax.common.files import damaged
+from ccgjax.common.late import pd
 from ccgjax.data.labels import as_array, checked_label, in_order, index_of, required_index, spelling
 from ccgjax.data.notes import WARNING
 from ccgjax.model import fitting, forgetting, storage, vectors
@@ -28,7 +28,6 @@ from ccgjax.model.predicting import Answers, answers
 from ccgjax.model.progress import counted, features_of
 from ccgjax.model.recipe import Recipe, checked_options
 from ccgjax.model.sources import as_inputs, sources_in
-from ccgjax.model.suggesting import suggested
 
 StrPath = str | os.PathLike[str]
 
@@ -274,6 +273,8 @@ class Model:
         DataFrame of the `input`, its `predicted` label, `probability` and `familiarity`. It is
         indexed by place among the inputs. Their embeddings stay in the cache for the next round.
         """
+        from ccgjax.model.suggesting import suggested  # imported late, as it needs pandas
+
         return suggested(self._learnt, self._options, inputs, n, text)
 
     def evaluate(

@@ -11,10 +11,10 @@ from importlib import resources
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from ccgjax.common.files import printable
+from ccgjax.common.late import pd
 from ccgjax.data.forms import InputForm
 from ccgjax.data.records import texts_of
 from ccgjax.data.split import Split

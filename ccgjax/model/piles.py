@@ -9,10 +9,10 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from filelock import FileLock
 
 from ccgjax.common.files import atomic_write
+from ccgjax.common.late import pd
 from ccgjax.data.cache import data_cache
 from ccgjax.data.clearing import trim_cache
 from ccgjax.data.copies import number_hashes

@@ -34,6 +34,8 @@ def answers(
 ) -> Iterator[Answers]:
     """Answers each piece of features in turn."""
     (classifier, offsets), order = with_priors(learnt, priors), in_order(learnt.classes)
+    if classifier.settings.is_exact:
+        _ = classifier.predictor  # which XLA then fits while Python loads the backbone
 
     def answer(piece: np.ndarray) -> Answers:
         with classifier.on_its_device():

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.data import limits
 from ccgjax.data.copies import number_hashes
 from ccgjax.data.forms import InputForm

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.bayes import scaling
 from ccgjax.checks import require_at_least
+from ccgjax.common.late import pd
 from ccgjax.data.forms import InputForm
 from ccgjax.data.labels import as_array
 from ccgjax.data.split import Split

@@ -103,9 +103,14 @@ class Bert(nn.Module):
         x = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm")(x)
         # So that a model which was taught on one device gets the same vectors on another.
         with jax.default_matmul_precision("highest"):
-            for i in range(self.depth):
-                about = self.heads, self.hidden, self.activation, self.epsilon
-                x = Block(*about, name=f"block{i}")(x, mask)
+            about = self.heads, self.hidden, self.activation, self.epsilon
+            block = Block(*about, parent=None)
+            apply = jax.jit(block.apply)  # so that it is traced once, and not for each layer
+            for name in (f"block{i}" for i in range(self.depth)):
+                if self.is_initializing():
+                    x = Block(*about, name=name)(x, mask)
+                else:
+                    x = apply({"params": self.variables["params"][name]}, x, mask)
             z = jnp.concatenate([POOLINGS[name](x, mask[..., None]) for name in self.poolings], 1)
             for i, (width, activation) in enumerate(self.projections):
                 z = ACTIVATIONS[activation](nn.Dense(width, name=f"projection{i}")(z))

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from flax.errors import ScopeParamShapeError
 from jax import Array
 
 from ccgjax._fast import backend
@@ -58,24 +58,27 @@ class SentenceEncoder:
 
     def apply(self, params: PyTree, ids: Array, mask: Array) -> Array:
         """A pure function of token ids and their mask, both (rows, tokens), padded at the end."""
-        return _apply(self.module, params, ids, mask)
+        with explained(f"{self._mismatch}, as its arrays have other shapes", ScopeParamShapeError):
+            return _apply(self.module, params, ids, mask)
 
     @functools.cached_property
     def params(self) -> PyTree:
         from safetensors import SafetensorError
         from safetensors.numpy import load_file
 
-        faults = LookupError, SafetensorError, TypeError, ValueError
-        with explained(f"{self.weights[0]} does not hold the weights of its config.json", *faults):
+        with explained(self._mismatch, LookupError, SafetensorError, TypeError, ValueError):
             main, *projections = (
-                {name: array.astype(np.float32) for name, array in load_file(path).items()}
+                {
+                    name: array.astype(np.float32, copy=False)
+                    for name, array in load_file(path).items()
+                }
                 for path in self.weights
             )
-            params, ids = bert.convert(self.module, main, projections), jnp.zeros((1, 1), int)
-            wanted = jax.eval_shape(self.module.init, jax.random.key(0), ids, ids)["params"]
-            if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted):
-                raise ValueError("its arrays have other shapes")
-        return jax.device_put(params)
+            return jax.device_put(bert.convert(self.module, main, projections))
+
+    @property
+    def _mismatch(self) -> str:
+        return f"{self.weights[0]} does not hold the weights of its config.json"
 
     @property
     def features(self) -> int:

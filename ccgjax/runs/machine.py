@@ -95,7 +95,7 @@ def configure(execution: Execution, at_once: int = 2) -> None:
         folder := writable(cache_dir() / "compiled")
     ):
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def _join_the_others(execution: Execution) -> None:

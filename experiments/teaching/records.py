@@ -51,7 +51,7 @@ def ours(task, learnt, tests, **options):
     return {
         "accuracy": right.mean(),
         "estimate": model.accuracy,
-        "calibration_error": ccgjax.metrics.calibration_error(found.probability.to_numpy(), right),
+        "answers": (found.probability.to_numpy(), right),
         "balanced": balanced_accuracy_score(truth, model.predict(tests, priors="uniform")),
     }
 
@@ -99,7 +99,13 @@ def peers(task, learnt, tests, kind):
 def over_splits(root, name, side, validation=False, splits=SPLITS, **options):
     task = records_data.load(root, name)
     runs = [side(task, *records_data.split(task, n, validation), **options) for n in splits]
-    return (100 * pd.DataFrame(runs).mean()).round(2).to_dict()
+    answers = [run.pop("answers") for run in runs if "answers" in run]
+    means = pd.DataFrame(runs).mean()
+    if answers:  # pooled, as a few hundred answers give a large error by chance alone
+        means["calibration_error"] = ccgjax.metrics.calibration_error(
+            *map(np.concatenate, zip(*answers, strict=True))
+        )
+    return (100 * means).round(2).to_dict()
 
 
 def new_classes(root, side):

@@ -10,7 +10,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import ccgjax
+from ccgjax.model import fitting
 from ccgjax.model.examples import Examples
+from ccgjax.model.features import as_features
 from experiments.common import save_result
 from experiments.teaching.common import features, keep_embeddings, logistic_regression
 
@@ -19,12 +21,17 @@ PHOTOS, TURNS = 10_000, 11
 
 def ten_times_larger(model):
     """With nine noisy copies of each embedding, as only their number matters to the time."""
-    taught, rng = model._taught, np.random.default_rng(0)
-    z, y = np.tile(np.concatenate(taught.examples.blocks), (9, 1)), np.tile(taught.examples.y, 9)
+    learnt, rng = model._learnt, np.random.default_rng(0)
+    z, y = (
+        np.tile(np.concatenate(learnt.examples.blocks)["embedding"], (9, 1)),
+        np.tile(learnt.examples.y, 9),
+    )
     z += 0.3 * z.std() * rng.standard_normal(z.shape, np.float32)
     copies = Examples.named(rng.integers(2**64, size=len(y), dtype=np.uint64), y, "copies")
-    examples = taught.examples.plus(copies._replace(blocks=(z,)).following(taught.examples))
-    return model._with(taught.refit(examples, taught.classes, taught.form), [])
+    examples = learnt.examples.plus(
+        copies._replace(blocks=(as_features(z),)).following(learnt.examples)
+    )
+    return model._with(fitting.refit(learnt.recipe, examples, learnt.classes, learnt.form), [])
 
 
 def main():

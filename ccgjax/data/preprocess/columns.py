@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.data.readers.tables import numerals, times
 from ccgjax.data.readers.tables.cells import Sheet, distinct, is_numeric, vector, word
 from ccgjax.data.schema import Rule, Schema

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from ccgjax.common.late import pd
 from ccgjax.data.readers.tables.cells import Sheet, distinct
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|totale|totaal|итого|合计|合計):?")

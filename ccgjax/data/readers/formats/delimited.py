@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.common.text import encoding_of, open_text
 from ccgjax.data.readers.options import TEXT_OPTIONS, ReadOptions
 from ccgjax.data.readers.tables import dialects

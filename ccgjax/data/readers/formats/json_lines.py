@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from ccgjax.checks import InputError
+from ccgjax.common.late import pd
 from ccgjax.data import limits
 from ccgjax.data.readers.formats.delimited import text_of
 from ccgjax.data.readers.options import TEXT_OPTIONS, ReadOptions

@@ -7,9 +7,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from ccgjax.checks import InputError, explained, require_one_of
+from ccgjax.common.late import pd
 from ccgjax.data.readers.options import TEXT_OPTIONS, ReadOptions
 from ccgjax.data.readers.tables import dialects
 from ccgjax.data.readers.tables.cells import Sheet, TableFormat, block_rows

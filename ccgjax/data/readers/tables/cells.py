@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccgjax.checks import InputError, require_one_of
+from ccgjax.common.late import pd
 from ccgjax.data.readers.options import ReadOptions
 from ccgjax.data.readers.tables import numerals
 
@@ -97,8 +98,6 @@ class TableFormat(NamedTuple):
 
 def frame_sheet(frame: Any, path: Path = Path("the DataFrame")) -> Sheet:
     """Opens a DataFrame, or anything that pandas can make one of, as a table with a header."""
-    import pandas as pd  # imported late, as it is slow
-
     block = pd.DataFrame(frame).reset_index(drop=True)
     return Sheet(path, list(map(str, block.columns)), True, lambda _: iter([block]))
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable
 
-import pandas as pd
+from ccgjax.common.late import pd
 
 #: In a column of numbers, these mean that there is none. pandas' parser takes them as they are.
 MISSING = ("", "?", "-", "#N/A", "N/A", "n/a", "NA", "<NA>", "NaN", "nan", "NULL", "null", "None")
