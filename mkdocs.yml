@@ -38,6 +38,7 @@ nav:
   - How to:
       - how-to/install.md
       - how-to/model.md
+      - how-to/improve.md
       - how-to/export.md
       - how-to/run.md
       - how-to/data.md

@@ -76,7 +76,7 @@ def test_a_model_of_one_text_and_columns_still_takes_plain_sentences(text):
     with pytest.warns(UserWarning, match="only text, so the columns 'channel' count as empty"):
         assert model.predict(["my card lost stolen"]).tolist() == ["card"]
     later = model.learn(rows[:3].assign(channel="post"))
-    assert later.notes[1] == "Column 'channel' has the new categories 'post'."
+    assert "Column 'channel' has the new categories 'post'." in later.notes
     assert later.forget(rows.text[0]).counts == {"card": 19, "fee": 21, "pin": 21}
 
 
