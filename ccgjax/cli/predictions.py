@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ccgjax.checks import InputError, explained
+from ccgjax.checks import InputError, explained, require_share
 from ccgjax.cli.models import opened
 from ccgjax.cli.output import csv_writer, say
 from ccgjax.common.late import pd
+from ccgjax.data.dataset import listed
 from ccgjax.data.forms import InputForm
 from ccgjax.data.readers.options import TEXT_OPTIONS, ReadOptions
-from ccgjax.data.readers.tables.cells import frame_sheet
+from ccgjax.data.readers.tables.cells import Sheet, frame_sheet
 from ccgjax.data.readers.tables.dialects import with_decimal_mark
 from ccgjax.settings.options import flag
 
@@ -27,6 +28,7 @@ _STANDARD_INPUT = Path("-")
 
 def predict(given: dict[str, Any]) -> int:
     """All files are read first, so that a mistake leaves no partial output."""
+    require_share("[]", reject=given["reject"] or 0)
     classes, form, start = _predictor(given)
     is_live = _STANDARD_INPUT in given["inputs"]
     if is_live and len(given["inputs"]) > 1:
@@ -93,23 +95,32 @@ def _lines(form: InputForm, given: dict[str, Any]) -> Iterator[tuple[str, Callab
     if isinstance(sys.stdin, io.TextIOWrapper):
         with explained("unknown --encoding", LookupError):
             sys.stdin.reconfigure(encoding=options.encoding or "utf-8-sig", errors="replace")
-    if not form.columns and form.texts < 2:
-        for number, line in enumerate(sys.stdin, 1):
-            if cell := line.strip():
-                yield f"stdin:{number}", lambda cell=cell: [cell] if form.is_text else Path(cell)
+    lines = ((number, line) for number, line in enumerate(sys.stdin, 1) if line.strip())
+    if (first := next(lines, None)) is None:
         return
+    has_header, lines = bool(form.schema and form.schema.header), itertools.chain([first], lines)
+    wanted = list(form.schema.inputs) if form.schema and has_header else []
+    lacking = [name for name in wanted if name.casefold() not in first[1].casefold()]
+    if form.is_image or (form.texts == 1 and (lacking or not (form.columns and has_header))):
+        for number, line in lines:
+            cell = line.strip()
+            yield f"stdin:{number}", lambda cell=cell: [cell] if form.is_text else Path(cell)
+        return
+    if lacking:
+        raise InputError(f"standard input must begin with a header that has {listed(wanted)}")
+    delimiter = options.delimiter or max("\t;,|", key=first[1].count)
 
-    rows = csv.reader(sys.stdin, delimiter=options.delimiter or ",", skipinitialspace=True)
-    has_header = bool(form.schema and form.schema.header)
-    names = next(filter(None, rows), []) if has_header else None
+    def cells_in(line: str) -> list[str]:
+        with explained("it is no whole row", csv.Error):
+            return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
 
-    def as_table(cells: list[str]) -> Any:
+    def as_table(line: str) -> Sheet:
+        cells = cells_in(line)
         if names and len(cells) != len(names):
             raise InputError(f"it has {len(cells)} cells, but the header has {len(names)}")
-        frame = pd.DataFrame([cells], columns=names)
-        return with_decimal_mark(frame_sheet(frame, Path("the line")), options)._replace(
-            header=has_header
-        )
+        sheet = frame_sheet(pd.DataFrame([cells], columns=names), Path("the line"))
+        return with_decimal_mark(sheet, options)._replace(header=has_header)
 
-    for cells in filter(None, rows):
-        yield f"stdin:{rows.line_num}", lambda cells=cells: as_table(cells)
+    names = cells_in(next(lines)[1]) if has_header else None
+    for number, line in lines:
+        yield f"stdin:{number}", lambda line=line: as_table(line)

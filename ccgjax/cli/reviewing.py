@@ -7,7 +7,7 @@ from typing import Any
 
 from ccgjax.checks import InputError
 from ccgjax.cli.models import examples_in, opened
-from ccgjax.cli.output import csv_writer, require_page, show, write_page
+from ccgjax.cli.output import csv_writer, require_page, say, show, write_page
 from ccgjax.common.late import pd
 from ccgjax.data.cache import keeping_nothing
 from ccgjax.data.forms import Expected, InputForm
@@ -61,7 +61,11 @@ def evaluate(given: dict[str, Any]) -> None:
 def suggest(given: dict[str, Any]) -> None:
     """Prints a table that `learn` takes once its labels are filled in."""
     require_page(given["html"])
-    model = opened(given) if given["model"].exists() else Model(backbone=given["backbone"])
+    if given["model"].exists():
+        model = opened(given)
+    else:
+        model = Model(backbone=given["backbone"])
+        say(f"there is no model at {given['model']} yet, so these are for its first lesson")
     pile, text = given["pile"], {name: given[name] for name in TEXT_OPTIONS if name in given}
     chosen = model.suggest(pile, given["n"], **text)
     if is_image(pile) or (pile.is_dir() and not documents_in(pile)):
@@ -69,7 +73,7 @@ def suggest(given: dict[str, Any]) -> None:
     else:
         form = model._learnt.form if model._learnt else first_form(model._options, pile, text)
         rows, label = _rows_to_label(pile, form, text, chosen.index)
-    hints = {name: chosen[name].map(_shown) for name in HINTS}
+    hints = {name: chosen[name.strip("()")].map(_shown) for name in HINTS}
     # The label is where the first table had it, if columns go by position, and otherwise last.
     rows = rows.assign(**hints, **{label: ""})
     write = csv_writer(keeps=is_number)

@@ -45,7 +45,7 @@ def required_index(classes: Sequence[Any], label: Any) -> int:
 
 
 def with_labels(classes: Sequence[Any], labels: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
-    """The classes, then those of the labels that are new; and each label's index among them."""
+    """Appends the new labels to the classes, and also returns each label's index among them."""
     every, indices, found = list(classes), _indices(classes), []
     exactly = {str(label): index for index, label in enumerate(classes)}  # a run may have 1 and 1.0
     for label in labels:
@@ -56,7 +56,7 @@ def with_labels(classes: Sequence[Any], labels: Iterable[Any]) -> tuple[list[Any
 
 
 def in_order(classes: Sequence[Any]) -> list[int]:
-    """The indices that sort them, with numbers before text."""
+    """Returns the indices that sort the classes, with numbers before text."""
     return sorted(range(len(classes)), key=lambda i: (isinstance(classes[i], str), classes[i]))
 
 

@@ -15,6 +15,7 @@ from ccgjax.data.preprocess.sparse_rows import read_libsvm
 from ccgjax.data.readers import documents
 from ccgjax.data.readers.archives import unzipped
 from ccgjax.data.readers.benchmarks import cifar, idx
+from ccgjax.data.readers.files import is_image
 from ccgjax.data.readers.formats import declared_format, format_of, formats
 from ccgjax.data.readers.images import folders
 from ccgjax.data.readers.images.image_lists import root_of_list
@@ -23,6 +24,9 @@ from ccgjax.data.readers.npz import read_npz
 from ccgjax.data.readers.options import COLUMN_OPTIONS, TEXT_OPTIONS, ReadOptions
 from ccgjax.data.readers.splits import split_named
 from ccgjax.data.readers.tables.cells import distinct
+from ccgjax.data.readers.tables.numerals import is_amount
+
+_NO_TABLES = (".npy", ".npz", ".zip")
 
 
 def existing(source: str | os.PathLike[str]) -> Path:
@@ -86,13 +90,21 @@ def read_file(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) -
 
 
 def cells_of(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) -> Any:
-    """Returns a table's cells as a DataFrame of text, or None if the file's name is no table's."""
+    """Returns a table's cells as a DataFrame of text, or None if the file holds something else."""
     from ccgjax.data.preprocess.tables import cleaned
 
-    if not (existing(path).is_file() and (kind := declared_format(path))):
+    holds_lines = path.suffix.lower() == ".txt" and not (
+        expected.form and not expected.form.is_text
+    )
+    if (
+        existing(path).is_dir()
+        or is_image(path)
+        or holds_lines
+        or path.suffix.lower() in _NO_TABLES
+    ):
         return None
     reading = expected.passed_on(reading._replace(labelled=False))
-    sheet, _ = cleaned(kind.open(existing(path), reading), reading, expected)
+    sheet, _ = cleaned(format_of(path).open(existing(path), reading), reading, expected)
     places, blocks = range(len(sheet.names)), []
     for block in sheet.blocks(places):
         columns = (
@@ -101,12 +113,18 @@ def cells_of(path: Path, reading: ReadOptions, expected: Expected = ANYTHING) ->
         blocks.append(pd.DataFrame(dict(zip(sheet.names, columns, strict=True))))
     if not blocks:
         raise InputError(f"{path} has no rows below its header")
-    return pd.concat(blocks, ignore_index=True)
+    cells = pd.concat(blocks, ignore_index=True)
+    return cells.map(_with_a_decimal_point) if sheet.decimal[0] == "," else cells
+
+
+def _with_a_decimal_point(cell: str) -> str:
+    """A few rows, taken from their table, may not show that their commas are decimal marks."""
+    return cell.replace(".", "").replace(",", ".") if is_amount(cell) else cell
 
 
 def _lists_images(path: Path, reading: ReadOptions, expected: Expected) -> bool:
     """Whether a table's first column names images. Options for its columns say that it does not."""
-    if path.suffix.lower() not in (".csv", ".tsv", ".xlsx") or not path.is_file():
+    if not path.is_file() or declared_format(path) in (None, formats()["parquet"]):
         return False
     if expected.form:
         return expected.form.has_pixels

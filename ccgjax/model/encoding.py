@@ -104,16 +104,20 @@ class Encoding(NamedTuple):
         encode = self.function()
         return data.map(lambda s: s._replace(source=mapped(encode, s.source)), notes=notes)
 
-    def features(self, x: np.ndarray) -> np.ndarray:
-        """Computes what a model keeps of its inputs. That is the slow half of encoding them."""
+    def embedded(self, x: np.ndarray) -> np.ndarray:
+        """Returns the backbone's embedding of each input."""
+        assert self.backbone
+        embed = embedder(self.backbone, self.form.shape, self.form.dtype)
+        return embedded_texts(embed, texts_of(x)) if self.form.is_text else embed(x)
+
+    def features(self, x: np.ndarray, embedding: np.ndarray | None = None) -> np.ndarray:
+        """Computes what a model keeps of its inputs, whose embedding may be known already."""
         if not self.backbone:
             return as_features(columns=x)
-        embed = embedder(self.backbone, self.form.shape, self.form.dtype)
+        embedding = self.embedded(x) if embedding is None else embedding
         if not self.form.is_text:
-            return as_features(embedding=embed(x))
-        texts = texts_of(x)
-        ngrams = hashed_ngrams(texts, self.ngrams)
-        return as_features(embedded_texts(embed, texts), ngrams, columns_of(x))
+            return as_features(embedding)
+        return as_features(embedding, hashed_ngrams(texts_of(x), self.ngrams), columns_of(x))
 
     def inputs(self, features: np.ndarray) -> np.ndarray:
         """Turns `features` into the learner's inputs."""
@@ -137,11 +141,7 @@ class Encoding(NamedTuple):
         def finished(raw: Split, own: Split) -> Split:
             def fetch(rows: np.ndarray) -> np.ndarray:
                 x, z = raw.source[raw.rows[rows]], own.source[rows]
-                z, ngrams = (
-                    z[:, : z.shape[1] - self.form.columns],
-                    hashed_ngrams(texts_of(x), self.ngrams),
-                )
-                return self.inputs(as_features(z, ngrams, columns_of(x)))
+                return self.inputs(self.features(x, z[:, : z.shape[1] - self.form.columns]))
 
             return own._replace(source=Lazy(len(own.y), fetch))
 

@@ -46,7 +46,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(learnt: Learnt) -> Estimate | None:
-    """Returns None if there are too few examples to leave any out."""
+    """Estimates a model's scores, or returns None if it has too few examples to leave any out."""
     if holdout := learnt.holdout:
         y, predicted = learnt.examples.y[holdout.example], holdout.predicted
     else:

@@ -13,8 +13,7 @@ from ccgjax.common.late import pd
 from ccgjax.data.dataset import listed
 from ccgjax.data.labels import as_array, in_order
 from ccgjax.data.notes import WARNING
-from ccgjax.model import identity, pages
-from ccgjax.model.identity import Match
+from ccgjax.model import pages
 from ccgjax.model.learnt import Learnt
 from ccgjax.model.lessons import Lesson
 from ccgjax.model.policy import Policy
@@ -102,7 +101,7 @@ class Evaluation:
 
     def _sentences(self) -> list[str]:
         known = (
-            f" Left out {self.already_learnt:,} that it has learnt." if self.already_learnt else ""
+            f" Skipped {self.already_learnt:,} that it has learnt." if self.already_learnt else ""
         )
         return [*self.notes, f"Scored {counted(self.examples)}.{known}"]
 
@@ -207,10 +206,8 @@ def _auroc(scores: np.ndarray, is_positive: np.ndarray) -> float:
 def _not_learnt(learnt: Learnt, lesson: Lesson) -> np.ndarray:
     """Finds the examples that the model has not learnt under any label."""
     known, offered = learnt.examples, lesson.examples
-    if not learnt.is_table:
-        return np.flatnonzero(~np.isin(offered.hashes, known.hashes))
-    match = Match.of_none(known, offered)
-    if not (lesson.has_ids and known.ids.astype(bool).any()):
-        return identity.equal_rows(match, known, offered).new
-    found = pd.Index(known.ids[has_id := known.ids.astype(bool)]).get_indexer(pd.Index(offered.ids))
-    return np.flatnonzero((found < 0) | (known.hashes[has_id][found] != offered.hashes))
+    is_learnt = np.isin(offered.hashes, known.hashes)
+    if learnt.is_table and offered.extras.any():  # an id or a date may show that a row is another
+        is_learnt = np.isin(offered.hashes + offered.extras, known.hashes + known.extras)
+        is_learnt |= np.isin(offered.hashes, known.hashes[known.extras == 0])
+    return np.flatnonzero(~is_learnt)

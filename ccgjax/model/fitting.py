@@ -123,6 +123,7 @@ def _scaled_for(
 
 
 def _scale_moves(learnt: Learnt, examples: Examples, classes: Sequence[Any]) -> bool:
+    """Whether a fresh model of these examples would scale their columns otherwise."""
     old = learnt.classifier.encoding
     return _scaled_for(learnt.recipe, old, examples, classes).as_json() != old.as_json()
 
@@ -130,9 +131,11 @@ def _scale_moves(learnt: Learnt, examples: Examples, classes: Sequence[Any]) -> 
 def _learning_from(start: int, learnt: Learnt) -> Learnt:
     """Has the classifier learn the table's examples from this index on."""
     with learnt.classifier.on_its_device():
-        if learnt.holdout:
-            return _trained_from(start, learnt, learnt.holdout)
-        classifier, _ = _partial_fit(learnt.classifier, learnt.rows.select(slice(start, None)))
+        if learnt.holdout:  # which only a head of statistics does without
+            return _learning_and_scoring_from(start, learnt, learnt.holdout)
+        classifier, _ = _fitted_with_a_bar(
+            learnt.classifier, learnt.rows.select(slice(start, None))
+        )
         old = classifier.state.memory
         sample = learnt.rows.select(sample_of(learnt.examples, learnt.classes, len(old.y)))
         new = pad_rows(make_batch(sample.inputs(), sample.y), len(old.y))
@@ -144,7 +147,7 @@ def _learning_from(start: int, learnt: Learnt) -> Learnt:
     )
 
 
-def _trained_from(start: int, learnt: Learnt, holdout: HoldoutScores) -> Learnt:
+def _learning_and_scoring_from(start: int, learnt: Learnt, holdout: HoldoutScores) -> Learnt:
     """Learns a lesson, of which the last part is scored just before it is learnt."""
     classifier, examples = learnt.classifier, learnt.examples
     rows = learnt.rows.select(slice(start, None))
@@ -164,7 +167,7 @@ def _trained_from(start: int, learnt: Learnt, holdout: HoldoutScores) -> Learnt:
     is_scored[:cut] = False
     is_scored &= np.isin(rows.y, np.append(examples.y[:start], rows.y[:cut]))
 
-    classifier, log_probs = _partial_fit(classifier, rows, revisit, cut)
+    classifier, log_probs = _fitted_with_a_bar(classifier, rows, revisit, cut)
     holdout = holdout.observing(rows.select(~revisit & ~is_scored), classifier.key)
     if len((scored := rows.select(is_scored)).y):
         holdout = holdout.scoring(scored, scored.rows, log_probs[is_scored[cut:]], examples.y)
@@ -188,16 +191,15 @@ def _last_fifth(new: int, total: int, classifier: FittedClassifier) -> int:
     return cut if classifier.settings.method.row_by_row or cut < size else cut - cut % size
 
 
-def _partial_fit(
+def _fitted_with_a_bar(
     classifier: FittedClassifier,
     rows: Split,
     revisit: np.ndarray | None = None,
     predict_from: int | None = None,
 ) -> tuple[FittedClassifier, np.ndarray]:
-    found, size = (
-        [np.zeros((0, len(classifier.problem.classes)), np.float32)],
-        classifier.problem.batch_size,
-    )
+    """Learns the rows under a progress bar, and gathers the predictions that are asked for."""
+    found = [np.zeros((0, len(classifier.problem.classes)), np.float32)]
+    size = classifier.problem.batch_size
     steps = classifier.partial_fit(rows, revisit, predict_from=predict_from)
     with progress("Learning", len(rows.y)) as bar:
         for step in steps:

@@ -93,6 +93,11 @@ def in_lesson(learnt: Learnt, lesson: Lesson, policy: Policy, taken: np.ndarray)
 
 
 def with_ids(known: Examples, ids: Sequence[Any]) -> np.ndarray:
+    if not known.ids.astype(bool).any():
+        raise InputError(
+            "the model has no ids, so it forgot nothing. To give its examples theirs, learn their "
+            "files again with --id-column"
+        )
     texts = [id_text(each) for each in ids]
     if unknown := list(pd.Index(texts).difference(pd.Index(known.ids), sort=False)):
         raise _not_learnt(f"the id {unknown[0]!r}", len(unknown))

@@ -36,14 +36,10 @@ def after_lesson(
     Before its first lesson, a model is only a recipe.
     """
     recipe, known, old_classes = _parts_of(before)
-    is_table, notes, name = (
-        not recipe.encoding.backbone,
-        list(lesson.notes),
-        lesson.examples.sources[0],
-    )
+    is_table, notes = not recipe.encoding.backbone, list(lesson.notes)
     if known_rows == "new" and (not is_table or lesson.has_ids):
         raise InputError("--known-rows new is only for a table's rows that have no ids")
-    recipe.encoding.check(lesson.rows, f" of {name}")
+    recipe.encoding.check(lesson.rows, f" of {lesson.examples.sources[0]}")
     require_single_labels("the lesson", lesson.classes, [*old_classes, *policy.aliases])
     classes, indices = policy.indexed(old_classes, lesson.classes, notes)
     time = np.full(len(lesson.x), _now_after(known))

@@ -191,7 +191,7 @@ def _read_frame(frame: Any, labels: Any, reading: ReadOptions, expected: Expecte
     sheet, schema = frame_sheet(frame), expected.schema
     (block,) = sheet.blocks(())
     if labels is not None:
-        column = (schema and schema.label) or str(getattr(labels, "name", None) or "(label)")
+        column = (schema and schema.label) or _label_name(labels, frame)
         given = _labels(labels, np.zeros((len(block), 1)))
         block = block.set_axis(sheet.names, axis=1)
         block = block.assign(**{column: np.array(given.classes, object)[given.y].astype(str)})
@@ -202,6 +202,13 @@ def _read_frame(frame: Any, labels: Any, reading: ReadOptions, expected: Expecte
     places = [index_of(typed, label) for label in part.classes]
     own = zip(typed_labels(part.classes), places, strict=True)
     return part._replace(classes=[label if i is None else typed[i] for label, i in own])
+
+
+def _label_name(labels: Any, frame: Any) -> str:
+    """A Series that is one of the frame's columns takes its place. One made from it must not."""
+    name = getattr(labels, "name", None)
+    is_another = name in list(frame.columns) and not np.array_equal(frame[name], labels)
+    return "(label)" if not name or is_another else str(name)
 
 
 def _labelled_apart(

@@ -297,7 +297,7 @@ class Model:
         """
         require_one_of("known_rows", known_rows or "new", ["same", "new"])
         learnt, policy = self._required(), self._policy
-        how = reading_for(self._options, reading, policy.id_columns)
+        how = reading_for(self._options, reading)
         names = [*learnt.classes, *policy.aliases]
         lessons = (
             read_lesson(source, labels, how, learnt.form, names, to_score=True)
@@ -368,7 +368,9 @@ class Model:
             f"{counted(len(learnt.examples.y))} of {count:,} {'class' if count == 1 else 'classes'}"
         )
         how = learnt.recipe.method + (f" on {backbone.name}" if backbone else "")
-        found = estimate(learnt) if count > 1 else None
+        if count == 1:
+            return f"{size}, by {how}. It needs a second class to tell anything apart."
+        found = estimate(learnt)
         return f"{size}, by {how}. {found or 'It has too few examples to estimate its accuracy.'}"
 
     def __repr__(self) -> str:

@@ -21,6 +21,7 @@ from ccgjax.data.split import Split
 
 MOST_CARDS = 48
 _THUMBNAIL, _MOST_CHARACTERS, _MOST_CLASSES, _BINS = 160, 280, 20, 10
+_FEW_ANSWERS = 5  # a band with fewer is mostly chance, so the curve passes it by
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 #: An input as a person would know it: a small JPEG, or a text.
@@ -165,7 +166,7 @@ def _curve(reliability: Reliability) -> str:
         f"{c:.0%}: {s:.0%} right</title></circle>"
         for a, b, r, c, s, n in zip(x, y, radii, *reliability, strict=True)
     )
-    line = " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x, y, strict=True))
+    line = " ".join(f"{a:.1f},{b:.1f}" for a, b in np.c_[x, y][reliability.counts >= _FEW_ANSWERS])
     ticks = "".join(
         f'<text x="{44 + 2 * t}" y="228">{t}%</text><text x="24" y="{214 - 2 * t}">{t}%</text>'
         for t in (0, 50, 100)

@@ -163,7 +163,7 @@ def settings_for(options: Mapping[str, Any], form: InputForm | None) -> Settings
 
 
 def _by_name(option: str, value: Any) -> Any:
-    """A model's file holds code only by its name."""
+    """Names a function or a path as text, which is all that a model's file can hold of them."""
     if option == "method" and isinstance(value, tuple):
         raise InputError("method must be a name, or the function that builds the Learner")
     if option in ("method", "net") and not isinstance(value, str):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ccgjax.checks import require_at_least
+from ccgjax.data.copies import number_hashes
 from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import is_a_path, read_inputs
 from ccgjax.data.paths import cells_of, existing
@@ -18,8 +19,9 @@ from ccgjax.data.split import Split
 from ccgjax.model import pages
 from ccgjax.model.learnt import Learnt
 from ccgjax.model.lessons import content_hashes, read_lesson, reading_for
-from ccgjax.model.piles import pile_features
+from ccgjax.model.piles import keep_pile
 from ccgjax.model.predicting import Answers, answers
+from ccgjax.model.progress import features_of
 from ccgjax.model.recipe import Recipe
 from ccgjax.model.sources import as_inputs
 from ccgjax.model.vectors import points, scaling_by
@@ -40,10 +42,10 @@ class Suggestions(pd.DataFrame):
         return pages.document("What to label next", self._repr_html_())
 
     def _repr_html_(self) -> str:
-        cards = [
-            pages.card(self.shown.get(place), name, "" if pd.isna(label) else f"perhaps {label}")
-            for place, name, label in zip(self.index, self["input"], self["predicted"], strict=True)
-        ]
+        guesses = zip(self["predicted"], self["probability"], strict=True)
+        captions = ["" if pd.isna(label) else f"perhaps {label}, {p:.0%}" for label, p in guesses]
+        each = zip(self.index, self["input"], captions, strict=True)
+        cards = [pages.card(self.shown.get(place), name, caption) for place, name, caption in each]
         return pages.fragment("What to label next", pages.sheet(cards))
 
 
@@ -54,6 +56,7 @@ def suggested(
     count: int,
     text: Mapping[str, Any],
 ) -> Suggestions:
+    """Does the work of `Model.suggest`, for a model that may have only its options so far."""
     require_at_least(1, n=count)
     inputs = as_inputs(inputs, learnt and learnt.form)
     if learnt:
@@ -75,7 +78,10 @@ def suggested(
     columns: dict[str, Any] = {"predicted": None, "probability": np.nan, "familiarity": np.nan}
     chosen = fresh[:0]
     if len(fresh):
-        features = pile_features(encoding, rows.select(fresh), hashes[fresh])
+        features = np.concatenate([*features_of(encoding, rows.select(fresh), is_a_pile=True)])
+        keep_pile(
+            encoding, hashes[fresh] - number_hashes(features["columns"]), features["embedding"]
+        )
         pieces = (features[start : start + _PIECE] for start in range(0, len(fresh), _PIECE))
         found = learnt and Answers.joined(answers(learnt, pieces, "uniform"))
         chosen = choose(encoding.form, features, found, count)
@@ -124,4 +130,4 @@ def first_form(options: Mapping[str, Any], inputs: Any, text: Mapping[str, Any])
         inputs, reading = cells, reading_for(options, {})
     elif is_a_path(inputs) and Path(inputs).suffix == ".npy":
         inputs = read_unlabelled(existing(inputs))
-    return read_lesson(inputs, 0, reading, None, None).form
+    return read_lesson(inputs, labels=0, reading=reading, like=None, known=None).form

@@ -234,6 +234,12 @@ def test_later_days_bring_classes_and_categories(blank):
     assert (model.predict(later) == "eel").mean() > 0.9
 
 
+def test_labels_that_were_made_from_a_column_leave_it_an_input():
+    rows = table(30)
+    assert Model("lda").learn(rows.iloc[:, :4], rows.p > 1).embed(rows).shape == (30, 4)
+    assert Model("lda").learn(rows, rows.kind).embed(rows).shape == (30, 4)
+
+
 def test_labels_keep_their_types_and_match_their_spellings():
     x = table(30).drop(columns="kind")
     model = Model("lda").learn(x, np.arange(30) % 3)

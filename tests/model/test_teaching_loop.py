@@ -112,6 +112,10 @@ def test_evaluate_leaves_out_what_was_learnt_and_counts_unknown_classes_as_wrong
     assert (found["examples"], found["already_learnt"]) == (80, 120)
     assert found["accuracy"] == (model.predict(rows[120:]) == rows.kind[120:]).mean() < 1
     assert f"Accuracy: {found['accuracy']:.1%}" in ccgjax("evaluate model all.csv")
+    assert model.evaluate(pd.concat([rows, rows[:9]])).examples == 80
+    with_ids = Model("lda").learn(rows[:120].reset_index(), id_column="index")
+    assert with_ids.evaluate(rows).examples == 80
+    assert with_ids.evaluate(rows.reset_index().assign(index=range(60, 260))).examples == 200
     assert model.evaluate(rows, known_rows="new").examples == 200
     with pytest.raises(InputError, match="has learnt all 120"):
         model.evaluate(rows[:120])
@@ -173,11 +177,15 @@ def test_the_loop_for_photos_embeds_its_pile_once_and_forgets_from_it(ccgjax, we
     assert Model.load("birds").counts == {"blue": 10, "green": 10, "red": 10}
 
 
-@pytest.mark.parametrize("kind", ["table", "no header", "sentences", "lines", "records"])
+@pytest.mark.parametrize("kind", ["table", "commas", "no header", "sentences", "lines", "records"])
 def test_what_suggest_prints_is_learnt_once_it_has_labels(ccgjax, text, kind):
     rows = pd.DataFrame(tickets(60)).set_axis(["message", "kind"], axis=1)
     rows = rows.assign(message="=" + rows.message) if kind in ("sentences", "lines") else rows
-    rows = table(60) if kind in ("table", "no header") else rows
+    rows = (
+        table(60).rename(columns={"q": "probability"})
+        if kind in ("table", "commas", "no header")
+        else rows
+    )
     if kind == "records":
         rows.insert(0, "n", -(np.arange(60) % 7) / 2)
     pile, blank = (
@@ -185,6 +193,10 @@ def test_what_suggest_prints_is_learnt_once_it_has_labels(ccgjax, text, kind):
         Model("lda") if "p" in rows else text,
     )
     rows.drop(columns="kind").to_csv(pile, index=False, header=kind not in ("no header", "lines"))
+    if kind == "commas":
+        rows.drop(columns="kind").to_csv(
+            pile := Path("pile.data"), sep=";", decimal=",", index=False
+        )
     if kind == "lines":
         pile.write_text("\n".join(rows.message))
     rows[:9].to_csv("first.csv", index=False, header=kind != "no header")
@@ -261,13 +273,15 @@ def test_a_bad_line_gets_a_blank_answer_and_the_rest_go_on(capsys, monkeypatch):
     (model := Model("lda").learn(rows := table(60))).save("model")
     lines = rows[:3].iloc[:, ::-1].to_csv(index=False).splitlines()
     monkeypatch.setattr(
-        sys, "stdin", io.StringIO("\n".join([*lines[:2], "ant,town,1,2,oops", *lines[2:]]))
+        sys, "stdin", io.StringIO("\n".join([*lines[:2], "ant,town,1,2,oops", 'a,"b', *lines[2:]]))
     )
     assert cli.main(["predict", "model", "-"]) == 2
     output, errors = capsys.readouterr()
+    monkeypatch.setattr(sys, "stdin", io.StringIO(lines[1]))
+    assert cli.main(["predict", "model", "-"]) == 2 and "a header" in capsys.readouterr().err
     first, *rest = model.predict(rows[:3])
     assert (
-        read(output).label.tolist() == [first, "", *rest]
+        read(output).label.tolist() == [first, "", "", *rest]
         and "stdin:3" in errors
         and "oops" in errors
     )

@@ -67,7 +67,7 @@ class ColumnType(NamedTuple):
 def column_types(
     sheet: Sheet, sample: Sample, label: int | None, asked: Collection[int], kept: Collection[int]
 ) -> dict[int, ColumnType]:
-    """Of all but the label. Those `asked` for are categories, and the `kept` all stay."""
+    """Judges every column but the label. Those `asked` for are categories, and the `kept` stay."""
     plain = _plain_columns(sample.rows)
 
     def kind(column: int) -> ColumnType:
@@ -90,7 +90,7 @@ def words_of(name: str) -> str:
 
 
 def _plain_columns(rows: Any) -> set[int]:
-    """Those whose numbers need no closer look. Found all at once, so that width costs little."""
+    """Finds the columns whose numbers need no closer look, all at once so that width is cheap."""
     numeric = np.flatnonzero([is_numeric(dtype) for dtype in rows.dtypes])
     x = np.sort(rows.iloc[:, numeric].to_numpy(float, na_value=np.nan), axis=0)
     low, high = x[0], np.fmax.reduce(x)
@@ -124,7 +124,7 @@ def _kind(sheet: Sheet, sample: Sample, column: int, name: str, *, kept: bool) -
             kind if kind.drop_reason or len(cells) < sample.length else ColumnType({"unseen": True})
         )
     doubt = kind.drop_reason or (
-        "" if "unit" in rule else _doubt(name, values, known, sample.length)
+        "" if "unit" in rule else _drop_reason(name, values, known, sample.length)
     )
     tenth = len(known) // 10
     low, middle, high = known[[tenth, len(known) // 2, -1 - tenth]].tolist()
@@ -133,8 +133,8 @@ def _kind(sheet: Sheet, sample: Sample, column: int, name: str, *, kept: bool) -
     return ColumnType(rule, doubt, times.direction(values) if doubt == TIME else 0)
 
 
-def _doubt(name: str, values: np.ndarray, known: np.ndarray, length: int) -> str:
-    """Of a column of numbers, whose `known` values are in order."""
+def _drop_reason(name: str, values: np.ndarray, known: np.ndarray, length: int) -> str:
+    """Says why to drop a column of numbers, if at all. Its `known` values are in order."""
     low, high, whole = known[0], known[-1], not (known % 1).any()
     many = len(known) >= _FEWEST_ROWS
     if whole and _IDENTIFIER.fullmatch(name):
@@ -155,7 +155,7 @@ def _doubt(name: str, values: np.ndarray, known: np.ndarray, length: int) -> str
 
 
 def _of_text(sheet: Sheet, rows: Any, column: int) -> ColumnType:
-    """Of a column whose cells are not all plain numbers."""
+    """Judges a column whose cells are not all plain numbers."""
     if is_nested(first := next(iter(rows.iloc[:, column].dropna()), None)):
         if (found := vector(first)) is not None:
             return ColumnType({"length": len(found)})
@@ -186,7 +186,7 @@ def _of_text(sheet: Sheet, rows: Any, column: int) -> ColumnType:
 
 
 def _units(amounts: list[re.Match[str]], texts: int) -> list[str]:
-    """Those of a column of measurements. A few amounts may be categories, as "36 months" is."""
+    """Finds the units of measurements. A few amounts may be categories, as "36 months" is."""
     units = sorted(set(filter(None, map(numerals.unit_of, amounts))))
     measured = [amount for amount in amounts if _MEASURED.search(amount[0])]
     fractions = len(amounts) == texts and len(units) == 1 and any("." in a[0] for a in amounts)

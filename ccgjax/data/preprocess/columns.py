@@ -100,7 +100,7 @@ def numbered(categories: list[str]) -> dict[str, int]:
 
 
 def _numbers(sheet: Sheet, block: Any, place: int, rule: Rule) -> np.ndarray:
-    """With infinity for a cell that does not follow the rule."""
+    """Reads a column by its rule, and gives infinity for a cell that does not follow it."""
     column, missing = block.iloc[:, place], rule.get("missing", [])
     if rule.get("unseen"):
         return np.full(len(block), np.nan)

@@ -64,7 +64,7 @@ def require_same_columns(
 
 
 def with_new_rules(schema: Schema, kinds: Mapping[str, ColumnType]) -> Schema:
-    """With a table's new codes, and the kind of any column that has been empty until now."""
+    """Adds a table's new codes, and the type of any column that has been empty until now."""
     inputs, rules, room = dict(schema.inputs), dict(schema.rules), dict(schema.room)
     for name, kind in kinds.items():
         if kind.drop_reason or inputs[name] is not None or schema.literal_cells:
@@ -85,7 +85,7 @@ def with_new_rules(schema: Schema, kinds: Mapping[str, ColumnType]) -> Schema:
 def with_new_categories(
     sheet: Sheet, schema: Schema, places: Sequence[int], texts: Collection[int] = ()
 ) -> Schema:
-    """They fill a column's room, then get inputs of their own, and past the limit are hashed."""
+    """Adds new categories. They fill a column's room, then get inputs, and at last are hashed."""
     inputs, room, later = dict(schema.inputs), dict(schema.room), list(schema.later)
     coded = {i: name for name, i in zip(inputs, places, strict=True) if inputs[name] is not None}
     found = categories_in(sheet, list(coded), {*texts, *coded}, math.inf, schema.literal_cells)
@@ -106,7 +106,7 @@ def with_new_categories(
 
 
 def changes(before: Schema, after: Schema) -> Iterator[str]:
-    """A note for each column that has gained something."""
+    """Yields a note for each column that has gained something."""
     for name in after.inputs:
         known = set(before.categories(name))
         if new := [category for category in after.categories(name) if category not in known]:

@@ -113,7 +113,7 @@ def infer_schema(
 
 
 def sample_of(sheet: Sheet, texts: Collection[int], label: int | None) -> Sample:
-    """The same rows however the table is cut into blocks, with the first cell of each column."""
+    """Samples a table, in the same way however it is cut into blocks."""
     most = min(max(_SAMPLE_CELLS // len(sheet.names), 256), _SAMPLE_ROWS)
     rows: Any = None
     chances, length, share = np.zeros(0), 0, 1.0
@@ -148,7 +148,7 @@ def sample_of(sheet: Sheet, texts: Collection[int], label: int | None) -> Sample
 def categories_in(
     sheet: Sheet, columns: Sequence[int], texts: Collection[int], most: float, literal: bool = False
 ) -> dict[int, collections.Counter[str]]:
-    """Each column's, in the order that they come, until it has over `most`."""
+    """Counts each column's categories, in the order that they come, until it has over `most`."""
     found = {i: collections.Counter[str]() for i in columns}
     for block in sheet.blocks(texts) if columns else ():
         for i in (i for i in columns if len(found[i]) <= most):
@@ -175,7 +175,7 @@ def rule_notes(sheet: Sheet, kinds: Mapping[int, ColumnType]) -> Iterable[str]:
 def _label_beside_text(
     sheet: Sheet, sample: Sample, text: int | None, ignored: Collection[int]
 ) -> int:
-    """The last column, unless that has the sentences and another is plainly the label."""
+    """Chooses the last column, unless that has sentences and another is plainly the label."""
     last = len(sheet.names) - 1
     if text != last and (
         sheet.names[last].lower() in LABEL_NAMES or not holds_sentences(sample, last)

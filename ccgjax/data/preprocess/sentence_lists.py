@@ -37,7 +37,7 @@ def read_sentence_list(
 
 
 def _lines(file: Iterator[str], schema: Schema | None) -> dict[int, str] | None:
-    """Of a .txt, by line, unless it is a table like the one that was learnt."""
+    """Reads a .txt by line, unless it is a table like the one that was learnt."""
     found = {number: line for number, line in enumerate(file, 1) if line.strip()}
     cuts = (next(iter(found.values()), "").split(delimiter) for delimiter in _DELIMITERS)
     if any(len(cells) > 1 and any(_is_name(cell, schema) for cell in cells) for cells in cuts):
@@ -47,7 +47,7 @@ def _lines(file: Iterator[str], schema: Schema | None) -> dict[int, str] | None:
 
 
 def _cells(file: Iterator[str], schema: Schema | None) -> dict[int, str] | None:
-    """Of a CSV of one column, by row. An empty cell is written as "", and is no blank line."""
+    """Reads a CSV of one column. An empty cell is written as "", and is no blank line."""
     head = list(itertools.islice(file, _HEAD_LINES))
     whole = (
         _UNUSED.join(r) for r in csv.reader(itertools.chain(head, file), delimiter=_UNUSED) if r

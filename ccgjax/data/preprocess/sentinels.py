@@ -10,7 +10,7 @@ _LEAST, _MOST_CODES, _MANY_VALUES, _MOST_ROWS = 97, 5, 10, 0.8
 
 
 def could_have_codes(low: float, high: float) -> bool:
-    """Going by a column's extremes."""
+    """Whether a column with these extremes could hold a code."""
     return low <= -_LEAST or bool(_CODE.fullmatch(f"{high:.10g}"))
 
 

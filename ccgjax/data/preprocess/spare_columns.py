@@ -9,8 +9,8 @@ from ccgjax.data.notes import WARNING
 from ccgjax.data.readers.options import ReadOptions
 from ccgjax.data.readers.tables.cells import Sheet
 
-#: `ccgjax suggest` puts these beside a pile's own columns.
-HINTS = ("predicted", "probability", "familiarity")
+#: `ccgjax suggest` puts these beside a pile's own columns. The brackets keep them apart from those.
+HINTS = ("(predicted)", "(probability)", "(familiarity)")
 
 
 def without_spare_columns(
@@ -18,8 +18,8 @@ def without_spare_columns(
 ) -> Sheet:
     """A first column with no name stays, as it is an index that --keep may ask for."""
     known = expected.schema.names if expected.schema else []
-    is_ours = {*HINTS} <= {*sheet.names}
-    spare = {"", *(HINTS if is_ours else ())} - {*known, reading.label}
+    is_ours = not set(HINTS).isdisjoint(sheet.names)
+    spare = {"", *HINTS} - {*known, reading.label}
     nameless = [i for i, name in enumerate(sheet.names) if i and not name]
     if "" in known and len(nameless) + (not sheet.names[0]) > 1:
         spare.add("")

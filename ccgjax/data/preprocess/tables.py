@@ -136,7 +136,7 @@ def _texts(schema: Schema, places: Sequence[int], *others: int | None) -> set[in
 
 
 def _plain_schema(sheet: Sheet, reading: ReadOptions, like: InputForm) -> Schema:
-    """For a table that follows an array: its numbers in order, and then perhaps a label."""
+    """Makes the schema of a table that follows an array: its numbers, and perhaps a label."""
     if len(like.shape) != 1:
         wanted = "images" if like.is_image else like
         raise InputError(f"{sheet.path} is a table, but the inputs must be {wanted}")
@@ -148,7 +148,7 @@ def _plain_schema(sheet: Sheet, reading: ReadOptions, like: InputForm) -> Schema
 def _locate(
     sheet: Sheet, schema: Schema, reading: ReadOptions, growing: bool
 ) -> tuple[list[int], int | None]:
-    """Where this sheet has the schema's inputs, and its label if that is to be read."""
+    """Finds the schema's inputs in this sheet, and its label if that is to be read."""
     if sheet.header and schema.header:
         renamed = growing and not str(reading.label).lstrip("-").isdecimal()
         own = reading.label is not None and (renamed or sheet.named([str(schema.label)]) == [None])

@@ -45,7 +45,7 @@ class Sheet(NamedTuple):
         return f"column {self.names[column]!r}" if self.header else f"column {column}"
 
     def find(self, name: str | int) -> int:
-        """A column by its name, or else by its position: 0 is the first, and -1 the last."""
+        """Finds a column by its name, or else by its position: 0 is the first, and -1 the last."""
         if isinstance(name, str) and (found := self.named([name])[0]) is not None:
             return found
         if not re.fullmatch(r"-?\d+", str(name)):
@@ -65,7 +65,7 @@ class Sheet(NamedTuple):
         return [exact.get(name, folded.get(plain_name(name).casefold())) for name in names]
 
     def numbers(self, column: Any, unit: str = "", missing: Collection[Any] = ()) -> np.ndarray:
-        """Its values: NaN where a cell has none, and infinity where it holds something else."""
+        """Reads a column as numbers: NaN for a cell with none, and infinity for anything else."""
         if is_numeric(column.dtype):
             return column.to_numpy(float, na_value=np.nan)
 
@@ -115,7 +115,7 @@ def is_nested(cell: Any) -> bool:
 
 
 def vector(cell: Any) -> np.ndarray | None:
-    """None unless the cell is a list of numbers."""
+    """Returns the numbers in a cell that holds a list of them, and otherwise None."""
     with contextlib.suppress(TypeError, ValueError):
         if is_nested(cell) and (found := np.asarray(cell, float)).ndim == 1 and len(found):
             return found
@@ -135,7 +135,7 @@ def _factorized(column: Any) -> tuple[np.ndarray, list[Any]]:
 
 
 def distinct(block: Any, column: int) -> tuple[np.ndarray, list[str]]:
-    """A column's different texts, and each cell's index among them."""
+    """Returns each cell's index among a column's different texts, and those texts."""
     codes, cells = _factorized(block.iloc[:, column])
     texts = [str(cell).strip() for cell in cells]
     return codes % (len(texts) + 1), texts + [""] * bool((codes < 0).any())
