@@ -17,6 +17,7 @@ from ccgjax.bayes import Moments, left_out, ridge
 from ccgjax.checks import InputError, require_at_least, require_one_of
 from ccgjax.common import arrays
 from ccgjax.common.arrays import log_softmax_among
+from ccgjax.common.kinds import require_batch
 from ccgjax.common.rows import blank_padding
 from ccgjax.parts.predictors import StagedPredictor
 from ccgjax.parts.statistics import StreamingState, flat_inputs, random_features_of, streaming
@@ -146,6 +147,7 @@ def blend(
         }[view]
 
     def init(key: Key, batch: Batch) -> BlendState:
+        require_batch(batch=batch)
         x = prepared(batch.x)
         states: Any = {v: learners[v].init(key, batch._replace(x=seen_by(v, x))) for v in views}
         stored = {"random": None, "memory": memory.empty(batch, sample), "examples": jnp.int32(0)}

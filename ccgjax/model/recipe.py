@@ -13,7 +13,7 @@ from ccgjax.data.split import Split
 from ccgjax.learners.blend import Heads
 from ccgjax.model.backbone import with_absolute_backbone
 from ccgjax.model.classifier import FittedClassifier
-from ccgjax.model.encoding import Encoding
+from ccgjax.model.encoding import Encoding, suited_to
 from ccgjax.settings import importing
 from ccgjax.settings.experiment import Experiment
 from ccgjax.settings.options import Option, described, flag
@@ -48,7 +48,8 @@ class Recipe(NamedTuple):
     @classmethod
     def for_inputs(cls, options: Mapping[str, Any], form: InputForm) -> Self:
         settings = with_absolute_backbone(settings_for(options, form))
-        return cls(options, settings, _encoding(settings, form))
+        encoding = _encoding(settings, form)
+        return cls(options, suited_to(encoding, settings), encoding)
 
     @property
     def method(self) -> str:
@@ -71,7 +72,10 @@ class Recipe(NamedTuple):
         room = _EXACT_ROOM if settings.is_exact else 2
         inputs = InputForm((width,), "float32")
         problem = Problem.of_one_task(classes, inputs, settings["batch_size"], room)
-        return FittedClassifier.create(settings, encoding, problem, seed=0)
+        made = FittedClassifier.create(settings, encoding, problem, seed=0)
+        if settings.is_exact and not settings["method.priors"]:  # an edit gives it no new default
+            return made.with_settings(made.settings.overridden(priors=None))
+        return made
 
     def encoding_for(self, form: InputForm) -> Encoding:
         """Returns the encoding of a table whose categories have changed, with no scale yet."""

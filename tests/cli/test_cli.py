@@ -243,7 +243,7 @@ def test_ctrl_c_during_garbage_collection_is_not_lost(run, monkeypatch):
             time.sleep(0.01)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    monkeypatch.setattr(cli, "run", work)
+    monkeypatch.setattr("ccgjax.runs.runner.run", work)
     assert "interrupted" in run(status=130)
 
 
@@ -326,7 +326,7 @@ def test_a_run_names_its_device_and_warns_of_a_gpu_that_jax_cannot_use(tmp_path,
         flags = f"--method class-means --deterministic --out out{platforms}"
         printed, errors = in_new_process(flags).communicate()
         assert "Average accuracy" in printed and "seed 0 on the CPU" in errors
-        assert ('pip install "ccgjax[cuda]"' in errors) == warns
+        assert ('pip install ".[cuda]"' in errors) == warns
 
 
 def test_importing_loads_no_heavy_library():

@@ -61,7 +61,7 @@ def test_through_rivers_adapter():
 def test_calls_of_any_size_agree_and_do_not_recompile():
     whole, compilations = small(shuffle=False).fit(X, Y), []
     want = whole.predict_proba(X)
-    pieces = small().partial_fit(X[:1], Y[:1])
+    pieces = small().partial_fit(X[:1], Y[:1], classes=IRIS.target_names)
     pieces.predict(X[:1])
     jax.monitoring.register_event_duration_secs_listener(lambda e, *a, **k: compilations.append(e))
     for start, end in [(1, 3), (3, 4), (4, 41), (41, 150)]:

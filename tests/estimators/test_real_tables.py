@@ -71,7 +71,7 @@ def test_a_sparse_matrix_is_its_dense_one(make):
 
 
 def test_the_trees_learn_a_row_as_often_as_its_weight_and_the_scaler_counts_it_once():
-    weights = RNG.integers(0, 3, 400)
+    weights = RNG.integers(0, 3, 400) * X.any(1)  # as rows of zeros are copies of each other
     state = forest().set_params(memory=0).fit(X, Y, weights).state_.latest
     assert state.latest.entrants[0].examples == weights.sum()
     np.testing.assert_allclose(state.scaler.mean, X[weights > 0].mean(0), atol=1e-5)

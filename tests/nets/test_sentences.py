@@ -124,7 +124,7 @@ def test_what_is_missing_is_named(monkeypatch):
         with pytest.raises(InputError, match=cause):
             sentence_encoder(name)
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(InputError, match=r'pip install "ccgjax\[text\]"'):
+    with pytest.raises(InputError, match=r'pip install "\.\[text\]"'):
         sentence_encoder()
 
 

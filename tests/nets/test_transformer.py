@@ -171,6 +171,7 @@ def hub(monkeypatch):
         return Path("served", name)
 
     monkeypatch.setattr(backbones, "hub_file", hub_file)
+    monkeypatch.setattr(backbones, "hub_file_if_any", lambda *args, **options: None)
     return asked
 
 

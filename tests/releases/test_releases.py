@@ -96,7 +96,10 @@ def test_a_pickled_estimator_predicts_and_learns_as_it_did(release, name):
 def test_a_model_predicts_learns_and_forgets_as_it_did(release, name):
     model = ccgjax.Model.load(f"{name}.model", backbone=record.MODELS[name].get("backbone"))
     want = np.loadtxt(f"{name}.csv", delimiter=",")
-    np.testing.assert_allclose(record.answers(model, name), want, atol=1e-3)
+    as_opened, later = record.answers(model, name)
+    np.testing.assert_allclose(as_opened, want[0], atol=1e-3)
+    # A committee depends on the order of a lesson's rows, which is no promise.
+    np.testing.assert_allclose(later, want[1], atol=0.05 if name == "table" else 1e-3)
 
 
 @each_stored("table.model")

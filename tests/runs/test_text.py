@@ -46,7 +46,8 @@ def test_text_needs_no_options_on_any_day(monkeypatch, capsys):
     np.testing.assert_allclose(run.embed(new), sentence_encoder("tiny")(new), atol=1e-6)
 
     save_encoder("tiny", pooling="cls")
-    with pytest.raises(InputError, match="not those that the run used"):
+    encoding.embedder.cache_clear()  # as in another process
+    with pytest.raises(InputError, match="not those that were learnt with"):
         ccgjax.load_run("two").predict(new)
 
 
