@@ -10,6 +10,7 @@ from ccgjax.checks import InputError
 from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.learners.adaptive_lda import adaptive_lda
 from ccgjax.learners.agem import agem
+from ccgjax.learners.aligned_adapter import aligned_adapter
 from ccgjax.learners.blend import blend
 from ccgjax.learners.bof import bof, bof_uncertainty
 from ccgjax.learners.class_means import class_means
@@ -90,6 +91,7 @@ __all__ = [
     "Uncertainty",
     "adaptive_lda",
     "agem",
+    "aligned_adapter",
     "as_batch",
     "as_embedding",
     "averaged",

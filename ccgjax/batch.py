@@ -26,6 +26,8 @@ class Batch(NamedTuple):
         allowed: the classes of each row's task. None allows every class.
         progress: the share of its task that came before each row. None if unknown.
         revisit: True for a row that an earlier epoch has shown. None if there is one pass.
+        last_pass: True for a row of its task's last epoch. None unless boundaries are marked.
+        ends_task: True for the very last row of a task. None unless boundaries are marked.
     """
 
     x: Shaped[Array, "rows ..."]
@@ -35,6 +37,8 @@ class Batch(NamedTuple):
     allowed: Bool[Array, "rows classes"] | None = None
     progress: Float[Array, "rows"] | None = None
     revisit: Bool[Array, "rows"] | None = None
+    last_pass: Bool[Array, "rows"] | None = None
+    ends_task: Bool[Array, "rows"] | None = None
 
 
 def make_batch(
@@ -45,6 +49,8 @@ def make_batch(
     allowed: Any = None,
     progress: Any = None,
     revisit: Any = None,
+    last_pass: Any = None,
+    ends_task: Any = None,
 ) -> Batch:
     """Builds a Batch of real rows on the host.
 
@@ -84,6 +90,8 @@ def make_batch(
         allowed=column("allowed", allowed, np.bool_, 1),
         progress=column("progress", progress, np.float32, 0),
         revisit=column("revisit", revisit, np.bool_, 0),
+        last_pass=column("last_pass", last_pass, np.bool_, 0),
+        ends_task=column("ends_task", ends_task, np.bool_, 0),
     )
 
 

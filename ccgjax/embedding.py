@@ -1,6 +1,7 @@
 """The network as learners see it: a pair of pure functions from inputs to vectors."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from ccgjax.common.rows import blank_padding
 
 __all__ = ["Embedding", "as_embedding"]
 
+#: The collection in which a Flax module leaves its hidden activations.
+SOWN = "intermediates"
 # The usual names of a module's training flag, and the value that each has in training.
 _IN_TRAINING = {
     **dict.fromkeys(["train", "training", "is_training", "is_train"], True),
@@ -32,14 +35,52 @@ class Embedding(NamedTuple):
             BatchNorm's running moments.
         apply: (params, stats, x, mask, key, train) -> (z, stats), where z is (rows, features)
             and mask marks the real rows. With train=False no row may affect another.
+        with_hidden: as `apply`, but it returns (z, stats, hidden), where `hidden` has the
+            network's activations by name. It is None if the network offers none.
     """
 
     init: Callable[[Key, Array], tuple[PyTree, PyTree]]
     apply: Callable[[PyTree, PyTree, Array, Array, Key, bool], tuple[Array, PyTree]]
+    with_hidden: Callable[..., tuple[Array, PyTree, dict[str, Array]]] | None = None
 
     def infer(self, params: PyTree, stats: PyTree, x: Array) -> Array:
         """Embeds x in inference mode, which draws nothing at random and changes nothing."""
         return self.apply(params, stats, x, jnp.ones(len(x), bool), jax.random.key(0), False)[0]
+
+
+def around(
+    embedding: Embedding, apply: Callable[..., Any], init: Callable[..., Any] | None = None
+) -> Embedding:
+    """Wraps an embedding. `apply` takes the inner function first, and passes any `hidden` on."""
+
+    def wrapped(inner: Callable[..., Any] | None) -> Any:
+        return inner and jax.jit(functools.partial(apply, inner), static_argnums=5)
+
+    return Embedding(init or embedding.init, *map(wrapped, embedding[1:]))
+
+
+def from_passes(init: Callable[..., Any], run: Callable[..., tuple[Any, ...]]) -> Embedding:
+    """Makes an embedding from `run`, whose first argument says whether to keep `hidden`."""
+
+    def apply(*arguments: Any) -> Any:
+        return run(False, *arguments)[:2]
+
+    def with_hidden(*arguments: Any) -> Any:
+        z, stats, sown = run(True, *arguments)
+        return z, stats, _by_name(sown)
+
+    # One trace then serves every use at the same shape.
+    return Embedding(init, *(jax.jit(f, static_argnums=5) for f in (apply, with_hidden)))
+
+
+def as_vectors(module: Any, z: Any, rows: int) -> Array:
+    """Flattens a module's output, which must be one array."""
+    if not hasattr(z, "reshape"):
+        raise InputError(
+            f"{type(module).__name__} must return one array, not a {type(z).__name__}. To offer "
+            'hidden activations to a loss, call self.sow("intermediates", name, x)'
+        )
+    return z.reshape(rows, -1)
 
 
 def as_embedding(net: Any) -> Embedding:
@@ -61,26 +102,37 @@ def as_embedding(net: Any) -> Embedding:
         inputs, extras = module_inputs(net, x, jnp.ones(len(x), bool), train=False)
         stats = dict(in_mode(False).init(key, inputs, **extras))
         params = stats.pop("params", {})
-        require_known_mode(net, apply, (params, stats, x), "batch_stats" in stats)
+        require_known_mode(
+            net, functools.partial(run, False), (params, stats, x), "batch_stats" in stats
+        )
         return params, stats
 
-    def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool, **others: bool
-    ) -> tuple[Array, PyTree]:
+    def run(
+        sows: bool,
+        params: PyTree,
+        stats: PyTree,
+        x: Array,
+        mask: Array,
+        key: Key,
+        train: bool,
+        **others: bool,
+    ) -> tuple[Array, PyTree, PyTree]:
         x, extras = module_inputs(net, x, mask, train)
         # Flax gives the key of "params" to any stream that has none, such as stochastic depth's.
         keys = {"dropout": key, "params": jax.random.fold_in(key, 1)}
+        mutable = [*stats, SOWN] if sows else [*stats]
         z, changed = in_mode(train).apply(
-            {"params": params, **stats}, x, **extras, **others, rngs=keys, mutable=list(stats)
+            {"params": params, **stats}, x, **extras, **others, rngs=keys, mutable=mutable
         )
-        return z.reshape(len(x), -1), dict(changed) if train else stats
+        changed = dict(changed)
+        sown = changed.pop(SOWN, {})
+        return as_vectors(net, z, len(x)), changed if train else stats, sown
 
     def in_mode(train: bool) -> Any:
         fields = _flags(_fields(net), train)
         return net.clone(**fields) if fields else net
 
-    # One trace then serves every use at the same shape.
-    return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))
+    return from_passes(jax.jit(init), run)
 
 
 def as_floats(x: Array) -> Array:
@@ -142,6 +194,15 @@ def require_known_mode(
 
 def uses_its_key(function: Callable[[Key], Array], key: Key) -> bool:
     return dce_jaxpr(jax.make_jaxpr(function)(key).jaxpr, [True])[1][0]
+
+
+def _by_name(sown: PyTree) -> dict[str, Array]:
+    """Joins a submodule's path to each name with "/". Of several values, the last counts."""
+
+    def name_of(path: Any) -> str:
+        return "/".join(str(step.key) for step in path if hasattr(step, "key"))
+
+    return {name_of(path): value for path, value in jax.tree.leaves_with_path(sown)}
 
 
 def _flags(names: Iterable[str], train: bool) -> dict[str, Any]:

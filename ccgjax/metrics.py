@@ -21,6 +21,7 @@ import numpy as np
 __all__ = [
     "a_auc",
     "average_accuracy",
+    "average_incremental_accuracy",
     "backward_transfer",
     "balanced_accuracy",
     "calibration_error",
@@ -40,6 +41,29 @@ Curve: TypeAlias = Sequence[Mapping[str, Any]]
 def average_accuracy(matrix: Matrix) -> float | None:
     """The mean of the last row."""
     return mean_of_known(matrix[-1])
+
+
+def average_incremental_accuracy(
+    matrix: Matrix, sizes: Sequence[int] | None = None
+) -> float | None:
+    """The accuracy on all tasks so far, averaged over the ends of the tasks, the first included.
+
+    With `sizes`, each task's number of test examples, every example counts alike, as in PyCIL and
+    PILOT. It is None unless the matrix has a row for every task.
+
+    Examples:
+        >>> round(average_incremental_accuracy([[1.0], [0.5, 0.9]], sizes=[30, 10]), 2)
+        0.8
+    """
+    if len(matrix) != len(matrix[-1]):
+        return None
+
+    def so_far(row: Sequence[float | None]) -> float | None:
+        known = {task: accuracy for task, accuracy in enumerate(row) if accuracy is not None}
+        weights = None if sizes is None else [sizes[task] for task in known]
+        return statistics.fmean(known.values(), weights) if known else None
+
+    return mean_of_known(map(so_far, matrix))
 
 
 def forgetting(matrix: Matrix) -> float | None:

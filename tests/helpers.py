@@ -60,7 +60,7 @@ def learner(method, net=NET, num_classes=6, optimiser=None, **options):
 def small(name, **flags):
     """These flags, and those that make a method small, as far as it takes them."""
     flags |= {"memory": 24, "random_features": 12, "first_examples": 30, "first_epochs": 2}
-    flags |= {"trees": 2, "depth": [3]}
+    flags |= {"trees": 2, "depth": [3], "head_steps": 20}
     return {key: value for key, value in flags.items() if key in METHODS[name].options}
 
 

@@ -19,6 +19,7 @@ from ccgjax.testing import check_learner
 def test_every_registered_method_keeps_the_contract(name):
     method, stream = METHODS[name], ccgjax.data.window(blobs((13,) * 6))
     stream = method.arrange(stream) if method.arrange else stream
+    stream = ccgjax.data.with_boundaries(stream) if method.boundaries else stream
     flags = small(name, net="helpers:NormalisedNet")
     flags |= {"learning_rate": 0.01} if "head" in method.options else {}  # as for an MLP
     check_learner(built(name, stream, **flags), stream)

@@ -14,7 +14,7 @@ from ccgjax._fast import backend
 from ccgjax.base import Batch, Info, Key, Learner, PyTree, State
 from ccgjax.checks import InputError
 from ccgjax.common.rows import in_pieces
-from ccgjax.embedding import Embedding, as_embedding, uses_its_key
+from ccgjax.embedding import Embedding, around, as_embedding, uses_its_key
 
 Devices = Sequence[Any]
 _WHOLE, _ROWS = PartitionSpec(), PartitionSpec("rows")
@@ -46,16 +46,17 @@ def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
         return (params, stats) if stays_on_one(stats) else whole((params, stats))
 
     def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
-    ) -> tuple[Array, PyTree]:
+        inner: Any, params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Any, ...]:
         if stays_on_one(stats):
-            return embedding.apply(params, stats, x, mask, key, train)
+            return inner(params, stats, x, mask, key, train)
         if get_abstract_mesh().manual_axes:
             raise InputError(
                 "a network that is split needs the devices to itself, so it cannot run in "
                 "train_together or shard_map; pass the plain network there"
             )
-        if not (train and jax.tree.leaves(stats)):  # batch statistics tie the rows together
+        # Batch statistics tie the rows together.
+        if inner is embedding.apply and not (train and jax.tree.leaves(stats)):
             z, is_random = _in_shares(embedding, mesh, train, (params, stats, key), x, mask)
             if not is_random:
                 return z, stats
@@ -63,10 +64,10 @@ def split_over_devices(net: Any, devices: Devices | None = None) -> Embedding:
         (params, stats), (x, mask) = whole((params, stats)), by_row(whole((x, mask)))
         # With banded products it would exchange the gradient of each band, and not of its kernel.
         with backend.tuned(backend.tuning()._replace(accelerator=False)):
-            z, stats = embedding.apply(params, stats, x, mask, key, train)
-        return whole((by_row(z), stats))
+            z, *rest = inner(params, stats, x, mask, key, train)
+        return whole((by_row(z), *rest))
 
-    return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))
+    return around(embedding, apply, jax.jit(init))
 
 
 def split_over_cores(net: Any) -> Embedding:

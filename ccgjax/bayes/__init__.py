@@ -1,5 +1,6 @@
 """Bayesian models as array maths: the moments of examples, and heads that turn them into scores."""
 
+from ccgjax.bayes.drift import carried, drift_of
 from ccgjax.bayes.gaussian import gaussian_head, pooled_variance_head
 from ccgjax.bayes.heads import Head, moments_head
 from ccgjax.bayes.ridge import ridge_head
@@ -9,7 +10,9 @@ from ccgjax.bayes.statistics import Moments, merge, moments, subtract
 __all__ = [
     "Head",
     "Moments",
+    "carried",
     "cosine_head",
+    "drift_of",
     "gaussian_head",
     "merge",
     "moments",

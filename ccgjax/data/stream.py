@@ -147,6 +147,7 @@ class Stream(Sequence[Batch]):
         labels: dict[str, Any] = {"revisit": revisit}
         if self.task_labels or self.marks_boundaries:
             labels["progress"] = progress
+        labels |= self._marks(progress, task)
         if self.task_labels:
             labels |= {"allowed": self.allowed[task], "task": task + self.first_task}
         return pad_rows(make_batch(chosen.inputs(), chosen.y, **labels), self.batch_size)
@@ -202,7 +203,16 @@ class Stream(Sequence[Batch]):
             allowed=column(task, np.int32, self.task_labels),
             progress=column(progress, np.float32, self.task_labels or self.marks_boundaries),
             revisit=column(revisit, np.bool_),
+            **self._marks(progress, task),
         )
+
+    def _marks(self, progress: np.ndarray | None, task: Any) -> dict[str, Any]:
+        """Says which of these rows are in their task's last pass, and which one ends the task."""
+        if not self.marks_boundaries or progress is None:
+            return {}
+        size = len(self._examples[task])
+        to_come = np.round((1 - progress) * self.epochs * size) - 1
+        return {"last_pass": to_come < size, "ends_task": to_come == 0}
 
     def _plan(self, step: int, batches: int = 1) -> tuple[np.ndarray, Any, Any, bool | None]:
         """Some batches' training rows, their task, their progress, and whether they are revisits.

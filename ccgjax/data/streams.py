@@ -155,9 +155,10 @@ def with_epochs(stream: Stream, epochs: int, *, seed: int | None = 0) -> Stream:
 
 
 def with_boundaries(stream: Stream) -> Stream:
-    """Gives each row its `progress` through its task, even without task labels.
+    """Gives each row its `progress`, `last_pass` and `ends_task`, even without task labels.
 
-    A method then knows where tasks begin, as `lwf` and `icarl` must. Testing is unchanged.
+    A method then knows where tasks begin and end, as `lwf` and `parts.at_task_end` must. Testing
+    is unchanged.
     """
     require_stream(stream=stream)
     return stream.replaced(marks_boundaries=True)

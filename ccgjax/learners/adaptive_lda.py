@@ -11,14 +11,13 @@ from jax import Array
 from ccgjax import bayes, memory, parts
 from ccgjax.base import Batch, Info, Key, Learner, Predictor, PyTree
 from ccgjax.checks import require_at_least, require_not_negative, require_one_of, require_positive
-from ccgjax.common.arrays import label_losses, matmul
+from ccgjax.common.arrays import label_losses
 from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.embedding import as_embedding
 from ccgjax.parts.calibration import CalibratedState, tempered
 from ccgjax.parts.optimisers import clipped
 from ccgjax.parts.statistics import streaming
 
-_RIDGE = 0.03  # of the map, in units of the stored embeddings' mean scatter
 _CHUNK = 100
 
 
@@ -46,6 +45,7 @@ def adaptive_lda(
     memory_size: int,
     replay_size: int = 32,
     drift: Literal["carry", "freeze"] = "carry",
+    head: Literal["cosine", "distance"] | bayes.Head = "cosine",
     shrinkage: float | Literal["auto"] = "auto",
     temperature: float = 8.0,
     max_gradient_norm: float = 1.0,
@@ -71,7 +71,9 @@ def adaptive_lda(
         replay_size: stored examples replayed at each step.
         drift: carry the moments along for ever; or freeze the network once the memory is full,
             which keeps them exact.
-        shrinkage: as in `lda`.
+        head: that of `cosine_lda`, which does not drown a class of a few examples; that of `lda`;
+            or in Python, any from `bayes.moments_head`.
+        shrinkage: of the two named heads, as in `lda`.
         temperature: divides the head's scores in the loss, as they are far too sure.
         max_gradient_norm: clips longer gradients, as they leap at a new class. 0 never does.
 
@@ -89,11 +91,14 @@ def adaptive_lda(
     require_positive(temperature=temperature)
     require_not_negative(max_gradient_norm=max_gradient_norm)
     embedding, optimiser = as_embedding(net), clipped(optimiser, max_gradient_norm)
-    head = bayes.shared_covariance_head(shrinkage, target=None)
+    if isinstance(head, str):
+        require_one_of("head", head, ["cosine", "distance"])
+        by_distance = bayes.shared_covariance_head(shrinkage, target=None)
+        head = bayes.cosine_head(shrinkage) if head == "cosine" else by_distance
     lda = streaming(head, num_classes=num_classes, calibrate=True)
 
     def moments(z: Array, rows: Batch) -> bayes.Moments:
-        return bayes.moments(z, rows.y, rows.mask, num_classes)
+        return bayes.moments(z, rows.y, rows.mask, num_classes, head.scatter)
 
     def init(key: Key, batch: Batch) -> AdaptiveLDAState:
         require_batch(batch=batch)
@@ -120,19 +125,23 @@ def adaptive_lda(
         (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
         return parts.descend(optimiser, state._replace(stats=stats), grads, value), value
 
-    def settle(state: AdaptiveLDAState) -> dict[str, Any]:
+    def settle(due: Array, state: AdaptiveLDAState) -> dict[str, Any]:
         settled = optax.incremental_update(state.params, state.settled[0], 0.5), state.stats
         stored, old = state.memory, state.embeddings
         embed = functools.partial(embedding.infer, *settled)
-        new = parts.embed_memory(embed, stored.x, stored.mask, _CHUNK).astype(old.dtype)
-        others = carried(bayes.subtract(state.moments, moments(old, stored)), old, new, stored.mask)
+        # It embeds nothing unless it is due, since under vmap both branches of a condition run.
+        new = parts.embed_memory(embed, stored.x, stored.mask & due, _CHUNK).astype(old.dtype)
+        others = bayes.subtract(state.moments, moments(old, stored))
+        others = bayes.carried(others, bayes.drift_of(old, new, stored.mask))
         latest = state.lda.latest.with_moments(bayes.merge(others, moments(new, stored)))
         return {"settled": settled, "lda": state.lda._replace(latest=latest), "embeddings": new}
 
     def settled_if(due: Array, state: AdaptiveLDAState) -> AdaptiveLDAState:
         # Only what changes goes through the condition, so that `repeated` can drop all of it.
         kept = {name: getattr(state, name) for name in ("settled", "lda", "embeddings")}
-        changed = jax.lax.cond(due, settle, lambda _: kept, state)
+        weights = map(jax.tree.leaves, ((state.params, state.stats), state.settled))
+        has_moved = jnp.array([(a != b).any() for a, b in zip(*weights, strict=True)]).any()
+        changed = jax.lax.cond(due & has_moved, settle, lambda *_: kept, due & has_moved, state)
         return state._replace(**changed, unsettled=jnp.where(due, 0, state.unsettled))
 
     def is_learning(state: AdaptiveLDAState) -> Array:
@@ -166,23 +175,3 @@ def adaptive_lda(
         return tempered(parts.head_predictor(features, head, head.fit(state.moments)), state.lda)
 
     return Learner(init, update, predictor)
-
-
-def carried(moments: bayes.Moments, old: Array, new: Array, mask: Array) -> bayes.Moments:
-    """The moments under the affine map that best takes the marked old rows to the new ones.
-
-    The ridge pulls it towards the identity, so directions that the rows do not span stay put.
-    """
-
-    def centred(z: Array) -> tuple[Array, Array]:
-        mean = jnp.where(mask[:, None], z, 0).sum(0) / mask.sum().clip(1)
-        return jnp.where(mask[:, None], z - mean, 0), mean
-
-    (x, centre), (moves, shift), identity = centred(old), centred(new - old), jnp.eye(old.shape[1])
-    gram = matmul(x.T, x)
-    ridge = _RIDGE * jnp.trace(gram) / len(gram) + 1e-12
-    change = jax.scipy.linalg.solve(gram + ridge * identity, matmul(x.T, moves), assume_a="pos")
-    means = moments.means + shift + matmul(moments.means - centre, change)
-    linear, scatter = identity + change, jnp.asarray(moments.scatter)
-    means = jnp.where(moments.counts[:, None] > 0, means, 0)
-    return bayes.Moments(moments.counts, means, matmul(linear.T, matmul(scatter, linear)))

@@ -19,7 +19,8 @@ def single_prompt(
 
     Paper: SinglePrompt (2026), as in its authors' repository, efficient-learning-lab/SinglePrompt.
 
-    Departures: a run augments with a shift and a flip, where the authors add AutoAugment. Pixels
+    Departures: a run augments each image on its own and before it is enlarged, where the authors
+    make one draw for a whole batch. Pixels
     are scaled as the backbone's own are, and not by the data set's mean and deviation. Their
     prefix has the class token's position embedding added, which only moves its start.
 

@@ -94,7 +94,7 @@ def _highest(rows: Batch, scores: Real[Array, "rows"], size: int) -> Integer[Arr
 
 
 def _storable(batch: Batch) -> Batch:
-    return batch._replace(progress=None, revisit=None)
+    return batch._replace(progress=None, revisit=None, last_pass=None, ends_task=None)
 
 
 def _require_alike(first: Batch, second: Batch) -> None:

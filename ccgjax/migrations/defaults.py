@@ -41,15 +41,23 @@ _CHANGES = (
     Change("depth", (5, 8), _of("bof"), "cutoff"),
     Change("prior", 0.001, _of("bof"), "cutoff"),
 )
-# Methods' own options that came after format 2 did, with the value that runs had until then.
-_ADDED = {"er-ace": {"separate_passes": False, "output_rate": 0.0}}
-_ADDED |= {"blend": {"priors": None, "ngrams": None}}
+# Options that came after format 2 did, with the value that runs had until then.
+_ADDED: dict[str, dict[str, Any]] = {
+    "er-ace": {"method.separate_passes": False, "method.output_rate": 0.0},
+    "blend": {"method.priors": None, "method.ngrams": None},
+    "adaptive-lda": {"method.head": "distance"},
+    "single-prompt": {"beta2": 0.99},
+    "l2p": {"beta2": 0.99, "form": "batch"},
+}
 
 
 def with_added_options(settings: Stored, prefix: str = "") -> dict[str, Any]:
     """Stored settings of any format. In run.json, a method's own options have a `prefix`."""
     added = _ADDED.get(settings["method"], {})
-    return {prefix + name: old for name, old in added.items()} | dict(settings)
+    added = {name.replace("method.", prefix): old for name, old in added.items()}
+    if settings.get("optimiser") != "adam":
+        added.pop("beta2", None)
+    return added | dict(settings)
 
 
 def changed_since_format_1(settings: Stored) -> dict[str, Any]:

@@ -96,7 +96,7 @@ class FittedClassifier:
         learner = learner or build(settings, problem, scaler_inside=encoding.scaler_inside)
         init_key, key = jax.random.split(jax.random.key(seed))
         init, options = unbound(learner.init)
-        batch = problem.blank_batch(settings.method.boundaries)
+        batch = problem.blank_batch(settings.needs_boundaries)
         # A GPU takes seconds longer to compile the same draws for our convolutional networks.
         ours = bool(settings["norm"]) and not settings.method.users_name
         with backend.preferring_cpu(ours and jax.device_count() == 1):

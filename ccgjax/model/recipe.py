@@ -158,7 +158,7 @@ def settings_for(options: Mapping[str, Any], form: InputForm | None) -> Settings
         if width := getattr(METHODS[name].own_options.get("random_features"), "default", None):
             flags = {"random_features": width} | flags
     settings = resolve_without_data(flags)
-    if settings.method.boundaries or settings.method.arrange or settings["adapter"]:
+    if settings.needs_boundaries or settings.method.arrange or settings["adapter"]:
         raise InputError(f"{name} needs a stream of tasks, which a run has and a model has not")
     if is_table and settings["backbone"]:
         hint = "; --text-column names a table's sentences" if form and form.schema else ""

@@ -11,7 +11,7 @@ from jax import Array
 from ccgjax._fast.frozen import Frozen
 from ccgjax.base import Key, PyTree
 from ccgjax.checks import InputError, require_at_least, require_one_of
-from ccgjax.embedding import Embedding
+from ccgjax.embedding import SOWN, Embedding, from_passes
 from ccgjax.nets.backbones import USUAL_SIZE, read_network, weights_file
 from ccgjax.nets.transformer import VisionTransformer
 
@@ -56,12 +56,14 @@ def adapted(
     def init(key: Key, x: Array) -> tuple[PyTree, PyTree]:
         return _fresh(key, adapter, count, module.width, module.depth), frozen
 
-    def apply(
-        params: PyTree, stats: Frozen, x: Array, mask: Array, key: Key, train: bool
-    ) -> tuple[Any, Frozen]:
-        return module.apply(stats.arrays, network.inputs(x, mask), params), stats
+    def run(
+        sows: bool, params: PyTree, stats: Frozen, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Any, Frozen, PyTree]:
+        inputs, mutable = network.inputs(x, mask), [SOWN] if sows else []
+        z, sown = module.apply(stats.arrays, inputs, params, mutable=mutable)
+        return z, stats, sown.get(SOWN, {})
 
-    return Embedding(init, jax.jit(apply, static_argnums=5))
+    return from_passes(init, run)
 
 
 def _fresh(key: Key, adapter: Adapter, count: int, width: int, depth: int) -> PyTree:

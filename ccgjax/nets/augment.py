@@ -8,7 +8,7 @@ from jax import Array
 from ccgjax.base import Key, PyTree
 from ccgjax.checks import InputError
 from ccgjax.common.rows import blank_padding
-from ccgjax.embedding import Embedding, as_embedding, as_floats
+from ccgjax.embedding import Embedding, around, as_embedding, as_floats
 from ccgjax.parts.augmentation import Change, Recipe, changing
 
 
@@ -28,14 +28,14 @@ def augmented(net: Any, change: Recipe | Change = "crop-flip") -> Embedding:
         return embedding.init(key, x)
 
     def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
-    ) -> tuple[Array, PyTree]:
+        inner: Any, params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Any, ...]:
         if train:
             key, own = jax.random.split(key)
             x = changed(own, blank_padding(as_floats(x), mask))
-        return embedding.apply(params, stats, x, mask, key, train)
+        return inner(params, stats, x, mask, key, train)
 
-    return Embedding(init, jax.jit(apply, static_argnums=5))
+    return around(embedding, apply, init)
 
 
 def mirrored(net: Any) -> Embedding:
@@ -46,11 +46,11 @@ def mirrored(net: Any) -> Embedding:
     embedding = as_embedding(net)
 
     def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
-    ) -> tuple[Array, PyTree]:
+        inner: Any, params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Any, ...]:
         if x.ndim not in (3, 4):
             raise InputError(f"mirroring needs images, not inputs of shape {x.shape[1:]}")
-        z, new = embedding.apply(params, stats, x, mask, key, train)
-        return z if train else (z + embedding.infer(params, stats, x[:, :, ::-1])) / 2, new
+        z, *rest = inner(params, stats, x, mask, key, train)
+        return z if train else (z + embedding.infer(params, stats, x[:, :, ::-1])) / 2, *rest
 
-    return Embedding(embedding.init, jax.jit(apply, static_argnums=5))
+    return around(embedding, apply)

@@ -16,7 +16,7 @@ from ccgjax.base import Key, PyTree
 from ccgjax.checks import InputError, explained, require_at_least, require_one_of
 from ccgjax.common.hub import hub_file, hub_file_if_any
 from ccgjax.common.rows import blank_padding
-from ccgjax.embedding import Embedding, as_floats
+from ccgjax.embedding import SOWN, Embedding, as_floats, from_passes
 from ccgjax.nets import imagenet, layouts
 from ccgjax.nets.configs import Config, config_of, is_timms, require_known
 from ccgjax.nets.resize import central_square
@@ -80,12 +80,14 @@ def pretrained(backbone: str | os.PathLike[str], *, size: int = USUAL_SIZE) -> E
         stats = jax.tree.map(jnp.asarray, network.variables)
         return stats.pop("params"), stats
 
-    def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
-    ) -> tuple[Array, PyTree]:
-        return network.module.apply({"params": params, **stats}, network.inputs(x, mask)), stats
+    def run(
+        sows: bool, params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Array, PyTree, PyTree]:
+        variables, mutable = {"params": params, **stats}, [SOWN] if sows else []
+        z, sown = network.module.apply(variables, network.inputs(x, mask), mutable=mutable)
+        return z, stats, sown.get(SOWN, {})
 
-    return Embedding(init, jax.jit(apply, static_argnums=5))
+    return from_passes(init, run)
 
 
 def read_network(backbone: str | os.PathLike[str], size: int) -> Network:

@@ -8,6 +8,7 @@ from flax import linen as nn
 from jax import Array
 
 from ccgjax.common.arrays import widened
+from ccgjax.embedding import SOWN
 from ccgjax.nets.layers import ConvNorm, checked_images, choose_operations
 
 
@@ -39,6 +40,8 @@ class ConvNet(nn.Module):
             new = self.width << stage
             x = layer(f"stage{stage}_first", x, 3 if stage else 1, old, new, pool=stage > 0)
             x, old = x + layer(f"stage{stage}_second", x, 3, new, new), new
+            if self.is_mutable_collection(SOWN):
+                self.sow(SOWN, f"hidden{stage}", ops.spatial_mean(widened(x), new))
         return ops.spatial_mean(widened(x), old)
 
 

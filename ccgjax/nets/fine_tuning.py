@@ -8,7 +8,7 @@ from jax import Array
 from ccgjax.base import Key, PyTree
 from ccgjax.checks import require_share
 from ccgjax.common.arrays import unit_length
-from ccgjax.embedding import Embedding, as_embedding
+from ccgjax.embedding import Embedding, around, as_embedding
 
 # Long enough for unit Gaussians to tell classes apart, and short enough for a layer at SGD's 0.1.
 _LENGTH = 5
@@ -32,10 +32,10 @@ def slowed(net: Any, factor: float = 0.003) -> Embedding:
         return jax.tree.map(lambda a: a / factor, params), stats
 
     def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
-    ) -> tuple[Array, PyTree]:
+        inner: Any, params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Any, ...]:
         params = jax.tree.map(lambda a: a * factor, params)
-        z, stats = embedding.apply(params, stats, x, mask, key, train)
-        return _LENGTH * unit_length(z), stats
+        z, *rest = inner(params, stats, x, mask, key, train)
+        return _LENGTH * unit_length(z), *rest
 
-    return Embedding(init, jax.jit(apply, static_argnums=5))
+    return around(embedding, apply, init)

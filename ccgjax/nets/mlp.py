@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from flax import linen as nn
 from jax import Array
 
+from ccgjax.embedding import SOWN
+
 
 class MLP(nn.Module):
     """ReLU layers of the given widths, on flattened inputs. The last width is the embedding's."""
@@ -18,6 +20,7 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = x.reshape(len(x), -1)
-        for width in self.widths:
+        for layer, width in enumerate(self.widths):
             x = nn.relu(nn.Dense(width)(x))
+            self.sow(SOWN, f"hidden{layer}", x)
         return x

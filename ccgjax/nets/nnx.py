@@ -1,5 +1,6 @@
 """Flax NNX modules as embeddings."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 from jax import Array
 
 from ccgjax.base import Key, PyTree
-from ccgjax.embedding import Embedding, module_inputs, require_known_mode
+from ccgjax.embedding import Embedding, as_vectors, from_passes, module_inputs, require_known_mode
 
 
 def from_nnx(build: Callable[[Any], Any]) -> Embedding:
@@ -27,22 +28,33 @@ def from_nnx(build: Callable[[Any], Any]) -> Embedding:
         module = build(nnx.Rngs(key))
         params, stats = variables(module)
         require_known_mode(
-            module, apply, (params, stats, x), bool(nnx.state(module, nnx.BatchStat))
+            module,
+            functools.partial(run, False),
+            (params, stats, x),
+            bool(nnx.state(module, nnx.BatchStat)),
         )
         return params, stats
 
-    def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool, **others: bool
-    ) -> tuple[Array, PyTree]:
+    def run(
+        sows: bool,
+        params: PyTree,
+        stats: PyTree,
+        x: Array,
+        mask: Array,
+        key: Key,
+        train: bool,
+        **others: bool,
+    ) -> tuple[Array, PyTree, PyTree]:
         # Building anew seeds dropout from this step's key; jit drops the unused initial weights.
         module = build(nnx.Rngs(key))
         nnx.update(module, params, stats)
         module.train() if train else module.eval()
         x, extras = module_inputs(module, x, mask, train)
-        z = module(x, **extras, **others).reshape(len(x), -1)
-        return z, variables(module)[1] if train else stats
+        z = as_vectors(module, module(x, **extras, **others), len(x))
+        sown = nnx.to_pure_dict(nnx.pop(module, nnx.Intermediate))
+        return z, variables(module)[1] if train else stats, sown
 
-    return Embedding(jax.jit(init), jax.jit(apply, static_argnums=5))
+    return from_passes(jax.jit(init), run)
 
 
 def from_nnx_instance(module: Any) -> Embedding:

@@ -8,7 +8,7 @@ from jax import Array
 
 from ccgjax._fast import backend
 from ccgjax.base import Key, PyTree
-from ccgjax.embedding import Embedding, as_embedding, as_floats
+from ccgjax.embedding import Embedding, around, as_embedding, as_floats
 
 
 def mixed_precision(net: Any) -> Embedding:
@@ -20,13 +20,14 @@ def mixed_precision(net: Any) -> Embedding:
     embedding = as_embedding(net)
 
     def apply(
-        params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
-    ) -> tuple[Array, PyTree]:
+        inner: Any, params: PyTree, stats: PyTree, x: Array, mask: Array, key: Key, train: bool
+    ) -> tuple[Any, ...]:
         params, x = jax.tree.map(_halved, (params, as_floats(x)))
-        z, new = embedding.apply(params, stats, x, mask, key, train)
-        return z.astype(jnp.float32), jax.tree.map(lambda a, old: a.astype(old.dtype), new, stats)
+        z, new, *hidden = inner(params, stats, x, mask, key, train)
+        z, hidden = jax.tree.map(lambda a: a.astype(jnp.float32), (z, hidden))
+        return z, jax.tree.map(lambda a, old: a.astype(old.dtype), new, stats), *hidden
 
-    return Embedding(embedding.init, jax.jit(apply, static_argnums=5))
+    return around(embedding, apply)
 
 
 def frozen_in_bfloat16(net: Any) -> Embedding:

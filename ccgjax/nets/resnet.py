@@ -5,6 +5,7 @@ from flax import linen as nn
 from jax import Array
 
 from ccgjax.common.arrays import widened
+from ccgjax.embedding import SOWN
 from ccgjax.nets.layers import ConvNorm, checked_images, choose_operations
 
 
@@ -42,4 +43,6 @@ class ResNet18(nn.Module):
             x = nn.relu(layer(f"block{block}_first", x, 3, old, new, stride))
             x = nn.relu(layer(f"block{block}_second", x, 3, new, new) + skip)
             old = new
+            if block % 2 and self.is_mutable_collection(SOWN):
+                self.sow(SOWN, f"hidden{block // 2}", ops.spatial_mean(widened(x), new))
         return ops.spatial_mean(widened(x), old)

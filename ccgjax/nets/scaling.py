@@ -7,7 +7,7 @@ from jax import Array
 
 from ccgjax.base import Key, PyTree
 from ccgjax.bayes import scaling
-from ccgjax.embedding import Embedding, as_embedding
+from ccgjax.embedding import Embedding, around, as_embedding
 
 
 def scaling_its_inputs(net: Any) -> Embedding:
@@ -21,9 +21,8 @@ def scaling_its_inputs(net: Any) -> Embedding:
         params, stats = inner.init(key, x)
         return params, (scaling.fresh(math.prod(x.shape[1:]), "robust", sample_rows=0), stats)
 
-    def apply(params: PyTree, stats: PyTree, x: Array, *mode: Any) -> tuple[Array, PyTree]:
-        scaled: Any = scaling.standardise(stats[0], x)
-        z, changed = inner.apply(params, stats[1], scaled, *mode)
-        return z, (stats[0], changed)
+    def apply(run: Any, params: PyTree, stats: PyTree, x: Array, *mode: Any) -> tuple[Any, ...]:
+        z, changed, *hidden = run(params, stats[1], scaling.standardise(stats[0], x), *mode)
+        return z, (stats[0], changed), *hidden
 
-    return Embedding(init, apply)
+    return around(inner, apply, init)

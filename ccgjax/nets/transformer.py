@@ -16,6 +16,7 @@ from jax import Array
 from ccgjax._fast import backend
 from ccgjax._fast.products import wide_product
 from ccgjax.common.arrays import widened
+from ccgjax.embedding import SOWN
 from ccgjax.nets.resize import bicubic
 
 #: The usual size of a head.
@@ -125,6 +126,7 @@ class VisionTransformer(nn.Module):
         for i in range(self.depth):
             block = Block(*sizes, outputs if i == self.depth - 1 else None, name=f"block{i}")
             x = block(x, adapter.get(f"block{i}", {}))
+            self.sow(SOWN, f"hidden{i}", x)
         return nn.LayerNorm(self.epsilon, name="norm")(x).mean(1)
 
     def _weights(self, name: str, *shape: int) -> Array:

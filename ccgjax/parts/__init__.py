@@ -21,6 +21,7 @@ from ccgjax.parts.predictors import StagedPredictor, head_predictor, network_fea
 from ccgjax.parts.rehearsal import ReplayState, replay
 from ccgjax.parts.schedules import start_schedules
 from ccgjax.parts.statistics import StreamingState
+from ccgjax.parts.tasks import at_task_end, restarted, when
 
 __all__ = [
     "Classifier",
@@ -32,6 +33,7 @@ __all__ = [
     "Teacher",
     "Weights",
     "among_own_classes",
+    "at_task_end",
     "bounded_loop",
     "cross_entropy",
     "descend",
@@ -42,8 +44,10 @@ __all__ = [
     "network_features",
     "replay",
     "reservoir_slots",
+    "restarted",
     "softened_kl",
     "start_schedules",
     "task_of",
     "views",
+    "when",
 ]

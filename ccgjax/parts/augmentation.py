@@ -1,5 +1,6 @@
 """Random changes to training images, made on the device inside the compiled step."""
 
+import functools
 from collections.abc import Callable
 from typing import Literal
 
@@ -12,11 +13,13 @@ from ccgjax.checks import require_one_of
 from ccgjax.common.arrays import HIGHEST
 from ccgjax.common.rows import blank_padding
 from ccgjax.embedding import as_floats
+from ccgjax.parts.auto_augment import auto_augment, luma
 
 #: (key, one image as floats) -> another
 Change = Callable[[Key, Array], Array]
-Recipe = Literal["crop", "crop-flip", "zoom-flip", "strong"]
-_LUMA = (0.299, 0.587, 0.114)
+Recipe = Literal[
+    "crop", "crop-flip", "shift-flip", "zoom-flip", "resized-crop-flip", "strong", "autoaugment"
+]
 
 
 def flip(key: Key, image: Array) -> Array:
@@ -29,6 +32,18 @@ def crop(key: Key, image: Array) -> Array:
     padded = jnp.pad(image, [*((m, m) for m in margins), (0, 0)], "reflect")
     corner = jax.random.randint(key, (2,), 0, 2 * jnp.array(margins) + 1)
     return jax.lax.dynamic_slice(padded, (*corner, 0), image.shape)
+
+
+def shift(key: Key, image: Array) -> Array:
+    """A shift of up to 4 pixels in 224, with black at the edge. It may be by part of a pixel."""
+    by = jax.random.randint(key, (2,), -4, 5) * jnp.array(image.shape[:2]) / 224
+    for axis, side in enumerate(image.shape[:2]):
+        gaps = jnp.arange(side)[:, None] - by[axis] - jnp.arange(-3, side + 3)
+        lanczos = jnp.sinc(gaps) * jnp.sinc(gaps / 3) * (abs(gaps) < 3)  # which hardly blurs
+        weights = (lanczos / lanczos.sum(1, keepdims=True))[:, 3:-3]
+        moved = jnp.tensordot(weights, image + 1, (1, axis), precision=HIGHEST)  # black is −1
+        image = jnp.moveaxis(moved, 0, axis) - 1
+    return image
 
 
 def zoom(key: Key, image: Array) -> Array:
@@ -48,10 +63,10 @@ def resampled(image: Array, sizes: Array, places: Array) -> Array:
     return jnp.einsum("ah,hwc,bw->abc", down, image, across, precision=HIGHEST)
 
 
-def resized_crop(key: Key, image: Array) -> Array:
-    """A window of 20% to 100% of the area, with an aspect ratio from 3/4 to 4/3."""
+def resized_crop(key: Key, image: Array, least: float = 0.2) -> Array:
+    """A window of this share of the area or more, with an aspect ratio from 3/4 to 4/3."""
     draws = jax.random.uniform(key, (4,))
-    area, ratio = 0.2 + 0.8 * draws[0], (4 / 3) ** (2 * draws[1] - 1)
+    area, ratio = least + (1 - least) * draws[0], (4 / 3) ** (2 * draws[1] - 1)
     sizes = jnp.minimum(jnp.sqrt(area * jnp.stack([1 / ratio, ratio])), 1)
     return resampled(image, sizes, draws[2:])
 
@@ -61,8 +76,8 @@ def colour_jitter(key: Key, image: Array) -> Array:
     chance, *draws = jax.random.uniform(key, (5,))
     brightness, contrast, saturation = (0.6 + 0.8 * draw for draw in draws[:3])
     changed = (image + 1) * brightness - 1  # black is −1
-    changed = contrast * changed + (1 - contrast) * _luma(changed).mean()
-    changed = saturation * changed + (1 - saturation) * _luma(changed)
+    changed = contrast * changed + (1 - contrast) * luma(changed).mean()
+    changed = saturation * changed + (1 - saturation) * luma(changed)
     if image.shape[-1] == 3:  # a turn about the grey axis, by Rodrigues' formula
         angle, grey = 0.4 * jnp.pi * (draws[3] - 0.5), changed.mean(-1, keepdims=True)
         across = (jnp.roll(changed, 1, -1) - jnp.roll(changed, -1, -1)) / 3**0.5
@@ -73,17 +88,16 @@ def colour_jitter(key: Key, image: Array) -> Array:
 
 def sometimes_grey(key: Key, image: Array) -> Array:
     """One time in five."""
-    return jnp.where(jax.random.bernoulli(key, 0.2), _luma(image), image)
-
-
-def _luma(image: Array) -> Array:
-    return (image * jnp.array(_LUMA)).sum(-1, keepdims=True) if image.shape[-1] == 3 else image
+    return jnp.where(jax.random.bernoulli(key, 0.2), luma(image), image)
 
 
 _RECIPES = {
     "crop": [crop],
     "crop-flip": [crop, flip],
+    "shift-flip": [shift, flip],
     "zoom-flip": [zoom, flip],
+    "resized-crop-flip": [functools.partial(resized_crop, least=0.05), flip],
+    "autoaugment": [shift, flip, auto_augment],
     "strong": [resized_crop, flip, colour_jitter, sometimes_grey],
 }
 

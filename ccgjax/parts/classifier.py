@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -13,11 +13,18 @@ from jax.tree_util import Partial
 
 from ccgjax import memory
 from ccgjax.base import Batch, Key, PyTree
-from ccgjax.checks import InputError, is_on, require_at_least, require_not_negative, require_one_of
+from ccgjax.checks import (
+    InputError,
+    is_on,
+    require_at_least,
+    require_kind,
+    require_not_negative,
+    require_one_of,
+)
 from ccgjax.common.arrays import label_losses, log_softmax_among, unit_length
 from ccgjax.common.kinds import require_batch, require_optimiser
 from ccgjax.common.rows import blank_padding
-from ccgjax.embedding import as_embedding
+from ccgjax.embedding import Embedding, as_embedding
 from ccgjax.parts.optimisers import descend
 from ccgjax.parts.predictors import StagedPredictor, network_features
 
@@ -26,7 +33,8 @@ class Weights(NamedTuple):
     """A classifier's state.
 
     Attributes:
-        params: what gradients train: `net`, and the output layer's `weights` and `bias`.
+        params: what gradients train: `net`, and the output layer's `weights` and `bias`, or a
+            `head` of your own.
         stats: the rest of the network's state, such as BatchNorm's moments.
         opt_state: the optimiser's.
         seen: marks the classes that have had an example.
@@ -46,12 +54,14 @@ class Outputs(NamedTuple):
         embeddings: the network's output, (rows, features).
         logits: the output layer's, (rows, classes).
         classes: marks those that compete in the softmax: all that have been seen.
+        hidden: the activations that the classifier was made to keep, by name, each (rows, ...).
     """
 
     rows: Batch
     embeddings: Array
     logits: Array
     classes: Array
+    hidden: Mapping[str, Array] = {}
 
     def losses(self) -> Array:
         """Each row's cross-entropy, among the classes that it allows. Padding gives zero."""
@@ -65,8 +75,11 @@ class Outputs(NamedTuple):
     def split(self, *sizes: int) -> list["Outputs"]:
         """The outputs of consecutive batches of these sizes."""
         ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        pieces = (jax.tree.map(lambda a, at=at: a[slice(*at)], self[:3]) for at in ends)
-        return [Outputs(rows, z, logits, self.classes) for rows, z, logits in pieces]
+        by_row = self.rows, self.embeddings, self.logits, self.hidden
+        pieces = (jax.tree.map(lambda a, at=at: a[slice(*at)], by_row) for at in ends)
+        return [
+            Outputs(rows, z, logits, self.classes, hidden) for rows, z, logits, hidden in pieces
+        ]
 
 
 class Gradient(NamedTuple):
@@ -105,7 +118,10 @@ class Classifier:
         num_classes: how many classes there is room for.
         num_tasks: gives each of this many tasks its own output layer. By default they share one,
             masked to the allowed classes, which is the same unless tasks share classes.
-        head: "linear" gives the logits w·z + b, and "cosine" gives `scale` × cos(w, z).
+        head: "linear" gives the logits w·z + b, and "cosine" gives `scale` × cos(w, z). Your own is
+            a Linen module from embeddings to logits, or a plain function if it has nothing to
+            learn.
+        hidden: names the network's activations that a loss is to find in `Outputs.hidden`.
         scale: of the cosine head.
         separate_passes: runs the network on each batch of a step alone, the last one first, so
             that BatchNorm gives each its own statistics. By default they go through together.
@@ -127,7 +143,8 @@ class Classifier:
         num_classes: int,
         num_tasks: int | None = None,
         *,
-        head: Literal["linear", "cosine"] = "linear",
+        head: Literal["linear", "cosine"] | Callable[..., Array] = "linear",
+        hidden: Sequence[str] = (),
         scale: float = 10.0,
         separate_passes: bool = False,
         output_rate: float | None = 0.0,
@@ -138,12 +155,16 @@ class Classifier:
         self._separate_passes = separate_passes
         require_at_least(1, num_classes=num_classes, num_tasks=layers)
         require_optimiser(optimiser=optimiser)
-        require_one_of("head", head, ["linear", "cosine"])
+        self._hidden = (hidden,) if isinstance(hidden, str) else tuple(hidden)
+        self._own_head = None if isinstance(head, str) else _as_head(head, num_tasks)
+        if isinstance(head, str):
+            require_one_of("head", head, ["linear", "cosine"])
         output_rate = 0.0 if output_rate is None else output_rate
         require_not_negative(output_rate=output_rate)
         if is_on(output_rate):
             rate = jnp.where(output_rate > 0, output_rate, jnp.nan)  # a traced 0 cannot mean off
-            owners: Any = {"net": "net", "weights": "output", "bias": "output"}
+            layer = ("head",) if self._own_head else ("weights", "bias")
+            owners: Any = {"net": "net"} | dict.fromkeys(layer, "output")
             both: Any = {"net": optimiser, "output": optax.sgd(rate)}
             self.optimiser = optax.multi_transform(both, owners)
 
@@ -159,9 +180,13 @@ class Classifier:
             key = jax.random.fold_in(jax.random.fold_in(head_key, layer), label)
             return jax.random.uniform(key, (features,), minval=-1, maxval=1) * features**-0.5
 
-        layers, labels = jnp.indices(self._shape[::-1])
-        weights = jax.vmap(jax.vmap(draw))(layers, labels)
-        params = {"net": net, "weights": weights, "bias": jnp.zeros(labels.shape)}
+        if self._own_head:
+            layer = {"head": _head_params(self._own_head, head_key, features, self._shape[0])}
+        else:
+            layers, labels = jnp.indices(self._shape[::-1])
+            weights = jax.vmap(jax.vmap(draw))(layers, labels)
+            layer = {"weights": weights, "bias": jnp.zeros(labels.shape)}
+        params = {"net": net} | layer
         return Weights(params, stats, self.optimiser.init(params), jnp.zeros(self._shape[0], bool))
 
     def gradient(
@@ -181,8 +206,8 @@ class Classifier:
         passes = batches if self._separate_passes and jax.tree.leaves(weights.stats) else (rows,)
 
         def forward(params: PyTree) -> tuple[Array, PyTree]:
-            z, stats = self._embed(key, params["net"], weights.stats, passes)
-            outputs = Outputs(rows, z, self._logits(params, z, rows.task), seen)
+            (z, hidden), stats = self._embed(key, params["net"], weights.stats, passes)
+            outputs = Outputs(rows, z, self._logits(params, z, rows.task), seen, hidden)
             each = outputs.split(*(len(batch.y) for batch in batches))
             return loss(*each), (stats, each)
 
@@ -230,25 +255,43 @@ class Classifier:
     def predictor(self, weights: Weights) -> StagedPredictor:
         """`predict` with these weights, as a Learner must give it."""
         features = network_features(self.embedding, weights.params["net"], weights.stats)
-        layer = {name: weights.params[name] for name in ("weights", "bias")}
+        layer = {name: value for name, value in weights.params.items() if name != "net"}
         return StagedPredictor(features, Partial(self._logits, layer), weights.seen)
 
     def _embed(
         self, key: Key | None, net: PyTree, stats: PyTree, passes: Sequence[Batch]
-    ) -> tuple[Array, PyTree]:
+    ) -> tuple[PyTree, PyTree]:
+        """Returns the embeddings with the hidden activations, and the new statistics."""
         train, key = key is not None, jax.random.key(0) if key is None else key
         if len(passes) == 1:
-            return self.embedding.apply(net, stats, passes[0].x, passes[0].mask, key, train)
+            return self._pass(net, stats, passes[0].x, passes[0].mask, key, train)
         embedded = []
         for own_key, rows in zip(jax.random.split(key, len(passes)), passes[::-1], strict=True):
             # An empty batch, as from an empty memory, runs as zeros and changes no statistic.
             real, x = rows.mask.any(), blank_padding(rows.x, rows.mask)
-            z, new = self.embedding.apply(net, stats, x, rows.mask | ~real, own_key, train)
+            found, new = self._pass(net, stats, x, rows.mask | ~real, own_key, train)
             stats = jax.tree.map(functools.partial(jnp.where, real), new, stats)
-            embedded.append(jnp.where(real, z, 0))
-        return jnp.concatenate(embedded[::-1]), stats
+            embedded.append(jax.tree.map(lambda a, real=real: jnp.where(real, a, 0), found))
+        return jax.tree.map(lambda *each: jnp.concatenate(each), *embedded[::-1]), stats
+
+    def _pass(self, *arguments: Any) -> tuple[PyTree, PyTree]:
+        if not self._hidden:
+            z, stats = self.embedding.apply(*arguments)
+            return (z, {}), stats
+        run = self.embedding.with_hidden
+        z, stats, hidden = run(*arguments) if run else (None, None, {})
+        if not hidden:
+            raise InputError(
+                "this network offers no hidden activations. A Linen module offers one by calling "
+                'self.sow("intermediates", name, x)'
+            )
+        for name in self._hidden:
+            require_one_of("hidden activation", name, hidden)
+        return (z, {name: hidden[name] for name in self._hidden}), stats
 
     def _logits(self, params: PyTree, z: Array, task: Array | None, allowed: Any = None) -> Array:
+        if self._own_head:
+            return self._own_head.infer(params["head"], {}, z)
         weights, bias = params["weights"], params["bias"]
         if self._cosine:
             z, weights, bias = self._scale * unit_length(z), unit_length(weights), 0 * bias
@@ -259,3 +302,21 @@ class Classifier:
         # A task without a layer gives NaN, which stops the loop; plain indexing would clamp.
         weights, bias = (a.at[task].get(mode="fill") for a in (weights, bias))
         return jnp.einsum("nd,ncd->nc", z, weights) + bias
+
+
+def _as_head(head: Any, num_tasks: int | None) -> Embedding:
+    if num_tasks is not None:
+        raise InputError("a head of your own serves all tasks, so it takes no num_tasks")
+    if hasattr(head, "init_with_output") or isinstance(head, type):
+        return as_embedding(head)
+    require_kind('"linear", "cosine", a Linen module or a function', "__call__", head=head)
+    return Embedding(lambda key, z: ({}, {}), lambda params, stats, z, *_: (head(z), stats))
+
+
+def _head_params(head: Embedding, key: Key, features: int, num_classes: int) -> PyTree:
+    params, stats = head.init(key, z := jnp.zeros((2, features)))
+    if stats:
+        raise InputError(f"a head may have parameters, but this one also has {', '.join(stats)}")
+    if (shape := jax.eval_shape(head.infer, params, stats, z).shape[1:]) != (num_classes,):
+        raise InputError(f"the head must give {num_classes} logits a row, not a shape of {shape}")
+    return params

@@ -111,6 +111,8 @@ def _with_replays(
         allowed=None if batch.allowed is None else followed.allowed | replayed[:, None],
         progress=followed.progress,
         revisit=followed.revisit | replayed,
+        last_pass=followed.last_pass,
+        ends_task=None if batch.ends_task is None else followed.ends_task & ~replayed,
     )
     return store, rows, places
 

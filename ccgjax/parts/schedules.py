@@ -13,6 +13,8 @@ from jax import Array
 
 from ccgjax.base import PyTree, State
 
+_FINE = 2**20  # steps that stand for a task of unknown length
+
 
 class ScheduleState(NamedTuple):
     step: Array
@@ -37,11 +39,21 @@ def scale_by_schedule(warmup: float, cosine: bool) -> optax.GradientTransformati
 
 def start_schedules(state: State, total: int | Array) -> State:
     """Sets each `--schedule` in a state to the first of this many steps."""
+    return _with_schedules(state, 0, total)
 
+
+def place_schedules(state: State, done: Array) -> State:
+    """Sets each `--schedule` in a state to where this share of it is done."""
+    return _with_schedules(state, (done * _FINE).astype(jnp.int32), _FINE)
+
+
+def _with_schedules(state: State, step: int | Array, total: int | Array) -> State:
     def is_schedule(node: Any) -> bool:
         return isinstance(node, ScheduleState)
 
-    def start(node: Any) -> Any:
-        return ScheduleState(0 * node.step, 0 * node.total + total) if is_schedule(node) else node
+    def placed(node: Any) -> Any:
+        if not is_schedule(node):
+            return node
+        return ScheduleState(0 * node.step + step, 0 * node.total + total)
 
-    return jax.tree.map(start, state, is_leaf=is_schedule)
+    return jax.tree.map(placed, state, is_leaf=is_schedule)

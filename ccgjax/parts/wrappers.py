@@ -4,6 +4,7 @@ They find its weights by name: in every field of the state, at any depth, that i
 or `stats`. Its optimiser's state is the field `opt_state`.
 """
 
+import functools
 from collections.abc import Callable, Container
 from typing import Any, Generic, NamedTuple
 
@@ -67,7 +68,8 @@ def repeated(learner: Learner[State], steps: int) -> Learner[State]:
     """Takes `steps` optimiser steps on each batch, each with its own replay and augmentation.
 
     The first is the learner's whole update. The others change only the weights and the
-    optimiser's state, so an example is stored and counted once.
+    optimiser's state, so an example is stored and counted once. On a batch that ends a task, the
+    whole update comes last, so that a step at the task's end follows all the others.
     """
     require_learner(learner=learner)
     require_at_least(1, steps=steps)
@@ -75,7 +77,21 @@ def repeated(learner: Learner[State], steps: int) -> Learner[State]:
     def init(key: Key, batch: Batch) -> State:
         return _require_weights(learner.init(key, batch), "repeated")
 
+    def where_tasks_end(key: Key, state: State, batch: Batch, ends: Array) -> tuple[State, Info]:
+        def turn(old: State, step: Array) -> tuple[State, Info]:
+            is_whole = step == jnp.where((batch.mask & ends).any(), steps - 1, 0)
+            rows = batch._replace(ends_task=ends & is_whole)
+            new, info = learner.update(jax.random.fold_in(key, step), old, rows)
+            if_whole = functools.partial(jnp.where, is_whole)
+            return map_fields((*_WEIGHTS, "opt_state"), lambda a, _: a, if_whole, new, old), info
+
+        state, infos = jax.lax.scan(turn, state, jnp.arange(steps))
+        return state, jax.tree.map(lambda a: a[0], infos)
+
     def update(key: Key, state: State, batch: Batch) -> tuple[State, Info]:
+        if batch.ends_task is not None:
+            return where_tasks_end(key, state, batch, batch.ends_task)
+
         def again(step: Array, old: State) -> State:
             new, _ = learner.update(jax.random.fold_in(key, step), old, batch)
             return map_fields((*_WEIGHTS, "opt_state"), lambda a, _: a, lambda _, b: b, new, old)

@@ -22,7 +22,9 @@ _MORE = {
     "stability_gap": ("Stability gap (points)", False),
     "forward_transfer": ("Forward transfer (points)", True),
     "a_auc": ("A_AUC (%)", True),
+    "average_incremental_accuracy": ("Average incremental accuracy (%)", True),
 }
+_METRIC = "metric:"  # begins the name of a method's own
 
 
 class Table(NamedTuple):
@@ -55,6 +57,9 @@ def record(layout: Layout, row: str, column: str, baseline: str) -> dict[str, An
     differences = [runs[seed]["accuracy"] - theirs[seed]["accuracy"] for seed in paired]
 
     def each(key: str) -> list[float]:
+        if key.startswith(_METRIC):
+            found = (run.get("metrics", {}).get(key.removeprefix(_METRIC)) for run in runs.values())
+            return [own["mean"] for own in found if own]
         return [run[key] for run in runs.values() if run.get(key) is not None]
 
     def measures(*names: str) -> dict[str, Any]:
@@ -78,6 +83,7 @@ def record(layout: Layout, row: str, column: str, baseline: str) -> dict[str, An
         "state_bytes": max(each("state_bytes"), default=None),
         "tuned": described({k: v for k, v in entries[0].tuned.items() if v is not None}),
         **measures(*list(_MORE)[4:]),  # last, so that the earlier columns keep their places
+        **measures(*_metrics_in(layout)),
     }
 
 
@@ -115,6 +121,12 @@ def tables(layout: Layout, baseline: str) -> list[Table]:
         shown = partial(text, count=None if same else count)
         return table(name.replace("_", "-"), title, note, shown, None if sign else score)
 
+    def own_metric(number: int, name: str) -> Table:
+        """Its name is the user's text, so it names no file. Nothing says which way is better."""
+        title = f"The metric {name.removeprefix(_METRIC)}, averaged over the steps"
+        found = measure(name, title, True, f"{name}_seeds")
+        return found._replace(label=f"metric-{number}", best=set())
+
     paired = (
         "Paired by seed, at equal options. " if baseline not in layout.rows else "Paired by seed. "
     )
@@ -125,6 +137,7 @@ def tables(layout: Layout, baseline: str) -> list[Table]:
         measure("accuracy", "Average accuracy (%)", True, "seeds", last),
         measure("difference", f"Difference from {baseline} (points)", True, "paired_seeds", paired),
         *(measure(name, *about, f"{name}_seeds") for name, about in _MORE.items()),
+        *(own_metric(number, name) for number, name in enumerate(_metrics_in(layout), 1)),
         table("cost", "Time and memory", costs, _cost_text),
         table("tuned", "Options chosen on validation data", "", lambda r: r["tuned"]),
     ]
@@ -142,8 +155,16 @@ def estimate_text(record: dict[str, Any], name: str, count: str | None, sign: st
     if mean is None:
         return ""
     scale, digits = (1, 3) if name == "log_loss" else (100, 2)
-    spread = "" if error is None else f" ± {scale * error:.{digits}f}"
-    return f"{scale * mean:{sign}.{digits}f}{spread}" + (f" ({record[count]})" if count else "")
+    form = f".{digits}f"
+    if name.startswith(_METRIC):
+        scale, form = 1, ".4g"
+    spread = "" if error is None else f" ± {scale * error:{form}}"
+    return f"{scale * mean:{sign}{form}}{spread}" + (f" ({record[count]})" if count else "")
+
+
+def _metrics_in(layout: Layout) -> list[str]:
+    runs = (entry.run or {} for cell in layout.cells.values() for entry in cell.values())
+    return sorted({_METRIC + name for run in runs for name in run.get("metrics", ())})
 
 
 def _cost_text(record: dict[str, Any]) -> str:

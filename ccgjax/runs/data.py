@@ -120,7 +120,7 @@ def run_data(
             if not (experiment.validation or changes_inputs or experiment.setting == "prequential"):
                 test = relabelled(data.test, data, old.problem.classes)
                 earlier_tests[seed] = test._replace(task=None)
-        stream = with_boundaries(stream) if settings.method.boundaries else stream
+        stream = with_boundaries(stream) if settings.needs_boundaries else stream
         if hashes and hashes.train is not None and experiment.teaches_a_model():
             stream = stream.with_repeats(hashes.train, hashes.before)
         if learns_held_out:

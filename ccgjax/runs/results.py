@@ -42,6 +42,7 @@ class Record(NamedTuple):
     earlier_accuracy: dict[str, float | None] | None = None
     earlier_examples: int | None = None
     held_out_learnt: int | None = None
+    metric_tallies: dict[str, list[float]] | None = None  # each one's sum, count and last value
 
     def after_chunk(self, progress: Progress[Any], seconds: float) -> Self:
         return self._replace(
@@ -50,6 +51,7 @@ class Record(NamedTuple):
             seconds=self.seconds + seconds,
             peak_bytes=max(self.peak_bytes or 0, machine.peak_bytes() or 0) or None,
             state_bytes=sum(plain_array(a).nbytes for a in jax.tree.leaves(progress.state)),
+            metric_tallies=_tallied(self.metric_tallies, progress.metrics),
         )
 
     def after_evaluation(
@@ -89,6 +91,15 @@ class Record(NamedTuple):
             text += f", accuracy {_percent(self.accuracy_curve[-1]['accuracy'])}"
         return text
 
+    def as_results(self) -> dict[str, Any]:
+        """Returns its fields, with the mean and the last value of each of the method's metrics."""
+        fields = self._asdict()
+        tallies = fields.pop("metric_tallies") or {}
+        own = {
+            name: {"mean": t / count, "last": last} for name, (t, count, last) in tallies.items()
+        }
+        return fields | {"metrics": own}
+
     def anytime_accuracy(self) -> float | None:
         known = [p["accuracy"] for p in self.accuracy_curve if p["accuracy"] is not None]
         return statistics.fmean(known) if len(known) > 1 else None
@@ -105,11 +116,12 @@ def summarise(
             "seed": seed,
             "accuracy": metrics.average_accuracy(record.accuracy_matrix),
             **_by_example(record.accuracy_curve, streams[seed]),
+            "average_incremental_accuracy": _incremental(record.accuracy_matrix, streams[seed]),
             "forgetting": metrics.forgetting(record.accuracy_matrix),
             "backward_transfer": metrics.backward_transfer(record.accuracy_matrix),
             "anytime_accuracy": record.anytime_accuracy(),
             **_along(record.accuracy_curve, streams[seed]),
-            **record._asdict(),
+            **record.as_results(),
             "tasks": [list(task) for task in streams[seed].tasks],
         }
         for seed, record in records.items()
@@ -156,6 +168,9 @@ def summarise(
         "accuracy": metrics.mean_of_known(accuracies),
         "standard_error": metrics.standard_error(accuracies),
         "forgetting": metrics.mean_of_known(drops),
+        "average_incremental_accuracy": metrics.mean_of_known(
+            run["average_incremental_accuracy"] for run in runs
+        ),
         **({"a_auc": metrics.mean_of_known(areas)} if stream.test_period else {}),
         "scored_on": stream.data.test_kind,
         "allowed_classes": {"training": in_training, "testing": allowed},
@@ -164,6 +179,30 @@ def summarise(
         "runs": runs,
         **machine.describe(),
     }
+
+
+def _tallied(
+    tallies: dict[str, list[float]] | None, found: Mapping[str, np.ndarray]
+) -> dict[str, list[float]] | None:
+    """Adds a chunk's finite values, in order, so that where the chunks end changes nothing."""
+    after = dict(tallies or {})
+    for name, values in found.items():
+        if len(finite := values[np.isfinite(values)].tolist()):
+            total, count, _ = after.get(name, (0.0, 0, 0.0))
+            after[name] = [float(np.cumsum([total, *finite])[-1]), count + len(finite), finite[-1]]
+    return after or None
+
+
+def _incremental(matrix: metrics.Matrix, stream: Stream) -> float | None:
+    """Si-Blurry has its own measure, and a single task has no increments."""
+    if stream.test_period or len(stream.tasks) == 1:
+        return None
+    test = stream.data.test
+    sizes = [
+        int((allowed[test.y] & (test.task == task if stream.own_tests else True)).sum())
+        for task, allowed in enumerate(stream.allowed)
+    ]
+    return metrics.average_incremental_accuracy(matrix, sizes)
 
 
 def _by_example(curve: metrics.Curve, stream: Stream) -> dict[str, float | None]:
@@ -223,6 +262,8 @@ def as_text(results: Mapping[str, Any]) -> str:
     ]
     over = "over tasks " * (len(results["runs"][0]["tasks"]) > 1)
     headlines = {"accuracy": f"Average accuracy {over}"}
+    if results.get("average_incremental_accuracy") is not None:
+        headlines = {"average_incremental_accuracy": "Average incremental accuracy "} | headlines
     if "a_auc" in results:
         headlines = {"accuracy": "Last accuracy ", "a_auc": "A_AUC "}
     return "\n".join(

@@ -143,7 +143,7 @@ class Runner:
             self._variants = make and Variants(
                 lambda **options: self._for_the_setting(make(**options)),
                 varied,
-                problem.blank_batch(settings.method.boundaries),
+                problem.blank_batch(settings.needs_boundaries),
             )
 
     def variant(self, options: Values, *, shared: bool = True) -> Variant:

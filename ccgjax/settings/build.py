@@ -20,6 +20,7 @@ from ccgjax.nets.own import own_network
 from ccgjax.nets.scaling import scaling_its_inputs
 from ccgjax.parts.optimisers import TINY, clipped, muon
 from ccgjax.parts.schedules import scale_by_schedule
+from ccgjax.parts.tasks import restarted
 from ccgjax.parts.wrappers import averaged, repeated
 from ccgjax.settings import groups
 from ccgjax.settings.experiment import Experiment
@@ -107,6 +108,8 @@ def _wrapped(settings: Settings, arguments: Values) -> Learner[Any]:
         raise InputError(f"{method.users_name} must return a ccgjax.Learner, not {kind}")
     if (settings["steps_per_batch"] or 1) != 1:
         learner = repeated(learner, settings["steps_per_batch"])
+    if settings["schedule_by"] == "task":
+        learner = restarted(learner)
     if is_on(settings["average"]) and "average" not in method.parameters.values():
         learner = averaged(learner, settings["average"])
     return learner
@@ -162,6 +165,7 @@ def _optimiser(
     optimiser: str | None,
     learning_rate: float,
     momentum: float | None,
+    beta2: float | None,
     schedule: str | None,
     warmup: float | None,
     weight_decay: float | None,
@@ -172,7 +176,10 @@ def _optimiser(
     if optimiser == "muon":
         built = muon(learning_rate, weight_decay=decay, momentum=first_moment)
     elif optimiser == "adam":
-        built = optax.adamw(learning_rate, first_moment, b2=0.99, eps_root=TINY, weight_decay=decay)
+        second_moment = 0.99 if beta2 is None else beta2
+        built = optax.adamw(
+            learning_rate, first_moment, second_moment, eps_root=TINY, weight_decay=decay
+        )
     else:
         built = optax.sgd(learning_rate, momentum if is_on(momentum) else None)
         built = optax.chain(optax.add_decayed_weights(decay), built) if is_on(decay) else built

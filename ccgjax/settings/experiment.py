@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from ccgjax import data as streams
 from ccgjax.checks import InputError, require_at_least
 from ccgjax.data import Dataset, Stream
@@ -26,13 +28,13 @@ Setting = Literal[
 ]
 # Each setting's function, and the options that it takes beyond those that all do.
 _SETTINGS: dict[str | None, tuple[Any, set[str]]] = {
-    "disjoint": (streams.disjoint, {"tasks", "task_sizes", "class_order"}),
+    "disjoint": (streams.disjoint, {"tasks", "task_sizes", "class_order", "class_seed"}),
     "class-incremental": (
         streams.class_incremental,
-        {"tasks", "task_sizes", "class_order", "blur"},
+        {"tasks", "task_sizes", "class_order", "class_seed", "blur"},
     ),
     "si-blurry": (streams.si_blurry, {"tasks", "disjoint_share", "blurred_share"}),
-    "window": (streams.window, {"window", "wrap", "class_order"}),
+    "window": (streams.window, {"window", "wrap", "class_order", "class_seed"}),
     "shuffled": (streams.shuffled, set()),
     "as-given": (streams.as_given, set()),
     "prequential": (streams.as_given, set()),
@@ -88,6 +90,7 @@ class Experiment(OptionClass):
         disjoint_share: of the classes in si-blurry, those that keep to one task (default: 0.5).
         blurred_share: of the other classes' examples, those that it pools (default: 0.1).
         class_order: all labels, in order (default: by seed).
+        class_seed: order the classes as the toolboxes PyCIL and PILOT do; theirs is 1993.
         per_class: train on at most this many examples a class.
         imbalance: thin the classes to a long tail, of this ratio.
         label_noise: give this share of the examples a wrong label.
@@ -131,6 +134,7 @@ class Experiment(OptionClass):
     disjoint_share: float | None = None
     blurred_share: float | None = None
     class_order: tuple[str, ...] | None = None
+    class_seed: int | None = None
     per_class: int | None = None
     imbalance: float | None = None
     label_noise: float | None = None
@@ -151,6 +155,10 @@ class Experiment(OptionClass):
             raise InputError(
                 f"--seeds must differ and lie from 0 to 2**32 - 1, unlike {list(seeds)}"
             )
+        if self.class_seed is not None and self.class_order:
+            raise InputError("--class-seed and --class-order both order the classes; give one")
+        if not 0 <= (self.class_seed or 0) < 2**32:
+            raise InputError(f"--class-seed must lie from 0 to 2**32 - 1, unlike {self.class_seed}")
         if self.eval_every < 0:
             raise InputError(f"--eval-every cannot be negative, as {self.eval_every} is")
         if self.eval_steps is not None and self.eval_steps < 1:
@@ -214,6 +222,10 @@ class Experiment(OptionClass):
         given = {
             "length" if k == "window" else k: v for k, v in self.changed().items() if k in takes
         }
+        if given.pop("class_seed", None) is not None:
+            # Published orders come from NumPy's first generator, whose draws never change.
+            order = np.random.RandomState(self.class_seed).permutation(data.train.present())
+            given["class_order"] = [data.classes[c] for c in order]
         seeded = {"seed": seed} if "seed" in parameters_of(function) else {}
         return function(data, batch_size=self.batch_size, **given, **seeded)
 

@@ -19,6 +19,7 @@ from ccgjax.checks import (
 from ccgjax.data.sources import BUILT_IN
 from ccgjax.nets.adapters import SIZES, Adapter
 from ccgjax.nets.layers import are_images
+from ccgjax.parts.augmentation import Recipe
 from ccgjax.settings.options import Values, flag, options_of
 from ccgjax.settings.problem import Problem
 
@@ -106,6 +107,7 @@ def network(
 
 
 def training(
+    method: str,
     data: str,
     stream: str | None,
     net: str | None,
@@ -117,11 +119,13 @@ def training(
     optimiser: Literal["sgd", "adam", "muon"] | None = None,
     learning_rate: float | None = None,
     momentum: float | None = None,
+    beta2: float | None = None,
     schedule: Literal["constant", "cosine"] | None = None,
+    schedule_by: Literal["stream", "task"] | None = None,
     warmup: float | None = None,
     weight_decay: float | None = None,
     max_gradient_norm: float | None = None,
-    augment: Literal["none", "crop", "crop-flip", "zoom-flip", "strong"] | None = None,
+    augment: Literal["none"] | Recipe | None = None,
     average: float | None = None,
     steps_per_batch: int = 1,
 ) -> Values:
@@ -134,12 +138,15 @@ def training(
             deepccg's mlp; 0.002 for adam, but 0.0005 in mkd; 0.01 for muon; a hundredth of these
             with --backbone-pace same; a method made for an adapter has its own).
         momentum: of sgd or muon, or adam's β₁ (default: 0 for sgd, and otherwise 0.9).
-        schedule: of the rate over the whole stream (default: constant).
+        beta2: adam's β₂ (default: 0.99, but 0.999 in single-prompt and l2p).
+        schedule: of the rate (default: constant).
+        schedule_by: task restarts the schedule and the optimiser at each task (default: stream).
         warmup: the share of the steps over which the rate rises (default: 0, or 0.05 with cosine).
         weight_decay: a step shrinks the weights by this times the rate.
         max_gradient_norm: clip a longer gradient; 0: never (default: 5 for sgd on an mlp with your
-            own data, 1 in l2p and adaptive-lda, and otherwise 0).
-        augment: change the images at random in training (default: none; crop-flip in deepccg-plus).
+            own data, 1 in adaptive-lda and the original l2p, and otherwise 0).
+        augment: change the images at random in training (default: none; crop-flip in deepccg-plus;
+            a method made for an adapter has its own).
         average: predict with weights averaged at this decay, as 0.995.
         steps_per_batch: optimiser steps on each batch.
     """
@@ -155,78 +162,16 @@ def training(
     require_at_least(1, **{"--steps-per-batch": steps_per_batch})
     require_not_negative(weight_decay=weight_decay or 0)
     require_share("[)", **{"--momentum": momentum or 0, "--warmup": warmup or 0})
+    require_share("[)", **{"--beta2": beta2 or 0})
+    if beta2 is not None and optimiser != "adam":
+        raise InputError("--beta2 applies only to --optimiser adam")
+    if schedule_by == "task" and method == "multitask":
+        raise InputError("--schedule-by task does not apply to multitask, which mixes the tasks")
     own_data = data not in BUILT_IN or stream  # the built-in sets keep the steps of the papers
     if max_gradient_norm is None and own_data and net == "mlp" and optimiser in (None, "sgd"):
         max_gradient_norm = 5.0  # nothing in an MLP damps the step that an unusual row gives
     require_not_negative(**{"--max-gradient-norm": max_gradient_norm or 0})
     return {"optimiser": optimiser, "learning_rate": rate, "max_gradient_norm": max_gradient_norm}
-
-
-def plus_recipe(
-    problem: Problem,
-    fine_tune: bool,
-    adapter: str | None,
-    *,
-    preset: Literal["small", "large"] = "small",
-) -> Values:
-    """What deepccg-plus trains with, unless it is told otherwise.
-
-    Args:
-        preset: large sets other defaults, for the best class-incremental accuracy on images.
-    """
-    pretrained = fine_tune or adapter
-    if preset == "large" and (pretrained or not are_images(problem.form.shape)):
-        raise InputError("--preset large is for learning from images, with no --backbone")
-    usual = {"optimiser": "adam" if pretrained else "muon"}
-    images = {"augment": "crop-flip", "net": None if pretrained else "convnet"}
-    return usual | images if are_images(problem.form.shape) else usual
-
-
-def mkd_recipe(optimiser: str | None, fine_tune: bool) -> Values:
-    """The authors' optimiser and rate."""
-    rate = 0.0005 if optimiser in (None, "adam") and not fine_tune else None
-    return {"optimiser": "adam", "learning_rate": rate}
-
-
-def ace_recipe(optimiser: str | None) -> Values:
-    """The authors' steps for the output layer, where it would otherwise take Adam's."""
-    return {"method.output_rate": 0.1 if optimiser in ("adam", "muon") else None}
-
-
-def prompt_recipe(
-    method: str, backbone: str | None, optimiser: str | None, fine_tune: bool
-) -> Values:
-    """The optimiser and rate of the Si-Blurry protocol."""
-    if not backbone:
-        raise InputError(f"{method} needs a transformer as its --backbone, such as vit-base-21k")
-    rate = 0.005 if optimiser in (None, "adam") and not fine_tune else None
-    return {"optimiser": "adam", "learning_rate": rate, "augment": "crop-flip"}
-
-
-def l2p_recipe(backbone: str | None, adapter: str | None) -> Values:
-    """The authors' clipping."""
-    if backbone and adapter != "prompt":
-        raise InputError(
-            "l2p trains a pool of prompts, so it takes no other --adapter or --fine-tune"
-        )
-    return {"max_gradient_norm": 1.0}
-
-
-def ranpac_recipe(
-    adapter: str | None, optimiser: str | None, fine_tune: bool, steps_per_batch: int
-) -> Values:
-    """The authors' optimiser, and the nearest of our augmentations to theirs."""
-    if steps_per_batch != 1:
-        raise InputError("--steps-per-batch does not apply to ranpac-adapter; see --first-epochs")
-    sgd = {"optimiser": "sgd", "learning_rate": 0.01, "momentum": 0.9, "weight_decay": 0.0005}
-    usual = sgd if optimiser in (None, "sgd") and not fine_tune else {}
-    return usual | {"augment": adapter and "zoom-flip"}
-
-
-def adaptive_recipe(adapter: str | None, optimiser: str | None) -> Values:
-    """What adaptive-lda trains with, unless it is told otherwise."""
-    rate = 0.001 if adapter and optimiser in (None, "adam") else None
-    return {"optimiser": "adam", "learning_rate": rate, "augment": adapter and "crop-flip"}
 
 
 def stored_moments(method: str, average: float | None) -> Values:

@@ -27,7 +27,7 @@ class Method:
         defaults: in place of those of the builder, and of `setting`, `batch_size` and `adapter`.
         presets: for each value of its option `preset`, further defaults.
         arrange: changes the stream that it sees.
-        boundaries: it must be told where tasks begin, even without task labels.
+        boundaries: it must be told where tasks begin and end, even without task labels.
         raw_inputs: it does its own scaling, and takes missing values.
         row_by_row: it learns one row after another, whatever the batch.
         trains_among_all: classes, even where it has task labels.

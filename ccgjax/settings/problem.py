@@ -74,4 +74,5 @@ class Problem(NamedTuple):
         x = np.zeros((self.batch_size, *self.form.shape), self.form.dtype)
         labels = {"task": 0, "allowed": self.allowed(0)} if self.task_labels else {}
         progress = 0.0 if self.task_labels or boundaries else None
-        return make_batch(x, np.zeros(len(x), int), progress=progress, **labels)
+        marks = {"last_pass": True, "ends_task": False} if boundaries else {}
+        return make_batch(x, np.zeros(len(x), int), progress=progress, **labels, **marks)

@@ -9,6 +9,7 @@ from ccgjax.checks import InputError, require_one_of
 from ccgjax.data import multitask
 from ccgjax.learners.adaptive_lda import adaptive_lda
 from ccgjax.learners.agem import agem
+from ccgjax.learners.aligned_adapter import aligned_adapter
 from ccgjax.learners.blend import blend
 from ccgjax.learners.bof import RECOMMENDED, bof
 from ccgjax.learners.class_means import class_means
@@ -36,7 +37,7 @@ from ccgjax.learners.scr import scr
 from ccgjax.learners.sgd import sgd
 from ccgjax.learners.single_prompt import single_prompt
 from ccgjax.learners.table_committee import table_committee
-from ccgjax.settings import groups
+from ccgjax.settings import groups, recipes
 from ccgjax.settings.importing import find_function
 from ccgjax.settings.method import Method
 from ccgjax.settings.options import flag, parameters_of
@@ -51,7 +52,7 @@ GAUSSIAN = (
     groups.covariance,
     groups.gaussians,
 )
-PROMPTED = (groups.prompt_recipe, *GRADIENT)
+PROMPTED = (recipes.prompt_recipe, *GRADIENT)
 UNDER_MOMENTS = (*GRADIENT, groups.covariance, groups.stored_moments)
 ADAPTING = {"batch_size": 32}
 LARGE_BATCHES = {"batch_size": 256}
@@ -95,20 +96,20 @@ METHODS = {
     "deepccg": Method(deepccg, GAUSSIAN, MLP_RATE),
     "deepccg-plus": Method(
         deepccg_plus,
-        (groups.plus_recipe, *GRADIENT, groups.one_memory),
+        (recipes.plus_recipe, *GRADIENT, groups.one_memory),
         presets={"large": LARGE_PRESET},
         trains_among_all=True,
     ),
     "deepccg-reservoir": Method(deepccg, GAUSSIAN, MLP_RATE | {"selection": "reservoir"}),
     "deepccg-standard-head": Method(deepccg_standard_head, (*REPLAY, groups.divided_by_class)),
     "er": Method(er, REPLAY),
-    "er-ace": Method(er_ace, (*REPLAY, groups.ace_recipe)),
+    "er-ace": Method(er_ace, (*REPLAY, recipes.ace_recipe)),
     "derpp": Method(derpp, REPLAY),
     "mir": Method(mir, REPLAY),
     "gdumb": Method(gdumb, REPLAY),
     "scr": Method(scr, (*GRADIENT, groups.one_memory), trains_among_all=True),
     "icarl": Method(icarl, (*GRADIENT, groups.one_memory), boundaries=True, trains_among_all=True),
-    "mkd": Method(mkd, (groups.mkd_recipe, *GRADIENT, groups.one_memory)),
+    "mkd": Method(mkd, (recipes.mkd_recipe, *GRADIENT, groups.one_memory)),
     "lwf": Method(lwf, GRADIENT, boundaries=True),
     "agem": Method(agem, REPLAY),
     "gss": Method(gss, REPLAY),
@@ -125,17 +126,28 @@ METHODS = {
     "ranpac": _wide_head(ranpac),
     "ranpac-adapter": Method(
         ranpac_adapter,
-        (groups.ranpac_recipe, *UNDER_MOMENTS),
+        (recipes.ranpac_recipe, *UNDER_MOMENTS),
         defaults={"adapter": "bottleneck", "batch_size": 64},
         boundaries=True,
         trains_among_all=True,
     ),
     "single-prompt": Method(single_prompt, PROMPTED, defaults=ADAPTING | {"adapter": "prefix"}),
-    "l2p": Method(l2p, (groups.l2p_recipe, *PROMPTED), defaults=ADAPTING | {"adapter": "prompt"}),
+    "l2p": Method(
+        l2p,
+        (recipes.l2p_recipe, *PROMPTED),
+        defaults=ADAPTING | {"adapter": "prompt"},
+        boundaries=True,
+    ),
     "adaptive-lda": Method(
         adaptive_lda,
-        (groups.adaptive_recipe, *UNDER_MOMENTS, groups.one_memory),
+        (recipes.adaptive_recipe, *UNDER_MOMENTS, groups.one_memory),
         defaults=ADAPTING | {"adapter": "lora", "memory_size": 2000},
+    ),
+    "aligned-adapter": Method(
+        aligned_adapter,
+        (recipes.aligned_recipe, *GRADIENT, groups.stored_moments),
+        defaults={"adapter": "lora", "batch_size": 48},
+        boundaries=True,
     ),
     "bof": _with_a_forest(bof, defaults=FOREST | RECOMMENDED),
     "committee": _with_a_forest(table_committee, defaults=FOREST),

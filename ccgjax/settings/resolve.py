@@ -66,6 +66,11 @@ class Settings:
         return "net" in self.values
 
     @property
+    def needs_boundaries(self) -> bool:
+        """Whether its batches must mark where tasks begin and end."""
+        return self.method.boundaries or self["schedule_by"] == "task"
+
+    @property
     def is_exact(self) -> bool:
         return self["method"] == EXACT_METHOD
 
@@ -236,6 +241,7 @@ def _implied(settings: Settings) -> Values:
     experiment, defaults = settings.experiment, settings.method.defaults
     usual = "class-incremental" if is_path(experiment.data) else "disjoint"
     asks_for_tasks = experiment.tasks or experiment.task_sizes or experiment.class_order
+    asks_for_tasks = asks_for_tasks or experiment.class_seed is not None
     usual = usual if asks_for_tasks or experiment.blur else defaults.get("setting", usual)
     prequential = experiment.setting == "prequential" and settings.method.prequential_batch_size
     values = {

@@ -33,11 +33,15 @@ def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int =
     - Earlier states stay readable, and unchanged by learning or predicting.
     - A run resumed from a checkpoint equals an unbroken one.
     - `scan` learns what `train` does, for seeds that run together under `vmap`.
+
+    If the batches mark boundaries, the last two hold on each side of a task's end too. Where no
+    task ends among them, the middle batch is made to end one.
     """
     require_learner(learner=learner)
     chosen = first_batches(batches, steps)
     # Two spare rows, so that every batch has some padding.
     chosen = [pad_rows(batch, max(len(b.y) for b in chosen) + 2) for batch in chosen]
+    chosen, end = _with_a_tasks_end(chosen)
     key = jax.random.key(0)
     first = jax.jit(learner.init)(key, chosen[0])
     before = _to_host(first)
@@ -49,8 +53,10 @@ def check_learner(learner: Learner[Any], batches: Iterable[Any], *, steps: int =
     for step in (0, 1, len(chosen)):
         _check_predictions(learner, states[step], chosen[:step], chosen[-1])
     require(_agree(_to_host(first), before), "learning or predicting changed an earlier state")
-    _check_resume(learner, states, chosen)
-    _check_scan(learner, chunks, chosen)
+    for step in {len(chosen) // 2} if end is None else {end, end + 1}:
+        _check_resume(learner, states, chosen, step)
+    for step in {0, end or 0}:
+        _check_scan(learner, chunks, chosen, step)
 
 
 def first_batches(batches: Iterable[Any], steps: int) -> list[Batch]:
@@ -58,6 +64,20 @@ def first_batches(batches: Iterable[Any], steps: int) -> list[Batch]:
     if len(chosen) < 2:
         raise InputError("this check needs at least two batches")
     return chosen
+
+
+def _with_a_tasks_end(batches: list[Batch]) -> tuple[list[Batch], int | None]:
+    """Finds or makes a batch that ends a task and is not the last, and gives its index."""
+    if batches[0].ends_task is None:
+        return batches, None
+    for step, batch in enumerate(batches[:-1]):
+        if (batch.mask & np.asarray(batch.ends_task)).any():
+            return batches, step
+    batch = batches[step := (len(batches) - 1) // 2]
+    last_row = batch.mask & (np.cumsum(batch.mask) == batch.mask.sum())
+    last_pass = None if batch.last_pass is None else batch.mask
+    ending = batch._replace(ends_task=last_row, last_pass=last_pass)
+    return [*batches[:step], ending, *batches[step + 1 :]], step
 
 
 def _check_types(learner: Learner[Any], state: PyTree, batch: Batch) -> None:
@@ -119,25 +139,34 @@ def _check_predictions(
     require(np.allclose(alone[0], p[-1], atol=1e-3), "a prediction depends on the other rows")
 
 
-def _check_resume(learner: Learner[Any], states: list[PyTree], batches: list[Batch]) -> None:
-    middle = len(batches) // 2
+def _check_resume(
+    learner: Learner[Any], states: list[PyTree], batches: list[Batch], step: int
+) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        checkpoint.save(path := Path(folder) / "state.npz", states[middle])
+        checkpoint.save(path := Path(folder) / "state.npz", states[step])
         state, _ = checkpoint.load(path, states[0])
-    *_, last = train(learner, jax.random.key(0), state, batches, start=middle)
+    *_, last = train(learner, jax.random.key(0), state, batches, start=step)
     require(_agree(last.state, states[-1]), "a resumed run differs from an unbroken one")
 
 
-def _check_scan(learner: Learner[Any], chunks: list[Progress[Any]], batches: list[Batch]) -> None:
-    keys = jax.vmap(jax.random.key)(jnp.array([1, 0]))
-    both = jax.jit(jax.vmap(functools.partial(scan, learner), (0, None, None)))(
-        keys, None, stack(batches[:2])
+def _check_scan(
+    learner: Learner[Any], chunks: list[Progress[Any]], batches: list[Batch], step: int
+) -> None:
+    """Compares the two steps from this one on."""
+    keys, run = (
+        jax.vmap(jax.random.key)(jnp.array([1, 0])),
+        functools.partial(scan, first_step=step),
+    )
+    start, two = chunks[step - 1].state if step else None, slice(step, step + 2)
+    both = jax.jit(jax.vmap(functools.partial(run, learner), (0, None, None)))(
+        keys, start, stack(batches[two])
     )
     state, info = jax.tree.map(lambda a: a[1], both)
-    want = [chunk.losses[0] for chunk in chunks[:2]]
+    want = [chunk.losses[0] for chunk in chunks[two]]
     require(np.allclose(info.loss, want, 1e-2, 1e-3), "under vmap a seed gives other losses")
     # Predictions, not weights: Adam turns the rounding noise in a zero gradient into a full step.
-    got, want = (_probabilities(learner, s, batches[1]) for s in (state, chunks[1].state))
+    states = state, chunks[step + 1].state
+    got, want = (_probabilities(learner, s, batches[step + 1]) for s in states)
     require(np.allclose(got, want, atol=0.05), "under vmap a seed learns other predictions")
 
 

@@ -49,8 +49,10 @@ JOBS = {
     **{f"cells/table{n}": partial(cells, f"table{n}", "data=cifar100") for n in (2, 4, 5)},
     # These need MINIIMAGENET_DIR.
     "cells/miniimagenet": partial(cells, "table2", "data=miniimagenet"),
-    # These need the backbone in Hugging Face's cache, and the first Fashion-MNIST too.
-    "cells/adapters": partial(cells, "adapters", "setting=si-blurry"),
+    # This needs ~/tiny-imagenet-200.
+    "cells/tiny-imagenet": partial(cells, "tiny-imagenet", "tasks=100"),
+    # These need the backbone in Hugging Face's cache.
+    "cells/many-epochs": partial(cells, "many-epochs", "data=cifar100"),
     "cells/adapters-full": partial(cells, "adapters-full", "data=cifar100"),
     **{f"cells/{name}": partial(cells, name, "data=cifar100") for name in ("vit", "si-blurry")},
     **{

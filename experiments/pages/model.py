@@ -68,6 +68,94 @@ def kills():
     )
 
 
+def records():
+    ours, peers = (measured(name)["results"] for name in ("records", "records-peers"))
+
+    def best(name, key):
+        kinds = [label.rpartition(", ")[2] for label in peers if label.startswith(f"{name}, ")]
+        return max((peers[f"{name}, {kind}"][key], kind) for kind in kinds)
+
+    names = [name for name in ours if "accuracy" in ours[name]]
+    lines = [
+        [
+            name,
+            f"{ours[name]['accuracy']:.1f}",
+            "{:.1f} ({})".format(*best(name, "accuracy")),
+            f"{ours[name]['calibration_error']:.1f}",
+            f"{ours[name]['balanced']:.1f}",
+            "{:.1f} ({})".format(*best(name, "balanced")),
+        ]
+        for name in names
+    ]
+    recalls = (
+        f"{ours['new classes']['recall']:.1f}",
+        "{:.1f} ({})".format(*best("new classes", "recall")),
+    )
+    lines.append(["Banking77, recall of new classes of five", *recalls, "", "", ""])
+    header = [
+        "",
+        "accuracy",
+        "best peer",
+        "calibration error",
+        "balanced, uniform priors",
+        "best peer",
+    ]
+    return markdown_table(header, lines)
+
+
+def suggestions():
+    results, keys = measured("suggestions")["results"], ("suggested", "random", "twice_random")
+    lines = [
+        [name, str(results[name]["labels"]), *(f"{results[name][key]:.1f}" for key in keys)]
+        for name in ("Banking77", "Caltech-101")
+    ]
+    small, large = results["seconds"].values()
+    table = markdown_table(["", "labels", "suggested", "random", "twice as many random"], lines)
+    return (
+        f"{table}\n\nSuggesting 20 from 1,000 embedded sentences takes {small:.2f} "
+        f"s, and from 10,000 {large:.2f} s."
+    )
+
+
+def interfaces():
+    def cell(result, key):
+        return f"{result[key]:.2f} s ({result[f'{key} peer'] / result[key]:.1f})"
+
+    keys = [f"{verb}, {side}" for side in ("python", "command") for verb in ("learn", "predict")]
+    results = measured("teaching-interfaces")["results"]
+    lines = [[name, *(cell(result, key) for key in keys)] for name, result in results.items()]
+    return markdown_table(["", *keys], lines)
+
+
+def rounds():
+    results = measured("teaching-releases")["results"]
+    rows = {
+        "rounds_that_compile": "rounds that compile anything",
+        "growth_mb": "growth of the process's peak memory, MB",
+        "median_ms": "the median round, ms",
+        "total_s": "all 200, s",
+        "command_s": "one sentence from the command line, s",
+    }
+    lines = [
+        [title, *(f"{results[f'rounds, {side}'][key]:g}" for side in ("now", "0.3.0"))]
+        for key, title in rows.items()
+    ]
+    return markdown_table(["", "now", "0.3.0"], lines)
+
+
+def lessons():
+    now, then = (
+        measured("teaching-releases")["results"][f"lessons, {s}"] for s in ("now", "0.3.0")
+    )
+
+    def shown(result, key):
+        return f"{result[key]:,.{2 if result[key] < 10 else 0}f}" if key in result else ""
+
+    return markdown_table(
+        ["ms", "now", "0.3.0"], [[key, shown(now, key), shown(then, key)] for key in now]
+    )
+
+
 def headlines():
     results = measured("teaching")["results"]
     return [
@@ -85,4 +173,9 @@ TABLES = {
     "model_unknown": unknown,
     "model_speed": speed,
     "model_kills": kills,
+    "model_records": records,
+    "model_suggestions": suggestions,
+    "model_interfaces": interfaces,
+    "model_rounds": rounds,
+    "model_lessons": lessons,
 }

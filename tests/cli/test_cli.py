@@ -105,6 +105,7 @@ def test_every_method_stopped_at_step_7_and_resumed_in_a_new_process(run, tmp_pa
         "random-lda": "--random-features 99",
         "cosine-lda": "--random-features 99",
         "ranpac": "--random-features 99",
+        "aligned-adapter": "--head-steps 50",
         "ranpac-adapter": "--random-features 99 --first-examples 99 --first-epochs 2",
         "bof": "--depth 2 3",
     }

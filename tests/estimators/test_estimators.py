@@ -59,6 +59,9 @@ def test_through_rivers_adapter():
 
 
 def test_calls_of_any_size_agree_and_do_not_recompile():
+    # `fit` knows a row that comes twice, which separate calls cannot.
+    X, Y = IRIS.data.drop_duplicates().sample(frac=1, random_state=0), IRIS.target_names
+    Y = Y[IRIS.target[X.index]]
     whole, compilations = small(shuffle=False).fit(X, Y), []
     want = whole.predict_proba(X)
     pieces = small().partial_fit(X[:1], Y[:1], classes=IRIS.target_names)

@@ -25,7 +25,9 @@ import ccgjax
 from ccgjax import InputError, bayes
 from ccgjax._fast import backend, frozen
 from ccgjax.common.rows import bytes_of
+from ccgjax.settings.problem import Problem
 from ccgjax.settings.registry import METHODS
+from ccgjax.settings.resolve import complete, resolve
 from ccgjax.testing import check_gradients, check_learner, check_options
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (48, 8, 8, 3), np.uint8)
@@ -114,8 +116,9 @@ def test_every_gradient_method_takes_an_adapter_as_on_a_gpu(name):
     flags = {} if "adapter" in METHODS[name].defaults else {"adapter": "lora"}
     with backend.tuned(backend.GPU):
         learner = built(name, STREAM, **VIT, **flags, precision="bfloat16")
-        state = jax.eval_shape(learner.init, KEY, STREAM[0])
-        after, _ = jax.eval_shape(learner.update, KEY, state, STREAM[0])
+        batch = ccgjax.data.with_boundaries(STREAM)[0]
+        state = jax.eval_shape(learner.init, KEY, batch)
+        after, _ = jax.eval_shape(learner.update, KEY, state, batch)
     assert after == state and (16, 24) not in [a.shape for a in jax.tree.leaves(state)]
 
 
@@ -165,7 +168,7 @@ def test_single_prompt_leaves_the_classes_that_a_batch_lacks():
 
 def test_l2p_trains_just_the_nearest_prompts_and_draws_their_keys_closer():
     net = ccgjax.nets.adapted("vit", "prompt", size=8, adapter_size=2)
-    learner = ccgjax.l2p(net, optax.sgd(1e-4), num_classes=2, pool_size=5, top_k=2)
+    learner = ccgjax.l2p(net, optax.sgd(1e-4), num_classes=2, pool_size=5, top_k=2, form="batch")
     batch = ccgjax.make_batch(X[[0, 0]], [0, 1])
     query = np.asarray(features(ccgjax.nets.pretrained("vit", size=8))[0])
     state = learner.init(KEY, batch)
@@ -174,6 +177,55 @@ def test_l2p_trains_just_the_nearest_prompts_and_draws_their_keys_closer():
     nearest = (before >= np.sort(before)[-2]).tolist()
     assert (after > before).tolist() == nearest
     assert (old["prompts"] != new["prompts"]).any((1, 2)).tolist() == nearest
+
+
+def l2p_step(labels=(2, 3, 3, 2, 3, 2), **fields):
+    """One step of SGD at 1 from seeded weights, so that the change in them is the gradient."""
+    net, rng = (
+        ccgjax.nets.adapted("vit", "prompt", size=8, adapter_size=2),
+        np.random.default_rng(1),
+    )
+    learner = ccgjax.l2p(net, optax.sgd(1.0), num_classes=4, pool_size=5, top_k=2)
+    batch = ccgjax.make_batch(IMAGES[:6], labels, **fields)
+    state = learner.init(KEY, batch)
+    params = jax.tree.map(lambda a: np.float32(rng.uniform(-1, 1, a.shape)), state.params)
+    after, info = learner.update(KEY, state._replace(params=params, seen=jnp.ones(4, bool)), batch)
+    return params, info.loss, jax.tree.map(np.subtract, params, after.params)
+
+
+@pytest.mark.parametrize("fields", [{"allowed": [False, False, True, True]}, {"ends_task": False}])
+def test_a_step_of_l2p_is_that_of_its_authors_pytorch_form(fields):
+    """The figures are what JH-LEE-KR/l2p-pytorch gives for the same weights and batch."""
+    _, loss, grads = l2p_step(**fields)
+    rng = np.random.default_rng(2)
+    along = [(a * rng.normal(size=a.shape)).sum() for a in jax.tree.leaves(grads)]
+    np.testing.assert_allclose(
+        [loss, *along], [0.79021, -0.408572, 0.058684, -0.532394, 1.884785], atol=1e-4
+    )
+
+
+def test_l2p_without_tasks_has_all_seen_classes_in_its_loss_and_keeps_its_keys():
+    _, _, grads = l2p_step()
+    assert grads["bias"].all() and not grads["net"]["keys"].any()
+
+
+def test_l2p_leaves_the_classes_of_earlier_tasks_and_a_run_chooses_its_form():
+    stream = ccgjax.data.class_incremental(STREAM.data, class_order=range(4))
+    stream, flags = ccgjax.data.with_boundaries(stream), VIT | {"augment": "none"}
+    learner = built("l2p", stream, setting="class-incremental", **flags)
+    first = fit(learner, stream[: stream.boundaries[0]])
+    old, new = (
+        s.params["weights"][0] for s in (first, fit(learner, stream[stream.boundaries[0] :], first))
+    )
+    assert old.any(1).tolist() == (old == new).all(1).tolist() == [True, True, False, False]
+    check_learner(learner, stream, steps=4)
+    for setting, form, rate in [
+        ("class-incremental", "original", 0.00375),
+        ("si-blurry", "si-blurry", 0.005),
+    ]:
+        problem = Problem.of(stream)._replace(batch_size=32)
+        found = complete(resolve({"method": "l2p", "setting": setting, **VIT}), problem)
+        assert (found["form"], found["learning_rate"], found["beta2"]) == (form, rate, 0.999)
 
 
 def exact_moments(batches, matrix):
@@ -229,6 +281,66 @@ def test_adaptive_ldas_loss_expects_the_classes_that_fill_a_step():
     state = state._replace(memory=state.memory._replace(mask=state.memory.y < 0))
     _, info = jax.jit(learner.update)(KEY, state, ccgjax.make_batch(x, [0, 0, 0, 1]))
     np.testing.assert_allclose(info.loss, -np.log([4 / 6] * 3 + [2 / 6]).mean(), 1e-5)
+
+
+def test_adaptive_lda_does_not_drown_a_class_of_two_examples():
+    rng = np.random.default_rng(0)
+    means, y = rng.normal(0, 0.4, (4, 200)), np.repeat(np.arange(4), [200, 200, 200, 2])
+    batches = [ccgjax.make_batch(means[y] + rng.normal(size=(602, 200)), y)]
+    rare, recalls = means[3] + rng.normal(size=(200, 200)), []
+    for options in ({}, {"head": "distance"}):
+        learner = ccgjax.adaptive_lda(
+            IDENTITY, optax.sgd(0.1), num_classes=4, memory_size=9, **options
+        )
+        recalls.append(
+            np.mean(ccgjax.predict_log_proba(learner, fit(learner, batches), rare).argmax(1) == 3)
+        )
+    assert recalls[0] > 0.8 and recalls[1] < 0.2
+
+
+@pytest.mark.parametrize("head", [bayes.gaussian_head(), bayes.pooled_variance_head()])
+def test_adaptive_lda_takes_any_head_of_moments(head):
+    stream = ccgjax.data.class_incremental(blobs())
+    learner = ccgjax.adaptive_lda(
+        LINEAR, optax.adam(0.01), num_classes=6, memory_size=45, head=head
+    )
+    assert ccgjax.evaluate(learner, fit(learner, stream), stream).accuracy > 0.95
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.1])
+def test_adaptive_ldas_predictor_embeds_its_memory_only_if_the_network_has_moved(rate):
+    calls = []
+
+    def apply(w, stats, x, *_):
+        jax.debug.callback(lambda: calls.append(len(x)))
+        return x @ w, stats
+
+    net, stream = LINEAR._replace(apply=apply), ccgjax.data.shuffled(blobs())
+    learner = ccgjax.adaptive_lda(net, optax.sgd(rate), num_classes=6, memory_size=1000)
+    state = jax.block_until_ready(fit(learner, stream))
+    calls.clear()
+    jax.block_until_ready(jax.jit(learner.predictor)(state))
+    assert bool(calls) == bool(rate)
+
+
+def test_aligned_adapters_gaussians_follow_its_embedding_and_keep_the_old_classes():
+    stream = ccgjax.data.with_epochs(ccgjax.data.class_incremental(blobs((60,) * 6)), 4)
+    stream, data = ccgjax.data.with_boundaries(stream), stream.data.train
+    falling = optax.adam(optax.linear_schedule(0.03, 0, 36))  # so the last pass is at rest
+    learner = ccgjax.aligned_adapter(
+        LINEAR, falling, num_classes=6, drift_ridge=1e-4, distillation=0
+    )
+    learner = ccgjax.parts.restarted(learner)
+    first, state = fit(learner, stream[: stream.boundaries[0]]), fit(learner, stream)
+    whole = [ccgjax.make_batch(data.inputs(), data.y)]
+    want, stale = (exact_moments(whole, s.model.params["net"]) for s in (state, first))
+    assert (
+        state.earlier.counts.ravel().tolist() == [60] * 6
+        and np.abs(stale.means - want.means).max() > 0.3
+    )
+    np.testing.assert_allclose(state.earlier.means[:, 0], want.means, atol=0.02)
+    np.testing.assert_allclose(state.earlier.scatter.sum(0), want.scatter, atol=0.2)
+    assert ccgjax.evaluate(learner, state, stream).accuracy > 0.98
 
 
 def test_adaptive_lda_clips_its_gradients():

@@ -80,14 +80,14 @@ class LabelColumn:
         """Refuses a column, or a first row, that was taken by default and seems a mistake."""
         names, counts, sheet = list(self.classes), np.bincount(self.y), self.sheet
         advice = "name the label column with --label, even if it is this one"
-        if self.reading.label is None and len(names) > 10 and np.median(counts) <= 2:
+        is_named = (
+            self.reading.label is not None or sheet.names[self.place or 0].lower() in LABEL_NAMES
+        )
+        if not is_named and len(names) > 10 and np.median(counts) <= 2:
             raise InputError(
                 f"{self._where}: it has {len(names):,} different values in {len(self.y):,} rows, "
                 f"which is unlike classes; {advice}"
             )
-        is_named = (
-            self.reading.label is not None or sheet.names[self.place or 0].lower() in LABEL_NAMES
-        )
         if not is_named and len(names) == 1 and len(self.y) > 1 and len(sheet.names) > 2:
             raise InputError(f"{self._where} never varies, which is unlike classes; {advice}")
         is_odd = counts[0] == 1 and (
