@@ -1,4 +1,4 @@
-"""Adapters on pretrained transformers, at sizes that two cores can run.
+"""Adapters on DINOv2-small, at sizes that two cores can run.
 
     python -m experiments.pretrained blurry|prompts|epochs|pairs [validation]
 
@@ -18,7 +18,7 @@ import ccgjax
 from experiments.common import resumable
 
 USUAL = {"backbone": "dinov2-small", "precision": "bfloat16", "eval_every": 0}
-EVERY = 4  # steps of 64 between two scores, as 1,000 examples would give a short stream only one
+EVERY = 8  # steps of 64 between two scores, as 1,000 examples would give a short stream only one
 FASHION = "/usr/share/datasets/fashion-mnist", 400, 300  # Debian's dataset-fashion-mnist
 AT_28 = {"setting": "class-incremental", "backbone_size": 28}
 MANY_EPOCHS = {
@@ -29,17 +29,16 @@ MANY_EPOCHS = {
 # For each table: the data, its examples of a class to learn and to score, its flags and its rows.
 TABLES = {
     "blurry": (
-        ("cifar100", 12, 6),
+        ("cifar100", 20, 10),
         {
             "setting": "si-blurry",
-            "backbone": "vit-base-21k",
-            "backbone_size": 112,
+            "backbone_size": 98,
             "eval_steps": EVERY,
         },
         {
             "cosine-lda": {},
-            "adaptive-lda, distance": {"memory": 300, "head": "distance"},
-            "adaptive-lda": {"memory": 300},
+            "adaptive-lda, distance": {"memory": 500, "head": "distance"},
+            "adaptive-lda": {"memory": 500},
         },
     ),
     "prompts": (

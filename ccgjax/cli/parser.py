@@ -16,6 +16,7 @@ from ccgjax.settings.registry import METHODS, find_method
 # The shared options that --help shows.
 _USUAL = {
     *("data", "test", "label", "method", "setting", "seeds", "tasks", "epochs", "validation"),
+    *("schedule", "schedule_by"),
     *("continue_from", "backbone", "net", "optimiser", "learning_rate"),
 }
 _MOVED = "where the model's backbone is now, if it has moved"

@@ -87,12 +87,11 @@ def aligned_adapter(
         task, teacher = state.task.at[batch.y].max(batch.mask), state.teacher.weights()
         old = model.outputs(key, teacher, batch).embeddings  # the same key gives the same views
 
-        def moved(new: parts.Outputs) -> Array:
+        def loss(new: parts.Outputs) -> tuple[Array, dict[str, Array]]:
             gaps = jnp.square(new.embeddings - old).sum(1)
-            return new.mean(gaps / (jnp.square(old).sum(1) + 1e-6))
-
-        def loss(new: parts.Outputs) -> Array:
-            return parts.cross_entropy(new._replace(classes=task)) + distillation * moved(new)
+            moved = new.mean(gaps / (jnp.square(old).sum(1) + 1e-6))
+            own = parts.cross_entropy(new._replace(classes=task))
+            return own + distillation * moved, {"moved": moved}
 
         found = model.gradient(key, state.model, batch, loss=loss)
         weights = model.descend(found.weights, found.grads, found.loss)
@@ -107,7 +106,7 @@ def aligned_adapter(
 
         current, drift = parts.when(rows.mask.any(), observe, (state.current, state.drift))
         state = state._replace(model=weights, task=task, current=current, drift=drift)
-        return state, Info(found.loss, {"moved": moved(found.outputs[0])})
+        return state, Info(found.loss, found.metrics)
 
     def end_task(key: Key, state: AlignedState) -> AlignedState:
         earlier = jax.vmap(lambda own: bayes.carried(own, state.drift, drift_ridge))(state.earlier)

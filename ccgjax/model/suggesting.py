@@ -17,6 +17,7 @@ from ccgjax.data.readers.npz import read_unlabelled
 from ccgjax.data.records import are_blank
 from ccgjax.data.split import Split
 from ccgjax.model import pages
+from ccgjax.model.coverage import choose
 from ccgjax.model.learnt import Learnt
 from ccgjax.model.lessons import content_hashes, read_lesson, reading_for
 from ccgjax.model.piles import keep_pile
@@ -24,10 +25,7 @@ from ccgjax.model.predicting import Answers, answers
 from ccgjax.model.progress import features_of
 from ccgjax.model.recipe import Recipe
 from ccgjax.model.sources import as_inputs
-from ccgjax.model.vectors import points, scaling_by
 
-# For each suggestion, this many of the most doubtful inputs and of the least familiar compete.
-DOUBTFUL, UNFAMILIAR = 6, 3
 _PIECE = 1024
 
 
@@ -84,7 +82,7 @@ def suggested(
         )
         pieces = (features[start : start + _PIECE] for start in range(0, len(fresh), _PIECE))
         found = learnt and Answers.joined(answers(learnt, pieces, "uniform"))
-        chosen = choose(encoding.form, features, found, count)
+        chosen = choose(encoding.form, features, learnt and learnt.examples, found, count)
         if learnt:
             own = Answers.joined(answers(learnt, [features[chosen]]))
             columns = {"predicted": own.labels(learnt), "probability": own.probabilities.max(1)}
@@ -95,32 +93,6 @@ def suggested(
         zip(frame.index, pages.shown(encoding.form, rows.select(places)), strict=False)
     )
     return frame
-
-
-def choose(form: InputForm, features: np.ndarray, found: Answers | None, count: int) -> np.ndarray:
-    """Cuts the doubtful and the unfamiliar inputs into clusters, and takes the middle one of each.
-
-    Inputs from larger clusters come first. With no answers to go by, all the inputs compete.
-    """
-    from sklearn.cluster import KMeans  # imported late, as it is slow
-
-    candidates = np.arange(len(features))
-    if found and found.probabilities.shape[1] > 1:
-        second, best = np.partition(found.probabilities, -2, axis=1)[:, -2:].T
-        doubtful = np.argsort(best - second, kind="stable")[: DOUBTFUL * count]
-        lots = np.random.default_rng(0).random(len(best))  # as many share the lowest familiarity
-        unfamiliar = np.lexsort((lots, found.familiarity))[: UNFAMILIAR * count]
-        candidates = np.union1d(doubtful, unfamiliar)
-    if len(candidates) <= count:
-        return candidates
-    z = points(features[candidates], scaling_by(form, features["columns"]))
-    with warnings.catch_warnings(action="ignore"):  # that some of the points are equal
-        clusters: Any = KMeans(count, max_iter=20, random_state=0).fit(z)
-    distances, chosen = clusters.transform(z), []
-    for cluster in np.argsort(-np.bincount(clusters.labels_, minlength=count), kind="stable"):
-        chosen.append(distances[:, cluster].argmin())
-        distances[chosen[-1]] = np.inf
-    return candidates[chosen]
 
 
 def first_form(options: Mapping[str, Any], inputs: Any, text: Mapping[str, Any]) -> InputForm:

@@ -90,12 +90,14 @@ class Gradient(NamedTuple):
         loss: its value.
         grads: its gradient, shaped like `weights.params`.
         outputs: those of each batch.
+        metrics: any that the loss returned beside its value.
     """
 
     weights: Weights
     loss: Array
     grads: PyTree
     outputs: list[Outputs]
+    metrics: Mapping[str, Array] = {}
 
 
 def cross_entropy(*outputs: Outputs) -> Array:
@@ -194,10 +196,11 @@ class Classifier:
         key: Key | None,
         weights: Weights,
         *batches: Batch,
-        loss: Callable[..., Array] = cross_entropy,
+        loss: Callable[..., Any] = cross_entropy,
     ) -> Gradient:
         """Runs the batches, and differentiates `loss`, which gets each one's Outputs.
 
+        The loss returns a scalar, or a pair of that and a dictionary of metrics.
         Without a key, the network runs in inference mode.
         """
         rows = memory.join(*batches)
@@ -209,14 +212,19 @@ class Classifier:
             (z, hidden), stats = self._embed(key, params["net"], weights.stats, passes)
             outputs = Outputs(rows, z, self._logits(params, z, rows.task), seen, hidden)
             each = outputs.split(*(len(batch.y) for batch in batches))
-            return loss(*each), (stats, each)
+            found: Any = loss(*each)
+            value, metrics = found[:2] if isinstance(found, tuple) else (found, {})
+            if not isinstance(metrics, Mapping):
+                raise InputError("a loss returns a scalar, or that and a dictionary of metrics")
+            return value, (stats, each, dict(metrics))
 
-        (value, (stats, each)), grads = jax.value_and_grad(forward, has_aux=True)(weights.params)
+        differentiated = jax.value_and_grad(forward, has_aux=True)
+        (value, (stats, each, metrics)), grads = differentiated(weights.params)
         # With no real row, as in an empty memory, a network's batch statistics may be 0 / 0.
         idle = weights.stats, jax.tree.map(jnp.zeros_like, grads)
         unless_idle = functools.partial(jnp.where, rows.mask.any())
         stats, grads = jax.tree.map(unless_idle, (stats, grads), idle)
-        return Gradient(weights._replace(stats=stats, seen=seen), value, grads, each)
+        return Gradient(weights._replace(stats=stats, seen=seen), value, grads, each, metrics)
 
     def descend(self, weights: Weights, grads: PyTree, loss: Array | None = None) -> Weights:
         """One step of the optimiser on a gradient. Some optimisers need its `loss` too."""
@@ -227,7 +235,7 @@ class Classifier:
         key: Key,
         weights: Weights,
         *batches: Batch,
-        loss: Callable[..., Array] = cross_entropy,
+        loss: Callable[..., Any] = cross_entropy,
     ) -> tuple[Weights, Array]:
         """`gradient`, then `descend`. Returns the new weights, and the loss before the step."""
         found = self.gradient(key, weights, *batches, loss=loss)

@@ -39,7 +39,10 @@ class Teacher(NamedTuple):
         return Weights(*self.frozen, None, self.classes)
 
     def renewed(self, weights: Weights, batch: Batch, method: str) -> "Teacher":
-        """A copy of the weights if the batch begins a task, and otherwise itself."""
+        """A copy of the weights if the batch begins a task, and otherwise itself.
+
+        `method` is your method's name, for the error that a batch without `progress` gets.
+        """
         if batch.progress is None:
             raise InputError(f"{method} must know where tasks begin: see data.with_boundaries")
         begins = (batch.mask & (batch.progress == 0)).any()

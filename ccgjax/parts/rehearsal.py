@@ -1,7 +1,7 @@
 """A replay learner whose loss, retrieval and storage can each be replaced."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ def replay(
     memory_size: int,
     replay_size: int = 10,
     *,
-    loss: Callable[[Outputs, Outputs], Array] = cross_entropy,
+    loss: Callable[[Outputs, Outputs], Any] = cross_entropy,
     retrieve: Callable[[Key, ReplayState, Batch], Batch] | None = None,
     store: Callable[[Key, ReplayState, Batch], Array] = reservoir_slots,
 ) -> Learner[ReplayState]:
@@ -45,7 +45,8 @@ def replay(
         model: the classifier to train.
         memory_size: how many examples to store.
         replay_size: how many the default retrieval draws, uniformly.
-        loss: `(replayed, new) -> scalar`, given the Outputs of both.
+        loss: `(replayed, new) -> scalar`, given the Outputs of both. To report metrics, it returns
+            `(scalar, {name: value})`.
         retrieve: `(key, state, batch) -> rows` to replay.
         store: `(key, state, batch) -> slots`, one for each row, with -1 to drop it. The state has
             the weights from after the step.
@@ -69,7 +70,8 @@ def replay(
         step_key, store_key = jax.random.split(key)
         replay_key, net_key = jax.random.split(step_key)
         replayed = retrieve(replay_key, state, batch)
-        weights, value = model.step(net_key, state.model, replayed, batch, loss=loss)
-        return memory.remember(store_key, state._replace(model=weights), batch, store), Info(value)
+        found = model.gradient(net_key, state.model, replayed, batch, loss=loss)
+        state = state._replace(model=model.descend(found.weights, found.grads, found.loss))
+        return memory.remember(store_key, state, batch, store), Info(found.loss, found.metrics)
 
     return Learner(init, update, lambda state: model.predictor(state.model))

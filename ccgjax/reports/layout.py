@@ -150,6 +150,8 @@ def _settings(entry: Entry) -> dict[str, Any]:
     """All that may tell two entries apart."""
     method = METHODS.get(entry.settings["method"])  # a report never imports a user's own
     settings = {**(defaults(method.options) if method else {}), **entry.settings}
+    if "memory_size" in settings and "memory" not in settings:  # as our builders call it too
+        settings["memory"] = settings.pop("memory_size")
     options = {k: v for k, v in settings.items() if k not in _IGNORED and k not in _PROBLEM}
     options |= dict.fromkeys(entry.tuned, "tuned")
     # Two methods may share a name.

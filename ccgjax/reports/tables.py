@@ -133,10 +133,11 @@ def tables(layout: Layout, baseline: str) -> list[Table]:
     costs = "Mean training time with compilation; the process's peak memory; the state's size."
     blurry = any(layout.label(*cell).settings["setting"] == "si-blurry" for cell in layout.cells)
     last = "In si-blurry, the last accuracy over all test examples. " * blurry
+    in_order = dict.fromkeys(["average_incremental_accuracy", *_MORE])
     every = [
         measure("accuracy", "Average accuracy (%)", True, "seeds", last),
         measure("difference", f"Difference from {baseline} (points)", True, "paired_seeds", paired),
-        *(measure(name, *about, f"{name}_seeds") for name, about in _MORE.items()),
+        *(measure(name, *_MORE[name], f"{name}_seeds") for name in in_order),
         *(own_metric(number, name) for number, name in enumerate(_metrics_in(layout), 1)),
         table("cost", "Time and memory", costs, _cost_text),
         table("tuned", "Options chosen on validation data", "", lambda r: r["tuned"]),

@@ -1,8 +1,6 @@
 """Labels that the model suggests, beside twice as many random ones.
 
-    python -m experiments.teaching.suggestions FOLDER [rules]
-
-"rules" compares the numbers of candidates, on other data than the results are from.
+python -m experiments.teaching.suggestions FOLDER
 """
 
 import sys
@@ -18,15 +16,13 @@ import ccgjax
 from ccgjax.data.forms import InputForm
 from ccgjax.data.inputs import read_inputs
 from ccgjax.data.readers.options import Pixels
-from ccgjax.model import suggesting
 from experiments.common import resumable
-from experiments.teaching import records_data
 from experiments.teaching.common import keep_embeddings
 
 START, STEP = 100, 100
 
 
-def curves(pool, labels, tests, truth, most, draws=3, random=True):
+def curves(pool, labels, tests, truth, most, draws=3):
     """Both sides start from the same random labels."""
 
     def accuracy(model):
@@ -40,7 +36,7 @@ def curves(pool, labels, tests, truth, most, draws=3, random=True):
             chosen = model.suggest(pool, STEP).index
             model = model.learn(pool[chosen], labels[chosen])
         runs.append({"suggested": accuracy(model)})
-        for name, end in {"random": most, "twice_random": 2 * most}.items() if random else ():
+        for name, end in {"random": most, "twice_random": 2 * most}.items():
             runs[-1][name] = accuracy(start.learn(pool[order[START:end]], labels[order[START:end]]))
     return pd.DataFrame(runs).mean().round(2).to_dict() | {"labels": most}
 
@@ -75,34 +71,9 @@ def growth(root):
     return {size: round(float(np.median(times[1:])), 3) for size, times in found.items()}
 
 
-def rules(root):
-    test = ccgjax.data.load("cifar100").test
-    rows = np.array([np.flatnonzero(test.y == c)[:20] for c in range(100)])
-    sets = {
-        "CIFAR-100": [
-            f(test.select(r.ravel()))
-            for r in (rows[:, :14], rows[:, 14:])
-            for f in (lambda s: s.inputs(), lambda s: s.y)
-        ]
-    }
-    learnt, scored = records_data.split(records_data.load(root, "Hindi questions"), 0, True)
-    sets["Hindi"] = [
-        side[c].to_numpy(object) for side in (learnt, scored) for c in ("text", "label")
-    ]
-    for numbers in [(10, 0), (6, 3), (6, 1), (3, 1)]:
-        suggesting.DOUBTFUL, suggesting.UNFAMILIAR = numbers
-        print(
-            numbers,
-            {k: curves(*data, 300, 2, False)["suggested"] for k, data in sets.items()},
-            flush=True,
-        )
-
-
-def main(root, which="results"):
+def main(root):
     keep_embeddings()
     warnings.simplefilter("ignore")
-    if which == "rules":
-        return rules(root)
     jobs = {"Banking77": lambda: curves(*banking(root), 400)}
     jobs["Caltech-101"] = lambda: curves(*caltech(root), 300)
     return resumable("suggestions", jobs | {"seconds": partial(growth, root)})

@@ -117,3 +117,24 @@ def test_beta2_reaches_adam():
     ]
     usual, given = (state.opt_state[0].nu["bias"] for state in states)
     np.testing.assert_allclose(usual, 10 * given, 1e-3)
+
+
+def test_a_replays_loss_reports_metrics():
+    def loss(replayed, new):
+        return parts.cross_entropy(new), {"replayed": replayed.rows.mask.sum()}
+
+    learner = parts.replay(parts.Classifier(IDENTITY, optax.sgd(0.1), 6), 60, 15, loss=loss)
+    _, infos = ccgjax.scan(learner, KEY, None, ccgjax.stack(STREAM[:3]))
+    assert infos.metrics["replayed"].tolist() == [0, 10, 15]
+
+
+def own_replay(net, optimiser, num_classes, memory_size: int = 20):
+    return parts.replay(parts.Classifier(net, optimiser, num_classes), memory_size)
+
+
+@pytest.mark.usefixtures("workplace")
+def test_a_report_pairs_ones_own_method_only_with_a_baseline_of_the_same_memory():
+    ccgjax.run(blobs(), "own", method=own_replay, width=4, eval_every=0)
+    for size in (20, 30):
+        ccgjax.run(blobs(), f"er{size}", method="er", memory=size, width=4, eval_every=0)
+        assert ("Difference from" in ccgjax.report("own", f"er{size}")) == (size == 20)
