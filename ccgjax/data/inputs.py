@@ -20,6 +20,7 @@ from ccgjax.data.readers import documents
 from ccgjax.data.readers.archives import unzipped_briefly
 from ccgjax.data.readers.benchmarks import idx
 from ccgjax.data.readers.files import files_under, is_image, is_metadata, without_sidecars
+from ccgjax.data.readers.formats import declared_format
 from ccgjax.data.readers.images import decoding
 from ccgjax.data.readers.images.deep_images import eight_bits
 from ccgjax.data.readers.images.pictures import Picture
@@ -97,6 +98,10 @@ def _read(
         return (f"{source.path}:{row + 1}" for row in range(len(x))), x, notes
     if like.is_text:
         return _read_texts(source, reading, like)
+    if like.is_image and is_a_path(source) and declared_format(path := existing(source)):
+        from ccgjax.data.readers.images.image_tables import images_named  # which is slow to import
+
+        source = images_named(path, reading) or source
     if (is_a_path(source) or like.is_image) and (pictures := pictures_in(source)):
         Expected(like).require_images()
         found = decoding.read_pictures(pictures, Expected(like).passed_on(ReadOptions()))

@@ -39,11 +39,11 @@ def choose(
 
 
 def _doubt(found: Answers | None, lots: np.ndarray, count: int) -> np.ndarray:
-    """Returns 1 less the lead of each input's likeliest class, or 1 if it may be of a new class."""
+    """Returns 1 less half the likeliest class's lead, as a sure input may be of a new class too."""
     if found is None or found.probabilities.shape[1] < 2:
         return np.ones(len(lots), np.float32)
     second, best = np.partition(found.probabilities, -2, axis=1)[:, -2:].T
-    doubt = np.maximum(1 - (best - second), 1e-6).astype(np.float32)
+    doubt = (1 - (best - second) / 2).astype(np.float32)
     doubt[np.lexsort((lots, found.familiarity))[: _UNFAMILIAR * count]] = 1
     return doubt
 

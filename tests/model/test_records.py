@@ -239,6 +239,11 @@ def test_an_empty_or_rescaled_column_is_named_and_letter_case_is_not_a_category(
             "__label__tea how long\n__label__tea __label__pots which pot\n",
             "line 2.*takes one label",
         ),
+        (
+            "t.txt",
+            "my tea notes\n__label__tea how long\n__label__pots which pot\n",
+            "line 1.*0 labels",
+        ),
     ],
 )
 def test_a_file_that_cannot_be_learnt_says_why(name, contents, message):
@@ -297,3 +302,12 @@ def test_photos_beside_one_hot_labels():
     table.write_text("\n".join([*lines[:-1], "5.png, 1, 1"]))
     with pytest.raises(InputError, match=r"line 7.*takes one label"):
         blank.learn("eggs")
+
+
+def test_a_column_that_is_named_as_the_labels_may_have_few_examples_of_each():
+    rows = pd.DataFrame(
+        {"x": np.arange(30) // 2 + 0.1, "category": [f"c{i // 2}" for i in range(30)]}
+    )
+    assert len(Model("lda").learn(rows).classes) == 15
+    with pytest.raises(InputError, match="unlike classes"):
+        Model("lda").learn(rows.rename(columns={"category": "town"}))

@@ -175,6 +175,7 @@ def test_the_loop_for_photos_embeds_its_pile_once_and_forgets_from_it(ccgjax, we
     rows.assign(label=rows.input.map(truth)).to_csv("labels.csv", index=False)
     ccgjax("learn birds labels.csv")
     assert Model.load("birds").counts == {"blue": 10, "green": 10, "red": 10}
+    assert read(ccgjax("predict birds labels.csv")).label.tolist() == [*map(truth.get, rows.input)]
 
 
 @pytest.mark.parametrize("kind", ["table", "commas", "no header", "sentences", "lines", "records"])

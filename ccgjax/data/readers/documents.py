@@ -59,8 +59,8 @@ def read_class_documents(root: Path, reading: ReadOptions) -> dict[str, Part]:
 
 def is_fasttext(path: Path, reading: ReadOptions) -> bool:
     with open_text(path, reading.encoding) as file:
-        lines = list(itertools.islice(filter(str.strip, file), 1))
-    return bool(lines) and lines[0].lstrip().startswith(_MARK)
+        lines = itertools.islice(filter(str.strip, file), 100)  # the first may be a title
+        return any(word.startswith(_MARK) for line in lines for word in line.split())
 
 
 def read_fasttext(path: Path, reading: ReadOptions) -> Part:

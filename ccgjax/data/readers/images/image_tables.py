@@ -83,6 +83,17 @@ def names_images(table: Path, reading: ReadOptions) -> bool:
     return False
 
 
+def images_named(table: Path, reading: ReadOptions) -> list[Path]:
+    """Returns the image of each row, if a table's first column has their paths."""
+    if not names_images(table, reading):
+        return []
+    sheet, index, columns = _open(table, names := ImagePaths(table.parent), reading)
+    for row, cell in zip(index, columns[0], strict=True):
+        if not names.matching(cell):
+            raise InputError(f"{table}, {sheet.place(row)}: there is no image {cell}")
+    return [names.one(cell, "train") for cell in columns[0]]
+
+
 def read_paths(table: Path, reading: ReadOptions, notes: list[str]) -> dict[str, Listing]:
     """Reads a table that is given by itself. A row with no label is left out, and counted."""
     if not (rows := read_rows(table, ImagePaths(table.parent), "train", reading, notes, True)):
