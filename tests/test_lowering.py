@@ -10,7 +10,9 @@ from ccgjax._fast import backend
 from ccgjax.settings.registry import METHODS
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (60, 16, 16, 3), np.uint8)
-STREAM = ccgjax.data.window(ccgjax.data.from_arrays(IMAGES, np.arange(60) % 4))
+STREAM = ccgjax.data.with_boundaries(
+    ccgjax.data.window(ccgjax.data.from_arrays(IMAGES, np.arange(60) % 4))
+)
 
 
 def exported(name, platform, **options):

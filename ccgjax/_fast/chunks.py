@@ -18,6 +18,7 @@ from ccgjax._fast import backend, compiler
 from ccgjax._fast.compiler import equations
 from ccgjax.base import Batch, Info, Key, PyTree
 from ccgjax.checks import InputError
+from ccgjax.common.arrays import in_type_of
 from ccgjax.common.rows import bytes_of
 
 Update = Callable[..., tuple[PyTree, Info]]
@@ -160,16 +161,12 @@ def checked_update(update: Update, key: Key, state: PyTree, batch: Batch) -> tup
         raise InputError("update must return the new state and a ccgjax.Info, as a pair")
     new, info = found
     if jax.config.values["jax_enable_x64"]:  # where any sum or constant would widen the state
-        new = jax.tree.map(_in_type_of, state, new)
+        new = jax.tree.map(in_type_of, state, new)
     for name, value in info.metrics.items():
         if name in ("seed", "step", "loss") or jnp.ndim(value):
             raise InputError(f"the metric {name!r} must be a scalar, and not seed, step or loss")
     info = info._replace(metrics=dict(info.metrics))
     return new, jax.tree.map(lambda a: jnp.asarray(a, float), info)
-
-
-def _in_type_of(old: Array, new: Array) -> Array:
-    return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
 def _for_each_run(

@@ -1,6 +1,7 @@
 """Array maths that every model shares."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,3 +54,7 @@ def unit_length(vectors: Float[Array, "*rows features"]) -> Float[Array, "*rows 
 def widened(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """In float32, unless it is already more precise."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def in_type_of(old: Any, new: Any) -> Any:
+    return new if new.dtype == old.dtype else new.astype(old.dtype)

@@ -194,7 +194,9 @@ def blend(
 
     def predictor(state: BlendState) -> BlendPredictor:
         moments = {view: getattr(state, view).moments for view in views}
-        moments |= {view: _above_rounding(moments[view]) for view in views if view != "ngrams"}
+        ridges = {head.view for head in members if head.logits is _by_regression}
+        for view in views.keys() - {"ngrams"}:
+            moments[view] = _above_rounding(moments[view], for_a_ridge=view in ridges)
         fits = [(h.fit(moments[h.view]), getattr(state, h.view).projection) for h in members]
         classes = fits[0][0] if members[0].view == "plain" else left_out.whitened(moments["plain"])
 
@@ -267,12 +269,20 @@ def _with_bias(z: Array) -> Array:
     return jnp.pad(z, [(0, 0), (1, 0)], constant_values=1)
 
 
-def _above_rounding(moments: Moments) -> Moments:
-    """Drops a scatter that is only rounding, as equal inputs leave. Inverting it gives noise."""
+def _above_rounding(moments: Moments, for_a_ridge: bool) -> Moments:
+    """Drops a scatter that is only rounding, as equal inputs leave. Inverting it gives noise.
+
+    A ridge takes its penalty's scale from the scatter. So where the classes differ, as with one
+    example of each, it gets a small isotropic one.
+    """
     scatter: Any = moments.scatter
-    trace = jnp.trace(scatter) if scatter.ndim else scatter
-    squares = (moments.counts[:, None] * jnp.square(moments.means)).sum()
-    return moments._replace(scatter=jnp.where(trace > _ROUNDING * squares, scatter, 0))
+    trace, counts = jnp.trace(scatter) if scatter.ndim else scatter, moments.counts[:, None]
+    rounding, instead = _ROUNDING * (counts * jnp.square(moments.means)).sum(), 0.0
+    if for_a_ridge:
+        centre = (counts * moments.means).sum(0) / jnp.maximum(counts.sum(), 1)
+        spread = (counts * jnp.square(moments.means - centre)).sum() / jnp.maximum(counts.sum(), 1)
+        instead = (spread > rounding) * 1e-3 * spread * jnp.eye(len(scatter)) / len(scatter)
+    return moments._replace(scatter=jnp.where(trace > rounding, scatter, instead))
 
 
 def _where_used(score: Callable[[Array, Array], Array], z: Array, y: Array, usable: Array) -> Array:

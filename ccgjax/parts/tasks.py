@@ -12,6 +12,7 @@ from jax import Array
 
 from ccgjax.base import Batch, Info, Key, Learner, State
 from ccgjax.checks import InputError, require_kind
+from ccgjax.common.arrays import in_type_of
 from ccgjax.common.kinds import require_learner
 from ccgjax.common.loops import bounded_loop
 from ccgjax.parts.schedules import place_schedules
@@ -80,7 +81,7 @@ def when(is_due: Array, step: Callable[[State], State], state: State) -> State:
     def checked(_: Array, old: State) -> State:
         if jax.tree.structure(new := step(old)) != jax.tree.structure(old):
             raise InputError("a step must return the state alone, in the form that it got it")
-        return new
+        return jax.tree.map(in_type_of, old, new)  # as any constant widens where 64 bits are on
 
     return bounded_loop(is_due, 1, checked, state)
 

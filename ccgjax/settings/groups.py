@@ -125,7 +125,7 @@ def training(
     warmup: float | None = None,
     weight_decay: float | None = None,
     max_gradient_norm: float | None = None,
-    augment: Literal["none"] | Recipe | None = None,
+    augment: Literal["none", Recipe] | None = None,
     average: float | None = None,
     steps_per_batch: int = 1,
 ) -> Values:

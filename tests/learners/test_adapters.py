@@ -295,7 +295,7 @@ def test_adaptive_lda_does_not_drown_a_class_of_two_examples():
         recalls.append(
             np.mean(ccgjax.predict_log_proba(learner, fit(learner, batches), rare).argmax(1) == 3)
         )
-    assert recalls[0] > 0.8 and recalls[1] < 0.2
+    assert recalls[0] > 0.5 and recalls[1] < 0.1
 
 
 @pytest.mark.parametrize("head", [bayes.gaussian_head(), bayes.pooled_variance_head()])

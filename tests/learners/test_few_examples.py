@@ -47,3 +47,12 @@ def test_lda_is_ahead_of_class_means_and_of_a_small_fixed_shrinkage():
 def test_it_is_calibrated_from_five_examples_and_modest_with_fewer(per_class, stream):
     accuracy, probability = scored(LDA, per_class, stream)
     assert abs(probability - accuracy) < 0.1 if per_class >= 5 else probability < 0.4
+
+
+def test_blends_ridge_has_an_opinion_with_one_example_of_each_class():
+    x = np.random.default_rng(0).normal(size=(20, 64))
+    learner = ccgjax.blend(
+        num_classes=20, unit_length=True, heads="ranpac", random_features=99, sample=8
+    )
+    state = fit(learner, [ccgjax.make_batch(x, np.arange(20))])
+    assert np.exp(ccgjax.predict_log_proba(learner, state, x)).diagonal().min() > 0.9
