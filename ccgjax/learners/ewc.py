@@ -76,7 +76,8 @@ def ewc(
             )
             return strength / 2 * jax.tree.reduce(jnp.add, terms)
 
-        model, loss, grads, _ = classifier.gradient(key, state.model, batch)
+        found = classifier.gradient(key, state.model, batch)
+        model, loss, grads = found.weights, found.loss, found.grads
         cost, pull = jax.value_and_grad(penalty)(model.params)
         each = classifier.example_gradients(model, batch)
         return state._replace(
