@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +15,14 @@ from ccgjax.checks import InputError, explained
 
 _CONTROLS = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u202a-\\u202e\\u2066-\\u2069]")
 _FORMULA = re.compile(r"\s*[=+@-]|\t")
+
+
+def file_checksum(path: Path, checksum: int = 0) -> int:
+    """Continues a CRC-32 over a file, in pieces, as a copy of a network's weights is slow to make."""
+    with path.open("rb") as file:
+        while piece := file.read(2**20):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
 
 
 @contextlib.contextmanager

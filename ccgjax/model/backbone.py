@@ -1,7 +1,6 @@
 """A frozen network, recorded so that it cannot change under what was learnt from it."""
 
 import functools
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,6 +9,7 @@ import numpy as np
 
 from ccgjax import nets
 from ccgjax.checks import InputError, require_one_of
+from ccgjax.common.files import file_checksum
 from ccgjax.data.features import frozen
 from ccgjax.nets import backbones
 from ccgjax.nets.backbones import ENCODERS, REPOSITORIES, repository_of, weights_file
@@ -90,4 +90,4 @@ def with_absolute_backbone(settings: Settings) -> Settings:
 
 
 def _checksum(backbone: str) -> str:
-    return f"{zlib.crc32(weights_file(backbone).read_bytes()):08x}"
+    return f"{file_checksum(weights_file(backbone)):08x}"

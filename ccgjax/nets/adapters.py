@@ -1,7 +1,6 @@
 """A few trainable weights inside a frozen vision transformer."""
 
 import os
-import zlib
 from typing import Any, Literal
 
 import jax
@@ -11,6 +10,7 @@ from jax import Array
 from ccgjax._fast.frozen import Frozen
 from ccgjax.base import Key, PyTree
 from ccgjax.checks import InputError, require_at_least, require_one_of
+from ccgjax.common.files import file_checksum
 from ccgjax.embedding import SOWN, Embedding, from_passes
 from ccgjax.nets.backbones import USUAL_SIZE, read_network, weights_file
 from ccgjax.nets.transformer import VisionTransformer
@@ -49,7 +49,7 @@ def adapted(
     network = read_network(backbone, size)
     if not isinstance(module := network.module, VisionTransformer):
         raise InputError(f"an adapter needs a transformer, but {backbone} is a ResNet")
-    checksum = zlib.crc32(weights_file(backbone).read_bytes())
+    checksum = file_checksum(weights_file(backbone))
     frozen = Frozen(checksum, jax.device_put(network.variables))
     network = network._replace(variables={})  # frees the host's copy
 

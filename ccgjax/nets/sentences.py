@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import json
 import os
-import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from jax import Array
 from ccgjax._fast import backend
 from ccgjax.base import PyTree
 from ccgjax.checks import InputError, explained, require_one_of
+from ccgjax.common.files import file_checksum
 from ccgjax.common.hub import hub_file_if_any
 from ccgjax.common.rows import in_pieces
 from ccgjax.nets import bert
@@ -176,7 +176,7 @@ class _Files:
         else:
             path = self.folder / name
         if path and path.is_file():
-            self.checksum = zlib.crc32(path.read_bytes(), self.checksum)
+            self.checksum = file_checksum(path, self.checksum)
             return path
         if not optional:
             where = " on Hugging Face, and is no folder" * bool(self.repository)
