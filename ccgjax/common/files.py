@@ -18,7 +18,7 @@ _FORMULA = re.compile(r"\s*[=+@-]|\t")
 
 
 def file_checksum(path: Path, checksum: int = 0) -> int:
-    """Continues a CRC-32 over a file, in pieces, as a copy of a network's weights is slow to make."""
+    """Continues a CRC-32 over a file, in pieces, as weights are slow to read whole."""
     with path.open("rb") as file:
         while piece := file.read(2**20):
             checksum = zlib.crc32(piece, checksum)

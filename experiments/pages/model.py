@@ -122,8 +122,8 @@ def interfaces():
         return f"{result[key]:.2f} s ({result[f'{key} peer'] / result[key]:.1f})"
 
     keys = [f"{verb}, {side}" for side in ("python", "command") for verb in ("learn", "predict")]
-    results = measured("teaching-interfaces")["results"]
-    lines = [[name, *(cell(result, key) for key in keys)] for name, result in results.items()]
+    results = sorted(measured("teaching-interfaces")["results"].items())
+    lines = [[name, *(cell(result, key) for key in keys)] for name, result in results]
     return markdown_table(["", *keys], lines)
 
 

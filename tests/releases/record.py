@@ -20,6 +20,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 from helpers import save_transformer
 from text_helpers import save_encoder, tickets
 
@@ -29,7 +30,9 @@ from ccgjax.estimators import BayesianForestClassifier, CommitteeClassifier, Dee
 
 MODULES = "base bayes checkpoint checks data estimators memory metrics nets parts testing"
 PLACE = "/the-release"  # stands for its folder, as a run names its backbone by an absolute path
-COMMANDS = "learn predict forget rename merge inspect export run sweep report clear-cache"
+COMMANDS = """
+learn predict evaluate suggest forget rename merge inspect export run sweep report clear-cache
+"""
 GRADIENT_METHODS = """
 deepccg deepccg-plus deepccg-reservoir deepccg-standard-head er er-ace derpp agem gss entropy-ss
 ewc packnet sgd multitask mir gdumb scr icarl mkd lwf
@@ -51,10 +54,18 @@ STOPPED = TABULAR | {
     "l2p": ADAPTED | {"method": "l2p"},
     "adaptive-lda": ADAPTED | {"method": "adaptive-lda", "memory": 12, "setting": "si-blurry"},
     "ranpac-adapter": ADAPTED | WIDE | {"method": "ranpac-adapter", "first_examples": 20},
+    "aligned-adapter": ADAPTED
+    | {
+        "method": "aligned-adapter",
+        "setting": "class-incremental",
+        "tasks": 2,
+        "epochs": 2,
+        "head_steps": 5,
+    },
 }
 MODELS = {
     "photos": VIT | WIDE,
-    "text": {"backbone": "encoder"} | WIDE,
+    "text": {"backbone": "encoder", "ngrams": 16} | WIDE,
     "table": FOREST,
 }
 # At low rates, as such tiny networks would otherwise amplify rounding.
@@ -169,6 +180,27 @@ def answers(model, kind):
     ]
 
 
+def records():
+    """Sentences beside a number and a category, with ids."""
+    rows = pd.DataFrame(tickets())
+    rows.insert(1, "age", np.arange(len(rows)) % 7 / 2)
+    rows.insert(2, "channel", np.resize(["mail", "phone"], len(rows)))
+    rows.insert(0, "ticket", [f"T-{number}" for number in range(len(rows))])
+    return rows
+
+
+def save_records(folder):
+    """Saves a model with ids, several kinds of column, an alias and a limit."""
+    rows = records()
+    model = ccgjax.Model(**MODELS["text"], keep_last=24)
+    model = model.learn(rows[:24], id_column="ticket").rename(rows.intent[0], "renamed")
+    folder.mkdir()
+    model.save(folder / "tickets.model")
+    model.examples.to_csv(folder / "examples.csv", index=False)
+    both = [each.predict_proba(rows[-4:]).ravel() for each in (model, model.learn(rows[20:30]))]
+    np.savetxt(folder / "answers.csv", both, "%.5g", ",")
+
+
 def replace_in_json(old, new):
     for file in Path().rglob("*.json"):
         file.write_text(file.read_text("utf-8").replace(old, new), "utf-8")
@@ -207,6 +239,8 @@ def main(folder):
         model = ccgjax.Model(**options).learn(*(a[:24] for a in examples(kind)))
         model.save(f"{kind}.model")
         np.savetxt(f"{kind}.csv", answers(model, kind), "%.5g", ",")
+
+    save_records(Path("records"))
 
     Path("own.py").write_text(OWN_METHOD.lstrip())
     Path("grid.toml").write_text(GRID.lstrip())

@@ -102,14 +102,25 @@ def test_a_model_predicts_learns_and_forgets_as_it_did(release, name):
     np.testing.assert_allclose(later, want[1], atol=0.05 if name == "table" else 1e-3)
 
 
-@each_stored("table.model")
-def test_an_old_committee_is_edited_once_its_rows_have_come_again(release, name):
+@each_stored("records")
+def test_a_model_of_records_keeps_its_ids_its_alias_and_its_limit(release, name):
+    rows, model = record.records(), ccgjax.Model.load("records/tickets.model", backbone="encoder")
+    assert model.examples.to_csv(index=False) == Path("records/examples.csv").read_text("utf-8")
+    later = model.learn(rows[20:30])
+    assert later.examples.id.tolist() == rows.ticket[6:30].tolist()
+    assert later.classes == model.classes and "renamed" in later.classes
+    got = [each.predict_proba(rows[-4:]).ravel() for each in (model, later)]
+    np.testing.assert_allclose(got, np.loadtxt("records/answers.csv", delimiter=","), atol=1e-3)
+
+
+@pytest.mark.parametrize("release", [HERE / "0.3.0"], indirect=True, ids=lambda p: p.name)
+def test_an_old_committee_is_edited_once_its_rows_have_come_again(release):
     (x, y), before = record.examples("table"), Path("table.model").read_bytes()
     model = ccgjax.Model.load("table.model")
     with pytest.raises(ccgjax.InputError, match=r"needs 23 examples.*Learn those again"):
         model.forget(x[:1], y[:1])
     model = model.learn(x[:24], y[:24], known_rows="same").forget(x[:1], y[:1])
-    fresh = ccgjax.Model(**record.MODELS[name]).learn(x[1:24], y[1:24])
+    fresh = ccgjax.Model(**record.MODELS["table"]).learn(x[1:24], y[1:24])
     np.testing.assert_allclose(model.predict_proba(x), fresh.predict_proba(x), atol=1e-5)
     with pytest.warns(UserWarning, match="The old file is table.model.format-2"):
         model.save("table.model")
