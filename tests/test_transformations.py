@@ -13,7 +13,6 @@ import ccgjax
 from ccgjax import InputError
 from ccgjax.settings.registry import METHODS
 from ccgjax.testing import check_gradients, check_options
-from ccgjax.testing.transformations import enable_x64
 
 STREAM = ccgjax.data.with_boundaries(ccgjax.data.window(blobs((13,) * 6)))
 # So that each continuous option of a method is on.
@@ -49,7 +48,7 @@ def test_a_methods_gradients_match_finite_differences(name):
 @pytest.mark.parametrize("name", [name for name in FOR_ANY_DATA if name not in WITH_A_FOREST])
 def test_a_state_keeps_its_types_where_64_bits_are_on(name):
     build, options = of_method(name)
-    with enable_x64(True):
+    with jax.enable_x64(True):
         model, batches = build(**options), ccgjax.stack(STREAM)
         first = jax.eval_shape(model.init, KEY, STREAM[0])
         last, _ = jax.eval_shape(functools.partial(ccgjax.scan, model), KEY, first, batches)

@@ -16,7 +16,6 @@ from ccgjax.testing.contract import first_batches, require
 from ccgjax.training.pure import measure, scan, stack
 
 Build = Callable[..., Learner[Any]]
-enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # type: ignore
 # Of a finite difference. A long one may change a discrete choice, and a short one is noisy.
 _STEPS = 1e-5, 1e-7, 1e-9
 
@@ -81,7 +80,7 @@ def check_gradients(
         state, infos = scan(learner, key, state, moved)
         return infos.loss.sum() + measure(learner, state, stacked).log_loss
 
-    with enable_x64(True):
+    with jax.enable_x64(True):
         zero = dict.fromkeys([*options, "the first weights", "the inputs"], np.float64(0))
         at = functools.partial(jax.jit(jax.value_and_grad(loss)), stacked=_in_64_bits(stacked))
         value, slopes = at(zero)

@@ -162,10 +162,7 @@ def _uncached() -> Iterator[None]:
 
 
 def _float64(wanted: bool) -> contextlib.AbstractContextManager[Any]:
-    if not wanted:
-        return contextlib.nullcontext()
-    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # before JAX 0.8
-    return home.enable_x64(True)
+    return jax.enable_x64(True) if wanted else contextlib.nullcontext()
 
 
 def _agree(found: Sequence[Any], expected: Sequence[Any]) -> bool:
