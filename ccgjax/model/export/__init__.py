@@ -68,7 +68,8 @@ def export(
         specs, probes = inputs.specs(), inputs.centred(*inputs.probes)
         centred = [s.update(dtype=a.dtype) for s, a in zip(specs.values(), probes, strict=True)]
         flat, used = flattened(predict, weights, centred, kind.rewrites)
-        expected = jax.jit(predict)(weights, *probes)
+        # It is awaited, as XLA crashes if an error ends the process while it still computes.
+        expected = jax.block_until_ready(jax.jit(predict)(weights, *probes))
         outputs = ["probabilities", "label", "familiarity"][: len(expected)]
         classes = np.array(model.problem.classes, object)[_class_order(model)].tolist()
         about = {
