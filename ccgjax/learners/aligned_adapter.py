@@ -84,7 +84,8 @@ def aligned_adapter(
         return AlignedState(weights, parts.Teacher.of(weights), weights.seen, blank, blank, drift)
 
     def update(key: Key, state: AlignedState, batch: Batch) -> tuple[AlignedState, Info]:
-        task, teacher = state.task.at[batch.y].max(batch.mask), state.teacher.weights()
+        task = state.task.at[jnp.where(batch.mask, batch.y, 0)].max(batch.mask)
+        teacher = state.teacher.weights()
         old = model.outputs(key, teacher, batch).embeddings  # the same key gives the same views
 
         def loss(new: parts.Outputs) -> tuple[Array, dict[str, Array]]:
