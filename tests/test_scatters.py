@@ -19,7 +19,7 @@ SCATTERS = [
     for name, each in vars(slicing).items()
     if name.startswith("scatter") and name.endswith("_p")
 ]
-STREAM = ccgjax.data.window(blobs((13,) * 4))
+STREAM = ccgjax.data.with_boundaries(ccgjax.data.window(blobs((13,) * 4)))
 
 
 @pytest.fixture

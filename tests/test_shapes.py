@@ -25,7 +25,8 @@ def test_the_fields_of_named_tuples_have_their_shapes():
     moments = bayes.moments(BATCH.x, BATCH.y, BATCH.mask, 6)
     posteriors = [head().fit(moments) for head in (bayes.shared_covariance_head, bayes.ridge_head)]
     with jaxtyping.jaxtyped("context"):
-        for value in [BATCH._replace(revisit=~BATCH.mask), moments, *posteriors]:
+        marks = dict.fromkeys(["revisit", "last_pass", "ends_task"], ~BATCH.mask)
+        for value in [BATCH._replace(**marks), moments, *posteriors]:
             for name, hint in type(value).__annotations__.items():
                 field = getattr(value, name)
                 assert field is not None and isinstance(field, typing.get_args(hint)), name

@@ -96,7 +96,7 @@ class Experiment(OptionClass):
         label_noise: give this share of the examples a wrong label.
         outliers: make this share of the stream examples of no class.
         outlier_data: where they come from (default: scrambled inputs).
-        validation: hold out this share of the training set, and score on it and not the test set.
+        validation: hold out this share of the training set to score on.
         image_size: resize images to this many pixels a side.
         batch_size: new examples a step (default: 10, or 256 without gradients; 64 in si-blurry; in
             the prequential setting 1 for class-means and lda).

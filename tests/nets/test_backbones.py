@@ -10,6 +10,7 @@ from helpers import KEY, assert_equal, examples, fit, learner, save_backbone, sa
 
 import ccgjax
 from ccgjax import InputError
+from ccgjax.model.backbone import embedder
 
 pytestmark = pytest.mark.usefixtures("workplace")
 
@@ -40,7 +41,8 @@ def test_a_run_on_frozen_features_predicts_from_images_and_notices_other_weights
     assert results["accuracy"] == 1
     assert ccgjax.load_run("out").predict("photos/red/0.png").tolist() == ["red"]
     save_backbone("weights", seed=1)
-    with pytest.raises(InputError, match="not those that the run used"):
+    embedder.cache_clear()  # as in another process
+    with pytest.raises(InputError, match="not those that were learnt with"):
         ccgjax.load_run("out").predict("photos/red/0.png")
 
 

@@ -180,7 +180,9 @@ def test_a_repository_by_name_and_a_folder_of_the_same_name(hub):
     save_photos("photos", ["red", "blue"])
     ccgjax.run("photos", "out", method="class-means", backbone="owner/vit@v2", backbone_size=8)
     assert json.loads(Path("out/run.json").read_text())["settings"]["backbone"] == "owner/vit@v2"
-    assert {asked[:2] for asked in hub} == {("owner/vit", "v2")}
+    # The revision is asked for once, and then the commit that names the snapshot's folder.
+    assert hub[0][:2] == ("owner/vit", "v2")
+    assert {asked[:2] for asked in hub[1:]} == {("owner/vit", "served")}
     hub.clear()
     shutil.copytree("served", "owner/vit")
     assert backbones.weights_file("owner/vit") == Path("owner/vit/model.safetensors") and not hub
