@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -234,10 +233,7 @@ class FittedClassifier:
 
     @functools.cached_property
     def predictor(self) -> Predictor:
-        predictor = frozen.jit(self.learner.predictor)(self.state)
-        # XLA fits it in the background, and crashes if the process exits meanwhile.
-        weakref.finalize(self, jax.block_until_ready, predictor)
-        return predictor
+        return frozen.jit(self.learner.predictor)(self.state)
 
     @functools.cached_property
     def encode(self) -> Callable[[np.ndarray], np.ndarray]:

@@ -1,9 +1,11 @@
 """A model's answers for new inputs."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self, get_args
 
+import jax
 import numpy as np
 
 from ccgjax.checks import require_one_of
@@ -34,8 +36,6 @@ def answers(
 ) -> Iterator[Answers]:
     """Answers each piece of features in turn."""
     (classifier, offsets), order = with_priors(learnt, priors), in_order(learnt.classes)
-    if classifier.settings.is_exact:
-        _ = classifier.predictor  # which XLA then fits while Python loads the backbone
 
     def answer(piece: np.ndarray) -> Answers:
         with classifier.on_its_device():
@@ -44,7 +44,19 @@ def answers(
         p = np.exp(log_probs + offsets)[:, order]
         return Answers(p / p.sum(1, keepdims=True), familiarity)
 
-    return map(answer, features)
+    return map(answer, _while_fitting(classifier, iter(features)))
+
+
+def _while_fitting(
+    classifier: FittedClassifier, pieces: Iterator[np.ndarray]
+) -> Iterator[np.ndarray]:
+    """Has XLA fit the predictor while Python loads the backbone for the first piece."""
+    predictor = classifier.predictor if classifier.settings.is_exact else None
+    try:
+        first = list(itertools.islice(pieces, 1))
+    finally:  # XLA crashes if an error ends the process while it still computes
+        jax.block_until_ready(predictor)
+    yield from itertools.chain(first, pieces)
 
 
 def with_priors(learnt: Learnt, priors: str | None) -> tuple[FittedClassifier, np.ndarray]:
