@@ -30,6 +30,7 @@ from ccgjax.data.readers.tables.cells import (
     label_column,
     word,
 )
+from ccgjax.data.readers.tables.numerals import is_number
 from ccgjax.data.schema import Schema
 
 _TEXT_LABEL_NAMES = (*LABEL_NAMES, "intent", "sentiment", "topic")
@@ -61,7 +62,7 @@ def infer_schema(
     chosen = None if reading.text_column is None else sheet.find(reading.text_column)
 
     sample = sample_of(sheet, {label, *asked} - {None}, label)
-    if reading.labelled and reading.label is None and not sheet.declared[1]:
+    if is_default := reading.labelled and reading.label is None and not sheet.declared[1]:
         label, last = _label_beside_text(sheet, sample, chosen, ignored), label
         sample = sample if label == last else sample_of(sheet, {label, *asked}, label)
     notes += [f"The label is {sheet.title(label)}."] if reading.labelled else []
@@ -100,11 +101,8 @@ def infer_schema(
     notes += rule_notes(sheet, {i: kinds[i] for i in inputs})
 
     name = None if label is None else sheet.names[label]
-    usual_names = _TEXT_LABEL_NAMES if texts else LABEL_NAMES
-    if name is not None and reading.label is None and name.lower() not in usual_names:
-        named = [i for i in inputs if sheet.names[i].lower() in usual_names]
-        for i in (named or [0] * (coded == [0] and not sheet.header))[:1]:
-            notes.append(f"{WARNING}{sheet.title(i)} looks like the label; --label chooses it.")
+    if is_default:
+        _require_no_rival(sheet, sample, label, inputs, coded, beside_text=bool(texts))
     columns = {sheet.names[i]: categories.get(i) for i in sorted([*inputs, *texts])}
     rules: Any = {sheet.names[i]: kinds[i].rule for i in inputs if kinds[i].rule}
     rules |= {sheet.names[i]: {"sentences": True} for i in texts}
@@ -186,6 +184,30 @@ def _label_beside_text(
     named = [i for i in others if sheet.names[i].lower() in _TEXT_LABEL_NAMES]
     repeating = [i for i in others if sample.rows.iloc[:, i].astype(str).duplicated().any()]
     return found[0] if len(found := named or repeating) == 1 else last
+
+
+def _require_no_rival(
+    sheet: Sheet,
+    sample: Sample,
+    label: int,
+    inputs: Sequence[int],
+    coded: Sequence[int],
+    *,
+    beside_text: bool,
+) -> None:
+    """Refuses a label that was taken by default, if an input could as well be the one meant."""
+    usual_names = _TEXT_LABEL_NAMES if beside_text else LABEL_NAMES
+    if sheet.header:
+        named = [i for i in (label, *inputs) if sheet.names[i].lower() in usual_names]
+        rivals = [] if label in named else named
+    else:  # as in files that start each row of numbers with its class
+        has_numbers = all(is_number(cell) for cell in distinct(sample.rows, label)[1] if cell)
+        rivals = coded if list(coded) == [0] and has_numbers else []
+    if rivals:
+        raise InputError(
+            f"in {sheet.path}, the label could be {sheet.title(rivals[0])} or "
+            f"{sheet.title(label)}; name the one that you mean with --label"
+        )
 
 
 def _chosen_text(sheet: Sheet, text: int, label: int | None, offered: Collection[int]) -> int:

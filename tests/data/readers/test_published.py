@@ -19,6 +19,7 @@ from test_tables import HEADER, ROWS, X, Y, assert_holds, changed, saved, text
 import ccgjax
 from ccgjax import InputError, cli
 from ccgjax.data import load
+from ccgjax.data.preprocess import inference
 
 pytestmark = pytest.mark.usefixtures("workplace")
 PRICES = "price;kind\n" + "1.058;a\n659;b\n1.223;a\n" * 9
@@ -160,10 +161,29 @@ def test_labels_that_differ_between_the_splits_are_shown():
         load(saved(text()), test=saved(text([HEADER]) + text(ROWS, end=".\n"), "test.csv"))
 
 
-def test_a_label_in_the_first_column_is_pointed_out():
-    rows = [["ABC"[i % 3], str(i), str(i % 5)] for i in range(60)]
-    assert "column 0 looks like the label" in warnings_of(load(saved(text(rows), "letter.data")))
-    assert not warnings_of(load("letter.data", label=0))
+LETTERS = [["ABC"[i % 3], str(i * 7 % 11), str(i % 5)] for i in range(60)]
+
+
+@pytest.mark.parametrize("header", [[], [["label", "x", "y"]], [["Class", "x", "y"]]])
+def test_a_label_that_could_be_another_column_must_be_named(header):
+    with pytest.raises(InputError, match=r"the label could be .* or .*--label"):
+        load(saved(text(header + LETTERS), "letter.csv"))
+    assert sorted(load("letter.csv", label=0).classes) == ["A", "B", "C"]
+    assert len(load("letter.csv", label=-1).classes) == 5
+
+
+def test_a_last_column_that_is_as_plainly_the_label_needs_no_name():
+    assert len(load(saved(text([["category", "x", "target"], *LETTERS]))).classes) == 5
+    worded = [[*row[:2], "yes" if row[2] < "2" else "no"] for row in LETTERS]
+    assert sorted(load(saved(text(worded), "worded.data")).classes) == ["no", "yes"]
+
+
+def test_a_run_that_began_with_the_last_column_keeps_it(monkeypatch):
+    saved(text([["class", "x", "y"], *LETTERS]), "letter.csv")
+    with monkeypatch.context() as patch:  # as before the choice was asked for
+        patch.setattr(inference, "_require_no_rival", lambda *_, **__: None)
+        first = ccgjax.run("letter.csv", "run", method="lda")
+    assert ccgjax.run("letter.csv", "run", method="lda")["accuracy"] == first["accuracy"]
 
 
 def test_what_a_parquet_file_declares():
