@@ -198,7 +198,8 @@ def test_a_column_of_vectors(form):
 @pytest.mark.parametrize("form", ["csv", "xlsx"])
 def test_what_surrounds_a_header(form):
     top = [["Exported by", "Ann"], ["size"], ["wing", "mass", "age", "species"], ["cm", "g"]]
-    table = pd.DataFrame([*top, [4.5, 9, 1, "wren"], [17, 40, 2, "swift"]], dtype=object)
+    rows = [*top, [4.5, 9, 1, "wren"], [17, 40, 2, "swift"]]
+    table = pd.DataFrame([row + [None] * (4 - len(row)) for row in rows], dtype=object)
     (table.to_csv if form == "csv" else table.to_excel)(f"t.{form}", header=False, index=False)
     part = read(f"t.{form}")
     assert_same(part.x, [[4.5, 9, 1], [17, 40, 2]])
