@@ -101,7 +101,7 @@ def infer_schema(
     notes += rule_notes(sheet, {i: kinds[i] for i in inputs})
 
     name = None if label is None else sheet.names[label]
-    if is_default:
+    if is_default and label is not None:
         _require_no_rival(sheet, sample, label, inputs, coded, beside_text=bool(texts))
     columns = {sheet.names[i]: categories.get(i) for i in sorted([*inputs, *texts])}
     rules: Any = {sheet.names[i]: kinds[i].rule for i in inputs if kinds[i].rule}
