@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -39,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _main(argv: Sequence[str] | None) -> int:
     hook, sys.unraisablehook = sys.unraisablehook, machine.repeat_lost_interrupt
     name = ""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -239,3 +239,11 @@ def test_a_kill_while_writing_leaves_the_old_model_and_the_next_change_cleans_up
     assert b"tuesday" in Path(".birds.partial").read_bytes()
     ccgjax("forget birds monday/red/0.png")
     assert not Path(".birds.partial").exists()
+
+
+def test_a_label_that_the_terminal_cannot_encode_is_escaped(workplace, monkeypatch):
+    Path("t.csv").write_text("x,label\n1,été\n2,hiver\n3,été\n4,hiver\n", encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert cli.main(["learn", "seasons", "t.csv", "--method", "lda"]) == 0
+    screen.seek(0)
+    assert r"\xe9t\xe9" in screen.read()
